@@ -1,0 +1,110 @@
+"""Problems as tensors. Shapes are (batch, length) unless a comment says otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdm.console import progress
+from mdm.layout import Layout
+from mdm.task import Problem
+
+
+class Inputs(NamedTuple):
+    """All that a denoiser is handed. Of the answer, it holds only the revealed tokens."""
+
+    tokens: Tensor
+    padding: Tensor  # true after the problem's last position
+    context: Tensor  # (batch, length, context size)
+    coordinates: Tensor  # (batch, length, axes)
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Tensor  # clean: the answer is written out
+    maskable: Tensor
+    padding: Tensor
+    ranks: Tensor  # the oracle's order of the maskable positions; ties allowed
+    context: Tensor  # (batch, length, context size)
+    coordinates: Tensor  # (batch, length, axes)
+    difficulty: Tensor  # (batch,)
+    mask_token: int
+    window: slice  # the columns outside it are never maskable, and need no logits
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def inputs(self, masked: Tensor) -> Inputs:
+        """What a denoiser may see when the positions in `masked` are hidden."""
+        return Inputs(self.tokens.masked_fill(masked, self.mask_token), self.padding, self.context, self.coordinates)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def where(self, rows: Tensor, other: Batch) -> Batch:
+        """This batch in the rows where `rows` (batch,) is true, and `other` in the rest."""
+        return self._map(lambda name, own: own.where(rows.view(-1, *[1] * (own.ndim - 1)), getattr(other, name)))
+
+    def select(self, rows: Tensor | slice) -> Batch:
+        """Those rows, widened from the small integers in which `encode` stores a whole set."""
+        keeps_type = (torch.bool, torch.float32)
+        return self._map(lambda _, own: own[rows] if own.dtype in keeps_type else own[rows].long())
+
+    def to(self, device: torch.device) -> Batch:
+        return self._map(lambda _, own: own.to(device))
+
+    def _map(self, change: Callable[[str, Tensor], Tensor]) -> Batch:
+        changed: dict[str, Any] = {name: change(name, own) for name, own in self.tensors().items()}
+        return replace(self, **changed)
+
+
+def encode(layout: Layout, problems: Sequence[Problem]) -> Batch:
+    """A set of problems, padded to the longest and stored compactly: take batches with `select`."""
+    spec = layout.specification
+    shape = (len(problems), spec.length)
+    tokens = _zeros(shape, spec.mask_token)
+    ranks = np.zeros(shape, np.int16)
+    maskable = np.zeros(shape, bool)
+    context = _zeros((*shape, spec.context_size), spec.mask_token)
+    coordinates = _zeros((*shape, len(spec.axes)), max((axis.size for axis in spec.axes), default=0))
+    lengths = np.zeros(len(problems), int)
+
+    with progress("Encoding", len(problems), show=len(problems) > 5000) as update:
+        for row, problem in enumerate(problems):
+            encoded = layout.encode(problem)
+            length = lengths[row] = len(encoded.tokens)
+            tokens[row, :length] = encoded.tokens
+            maskable[row, encoded.slots] = True
+            ranks[row, encoded.slots] = encoded.ranks
+            coordinates[row, :length] = encoded.coordinates
+            if spec.context_size:
+                context[row, :length] = encoded.context
+            if row % 1000 == 0:
+                update(row)
+
+    longest = lengths.max()
+    answer_columns = np.flatnonzero(maskable.any(axis=0)).tolist() or [0]
+
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array)[:, :longest].contiguous()
+
+    return Batch(
+        tokens=tensor(tokens),
+        maskable=tensor(maskable),
+        padding=tensor(np.arange(longest) >= lengths[:, None]),
+        ranks=tensor(ranks),
+        context=tensor(context),
+        coordinates=tensor(coordinates),
+        difficulty=torch.tensor([problem.difficulty for problem in problems], dtype=torch.float32),
+        mask_token=spec.mask_token,
+        window=slice(answer_columns[0], answer_columns[-1] + 1),
+    )
+
+
+def _zeros(shape: tuple[int, ...], largest: int) -> np.ndarray:
+    return np.zeros(shape, np.min_scalar_type(-largest - 1))  # signed: torch does little with unsigned

@@ -1,0 +1,153 @@
+"""The processes of one run, and the device that each of them uses.
+
+The processes meet before any work starts, so that a mistake which one of them finds ends them all
+with one message. Lightning's Trainer later joins the same process group.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import logging
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as distributed
+
+from mdm.errors import RunFailure, UserError
+from mdm.settings import TrainerSettings
+
+T = TypeVar("T")
+
+_LAUNCHER = "MDM_LAUNCHER_PID"
+_LOST_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|NCCL (error|communicator)|remote process exited")
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def start(cls, settings: TrainerSettings) -> Cluster:
+        """Starts the other processes, or joins those that torchrun or SLURM started."""
+        kind, devices = hardware(settings)
+        size = devices * settings.num_nodes
+        if kind == "cpu":
+            _keep_freed_memory()
+        if not distributed.is_initialized():
+            _check_launch(size, settings.num_nodes)
+            if size == 1:
+                return cls(torch.device(kind))
+            _launch(kind, devices, settings.num_nodes)
+        device = torch.device(kind, torch.cuda.current_device()) if kind == "cuda" else torch.device(kind)
+        return cls(device, distributed.get_rank(), distributed.get_world_size())
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, in order of rank."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def total(self, value: torch.Tensor) -> torch.Tensor:
+        if self.size > 1:
+            value = value.clone()
+            distributed.all_reduce(value)
+        return value
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """All processes leave the block at once. If one met an error, they all end with it."""
+        failure = None
+        try:
+            yield
+        except (UserError, RunFailure) as error:
+            failure = error
+        if failures := [error for error in self.gather(failure) if error is not None]:
+            self.end_with(failure or failures[0])
+
+    def end_with(self, error: BaseException) -> None:
+        """Ends this process for a reason that all of them share."""
+        # Lightning kills the launcher as soon as a process that it started fails, perhaps in mid-message.
+        if os.environ.get(_LAUNCHER) == str(os.getppid()) and not self.is_first:
+            raise SystemExit(0)
+        raise error
+
+
+def hardware(settings: TrainerSettings) -> tuple[str, int]:
+    """The kind of device, and how many of them each node uses."""
+    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    kind: str = settings.accelerator
+    if kind in ("auto", "gpu"):
+        kind = next((name for name, count in present.items() if count), "cpu" if kind == "auto" else "cuda")
+    devices = max(present.get(kind, 1), 1) if settings.devices == "auto" else settings.devices
+    if devices > present.get(kind, devices):
+        raise UserError(
+            f"The run asks for {devices} {kind} device(s), and this machine has {present[kind]}. "
+            "Lower --trainer.devices, or pass --trainer.accelerator cpu."
+        )
+    return kind, devices
+
+
+def uses_bf16(settings: TrainerSettings, device: torch.device) -> bool:
+    if settings.precision != "auto":
+        return settings.precision == "bf16-mixed"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # without it, bf16 is the slower
+
+
+@contextmanager
+def explaining_failures(memory_flag: str) -> Iterator[None]:
+    """Gives a message, instead of a traceback, for running out of memory and for losing a process."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error)):
+            raise RunFailure(f"Out of memory. Lower {memory_flag}.") from error
+        if distributed.is_initialized() and _LOST_PEER.search(str(error)):
+            raise RunFailure(
+                "Another process of this run has died. The last checkpoint is intact: go on with --resume."
+            ) from error
+        raise
+
+
+def _check_launch(size: int, nodes: int) -> None:
+    under_srun = "SLURM_STEP_ID" in os.environ and os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive")
+    started = os.environ.get("WORLD_SIZE") or (os.environ.get("SLURM_NTASKS") if under_srun else None)
+    if started and int(started) != size:
+        raise UserError(
+            f"{started} process(es) were started, but --trainer.devices × --trainer.num_nodes is {size}. "
+            "Set them to the processes on each node and the number of nodes."
+        )
+    if not started and nodes > 1:
+        raise UserError(f"--trainer.num_nodes {nodes} needs a launcher on every node: use torchrun or srun.")
+
+
+def _launch(kind: str, devices: int, nodes: int) -> None:
+    from lightning.fabric import Fabric  # takes seconds, and a single process can do without
+
+    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+    os.environ.setdefault(_LAUNCHER, str(os.getpid()))
+    Fabric(accelerator=kind, devices=devices, num_nodes=nodes, strategy="ddp").launch()
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc returns each large tensor to the kernel, and the next step faults it back in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 * 2**20)
+        libc.mallopt(trim_threshold, 512 * 2**20)

@@ -1,0 +1,198 @@
+"""The `Layout`: where a problem's symbols and answer units lie in the denoiser's input.
+
+A layout builds its `Frame` from the prompt alone. The answer is then written into the frame's
+slots and nowhere else, so length, padding, context and coordinates cannot give it away.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle, islice, takewhile
+from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mdm.errors import InvalidProblem, UserError, quote
+from mdm.task import Problem, Symmetry, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MASK = "<mask>"
+END = "<end>"
+FILLERS = tuple(f"<pad{index}>" for index in range(16))
+
+TaskT = TypeVar("TaskT", bound=Task)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One coordinate of a position, from 0 to `size` - 1, and how the denoiser is to use it.
+
+    `embedding` learns a vector for each value, `rotary` tells attention about differences, and
+    `relation` serves only the layout's `distances`.
+    """
+
+    size: int
+    use: Literal["embedding", "rotary", "relation"]
+
+
+@dataclass(frozen=True)
+class Specification:
+    """All that a denoiser knows about a layout."""
+
+    vocabulary_size: int  # the tokens that can be predicted; the mask token comes after them
+    length: int  # the most positions that a problem takes
+    context_size: int  # context tokens at each position
+    axes: Sequence[Axis]
+    features: np.ndarray | None  # see `Layout.features`
+    distances: Callable[[Tensor, Tensor], Sequence[Tensor]]  # see `Layout.distances`
+
+    @property
+    def mask_token(self) -> int:
+        return self.vocabulary_size
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What a prompt fixes. Each field has one entry a position."""
+
+    tokens: Sequence[str | None]  # None marks a slot for the answer
+    coordinates: ArrayLike  # (length, axes)
+    context: Sequence[Sequence[str]] = ()  # (length, context size)
+
+
+class Encoded(NamedTuple):
+    """One problem as numbers: a row of a `Batch`."""
+
+    tokens: list[int]
+    slots: list[int]  # the maskable positions
+    ranks: list[int]  # of the slots
+    context: list[list[int]]
+    coordinates: ArrayLike
+
+
+class Layout(ABC, Generic[TaskT]):
+    """By default the answer units that are not clues fill the frame's slots, one each, in order."""
+
+    context_size = 0
+
+    def __init__(self, task: TaskT) -> None:
+        self.task = task
+
+    @abstractmethod
+    def vocabulary(self) -> Sequence[str]:
+        """Every token but the mask. Stored runs depend on its order."""
+
+    @abstractmethod
+    def length(self) -> int:
+        """The most positions that a problem takes."""
+
+    @abstractmethod
+    def axes(self) -> Sequence[Axis]:
+        """What the columns of a frame's coordinates mean."""
+
+    @abstractmethod
+    def frame(self, prompt: str) -> Frame:
+        """Lays out a prompt."""
+
+    def features(self) -> np.ndarray | None:
+        """(vocabulary, features): fixed facts about each token, such as a number's size, to share across tokens."""
+        return None
+
+    def distances(self, query: Tensor, key: Tensor) -> Sequence[Tensor]:
+        """For each of the first attention heads, what to subtract from its scores.
+
+        `query[a]` and `key[a]` are coordinate a, and broadcast to (batch, queries, keys).
+        """
+        return ()
+
+    def write(self, problem: Problem) -> list[tuple[str, int]]:
+        """The token and the oracle rank of each slot."""
+        ranked = list(zip(self.task.units(problem), self.task.order(problem), strict=True))
+        clues = self.task.clues(problem.prompt)
+        if clues is None:
+            return ranked
+        return [pair for pair, clue in zip(ranked, clues, strict=True) if clue is None]
+
+    def read(self, prompt: str, written: Sequence[str]) -> list[str]:
+        """The answer units that the tokens in the slots stand for."""
+        clues, tokens = self.task.clues(prompt), iter(written)
+        return list(written) if clues is None else [next(tokens) if clue is None else clue for clue in clues]
+
+    def permutation(self, symmetry: Symmetry) -> Sequence[int]:
+        """For each position, the one whose token moves there under `symmetry`."""
+        raise UserError("This layout cannot apply symmetries. Set --data.symmetries false.")
+
+    @cached_property
+    def token_ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate([*self.vocabulary(), MASK])}
+
+    @cached_property
+    def specification(self) -> Specification:
+        return Specification(
+            self.token_ids[MASK], self.length(), self.context_size, self.axes(), self.features(), self.distances
+        )
+
+    def encode(self, problem: Problem) -> Encoded:
+        """Raises `InvalidProblem` if the model cannot hold the problem."""
+        self.task.check_size(problem.prompt)
+        frame, written, ids = self.frame(problem.prompt), self.write(problem), self.token_ids
+        slots = [position for position, token in enumerate(frame.tokens) if token is None]
+        if len(written) != len(slots):
+            raise InvalidProblem(f"the answer takes {len(written)} positions, and the model has {len(slots)}")
+        answer = (token for token, _ in written)
+        try:
+            tokens = [ids[next(answer) if token is None else token] for token in frame.tokens]
+            context = [[ids[token] for token in position] for position in frame.context]
+        except KeyError as error:
+            raise InvalidProblem(f"{quote(error.args[0])} is not in the model's vocabulary") from None
+        return Encoded(tokens, slots, [rank for _, rank in written], context, frame.coordinates)
+
+    def decode(self, prompt: str, slot_tokens: Sequence[int]) -> str:
+        """The answer that the token ids in the slots spell."""
+        names = list(self.token_ids)
+        return self.task.join(prompt, self.read(prompt, [names[token] for token in slot_tokens]))
+
+
+class SequenceLayout(Layout[Task]):
+    """`prompt=answer`, the answer spelled in characters, with learned absolute positions.
+
+    Unless the prompt fixes its shape, an answer is followed by an end token and a cycle of distinct
+    fillers. They are maskable and rank last, so the answer's length is the model's to find.
+    """
+
+    def vocabulary(self) -> list[str]:
+        return list(dict.fromkeys([*self.task.symbols, "=", END, *FILLERS]))
+
+    def length(self) -> int:
+        return self.task.prompt_length + 1 + self.task.answer_length
+
+    def axes(self) -> list[Axis]:
+        return [Axis(self.length(), "embedding")]
+
+    def frame(self, prompt: str) -> Frame:
+        answer = self.task.clues(prompt) or [None] * self.task.answer_length
+        tokens = [*self.task.prompt_symbols(prompt), "=", *answer]
+        return Frame(tokens, coordinates=[[position] for position in range(len(tokens))])
+
+    def write(self, problem: Problem) -> list[tuple[str, int]]:
+        spelled = [(character, rank) for unit, rank in super().write(problem) for character in unit]
+        if self.task.clues(problem.prompt) is not None:
+            return spelled
+        last = max((rank for _, rank in spelled), default=0) + 1
+        room = max(self.task.answer_length - len(spelled), 0)
+        return spelled + [(token, last) for token in [END, *islice(cycle(FILLERS), room)][:room]]
+
+    def read(self, prompt: str, written: Sequence[str]) -> list[str]:
+        if self.task.clues(prompt) is None:
+            return list(takewhile(lambda token: token != END, written))
+        return super().read(prompt, written)
+
+    def permutation(self, symmetry: Symmetry) -> list[int]:
+        equals = len(symmetry.prompt)
+        return [*symmetry.prompt, equals, *(equals + 1 + unit for unit in symmetry.answer)]

@@ -1,0 +1,167 @@
+"""Short names for tasks, maskings, decoders and denoisers, and the checking of their options.
+
+Configs and runs hold only names and options, never a path to code. A name means a built-in class,
+an installed entry point, or a class from a plug-in file that the user named.
+"""
+
+import dataclasses
+import inspect
+import sys
+import traceback
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from mdm.errors import UserError, quote, unknown
+from mdm.layout import Layout, SequenceLayout
+from mdm.task import Task
+
+ClassT = TypeVar("ClassT", bound=type)
+
+_BASES = {
+    "task": "mdm.task:Task",
+    "masking": "mdm.masking.base:Masking",
+    "decoder": "mdm.decoding.base:Decoder",
+    "denoiser": "mdm.denoiser.base:Denoiser",
+}
+BUILT_IN = {
+    "task": {
+        "addition": "mdm.tasks.addition:Addition",
+        "countdown": "mdm.tasks.countdown:Countdown",
+        "listops": "mdm.tasks.listops:ListOps",
+        "maze": "mdm.tasks.maze:Maze",
+        "sudoku": "mdm.tasks.sudoku:Sudoku",
+    },
+    "masking": {
+        "uniform": "mdm.masking.uniform:Uniform",
+        "papl": "mdm.masking.papl:PAPL",
+        "puma": "mdm.masking.puma:PUMA",
+    },
+    "decoder": {
+        "confidence": "mdm.decoding.confidence:Confidence",
+        "oracle": "mdm.decoding.oracle:Oracle",
+        "random": "mdm.decoding.random:Random",
+    },
+    "denoiser": {"transformer": "mdm.denoiser.transformer:Transformer"},
+}
+_registered: dict[str, dict[str, type]] = {kind: {} for kind in _BASES}
+
+
+def register(name: str) -> Callable[[ClassT], ClassT]:
+    """A decorator that makes a subclass of Task, Masking, Decoder or Denoiser available under `name`."""
+
+    def add(cls: ClassT) -> ClassT:
+        kind = _kind_of(cls)
+        if kind is None:
+            raise UserError(f"{cls.__name__} must subclass mdm.Task, mdm.Masking, mdm.Decoder or mdm.Denoiser.")
+        earlier = _registered[kind].get(name, cls)  # a notebook may run the same definition again
+        if name in BUILT_IN[kind] or earlier.__qualname__ != cls.__qualname__:
+            raise UserError(f"There is a {kind} named {quote(name)} already. Give {cls.__name__} another name.")
+        _registered[kind][name] = cls
+        return cls
+
+    return add
+
+
+def load_plugins(files: Iterable[str | Path]) -> None:
+    """Runs each Python file once, so that its `register` decorators take effect."""
+    for file in files:
+        path = Path(file).resolve()
+        name = f"mdm_plugin_{path.stem}_{zlib.crc32(bytes(path)):x}"
+        if name in sys.modules:
+            continue
+        spec = spec_from_file_location(name, path)
+        if not path.is_file() or spec is None or spec.loader is None:
+            raise UserError(f"--plugin {file}: there is no such Python file.")
+        module = sys.modules[name] = module_from_spec(spec)
+        sys.path.append(str(path.parent))  # it may import the files beside it
+        try:
+            spec.loader.exec_module(module)
+        except Exception as error:
+            del sys.modules[name]
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+            where = f"{file}, line {lines[-1]}" if lines else file
+            raise UserError(f"The plug-in {where} failed: {type(error).__name__}: {error}") from error
+
+
+def lookup(kind: str, name: str) -> type:
+    if name in _registered[kind]:
+        return _registered[kind][name]
+    if name in BUILT_IN[kind]:
+        return EntryPoint(name, BUILT_IN[kind][name], kind).load()
+    installed = entry_points(group=f"mdm.{kind}s")
+    if name not in installed.names:
+        error = unknown(kind, name, {*BUILT_IN[kind], *_registered[kind], *installed.names})
+        raise UserError(f"{error} For a {kind} of your own, pass --plugin FILE.py or install its package.")
+    try:
+        cls = installed[name].load()
+    except Exception as error:
+        raise UserError(f"The installed {kind} {quote(name)} failed to load: {error!r}") from error
+    if not isinstance(cls, type) or _kind_of(cls) != kind:
+        raise UserError(f"The entry point {installed[name].value} is not a subclass of mdm.{kind.title()}.")
+    return cls
+
+
+def complete_options(kind: str, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, checked and with every default filled in, as plain values for a config file."""
+    return _check(kind, name, given).model_dump(mode="json", by_alias=True)
+
+
+def build(kind: str, name: str, options: Mapping[str, Any], *arguments: Any) -> Any:
+    cls = lookup(kind, name)
+    if missing := sorted(getattr(cls, "__abstractmethods__", ())):
+        raise UserError(f"The {kind} {quote(name)} must define {', '.join(missing)}.")
+    checked = _check(kind, name, options)
+    return cls(*arguments, **{key.removeprefix("option_"): value for key, value in checked})
+
+
+def build_layout(name: str, task: Task) -> Layout:
+    layouts: dict[str, type[Layout]] = {"sequence": SequenceLayout, **task.layouts}
+    if name not in layouts:
+        raise unknown("layout", name, layouts)
+    return layouts[name](task)
+
+
+def explain(error: ValidationError, prefix: str = "") -> UserError:
+    """The first of pydantic's findings, in terms of the key that the user wrote."""
+    finding = error.errors()[0]
+    key = prefix + ".".join(str(part) for part in finding["loc"] if str(part).replace("_", "").isalnum())
+    if finding["type"] == "missing":
+        return UserError(f"{key} must be given.")
+    message = finding["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    got = "" if isinstance(finding["input"], dict) else f" (got {quote(str(finding['input']))})"
+    return UserError(f"Bad value for {key}: {message}{got}.")
+
+
+def _check(kind: str, name: str, given: Mapping[str, Any]) -> BaseModel:
+    cls = lookup(kind, name)
+    annotated = cls if dataclasses.is_dataclass(cls) else cls.__init__  # type: ignore[misc]
+    hints = get_type_hints(annotated, localns={"Layout": Layout}, include_extras=True)
+    parameters = list(inspect.signature(cls).parameters.values())[kind == "denoiser" :]  # less its specification
+    factories = {f.name: f.default_factory for f in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else {}
+    fields: dict[str, Any] = {}
+    for parameter in parameters:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        factory = factories.get(parameter.name)
+        default = factory() if callable(factory) else ... if parameter.default is parameter.empty else parameter.default
+        hint = hints.get(parameter.name, type(default) if isinstance(default, int | float | str) else Any)
+        # The prefix keeps an option such as `copy` clear of pydantic's own attributes.
+        fields[f"option_{parameter.name}"] = (hint, Field(default, alias=parameter.name))
+    for key in given:
+        if f"option_{key}" not in fields:
+            raise unknown(f"option of the {kind} {name}:", key, (field.removeprefix("option_") for field in fields))
+    try:
+        return create_model(name, __config__=ConfigDict(allow_inf_nan=False), **fields).model_validate(given)
+    except ValidationError as error:
+        raise explain(error, prefix=f"{kind}.") from None
+
+
+def _kind_of(cls: type) -> str | None:
+    ancestors = {f"{base.__module__}:{base.__name__}" for base in cls.__mro__}  # by name: no import of torch
+    return next((kind for kind, base in _BASES.items() if base in ancestors), None)

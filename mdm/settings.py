@@ -1,0 +1,202 @@
+"""Every config key, with its type, range and meaning. `mdm train --help` is printed from here.
+
+The options of a task, layout, denoiser, masking or decoder are not listed: they are the arguments
+of its constructor, and `mdm.registry` checks them.
+"""
+
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+CONFIG_FORMAT = 1
+
+# The beginnings of the keys that make another test set, and of all that an evaluation may override.
+TEST_SET_KEYS = ("task.", "data.test_", "data.stratum_size", "data.strata", "data.percentiles", "data.by_rating")
+EVALUATION_KEYS = (
+    *TEST_SET_KEYS,
+    "data.skip_invalid",
+    "evaluation.batch_size",
+    "evaluation.decoder",
+    "evaluation.selective_reveal",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.num_nodes",
+)
+
+
+def _rising(values: list[float]) -> list[float]:
+    if not values or any(low >= high for low, high in pairwise(values)):
+        raise ValueError("Input should be a list of rising numbers")
+    return values
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Rising = AfterValidator(_rising)
+_PRECISION_ALIASES = {"32": "32-true", "fp32": "32-true", "bf16": "bf16-mixed"}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class Component(BaseModel):
+    """A short name, beside the options of the class that it stands for."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class DataSettings(Section):
+    batch_size: PositiveInt = 32
+    """Problems in an optimiser step, over all devices and accumulated parts."""
+    train_size: PositiveInt = 20_000
+    """Training problems to generate."""
+    validation_size: PositiveInt = 100
+    """Natural validation problems, and as many of the hardest stratum up to stratum_size."""
+    test_size: PositiveInt = 500
+    """Natural test problems."""
+    stratum_size: NonNegativeInt = 100
+    """Test problems of each stratum."""
+    test_seed: NonNegativeInt = 0
+    """Seeds the validation and test problems, and the random decoder."""
+    train_file: str | None = None
+    """Train on this file instead of generated problems."""
+    test_file: str | None = None
+    """Test on this file; its problems are kept out of training."""
+    skip_invalid: bool = False
+    """Count the problems of a file that cannot be used, and go on."""
+    symmetries: bool = False
+    """Apply a random symmetry of the task to each training problem."""
+    strata: Annotated[list[float], Rising] | None = None
+    """Lower edges of the strata, instead of the task's."""
+    percentiles: Annotated[list[Annotated[float, Field(gt=0, lt=100)]], Rising] | None = None
+    """Strata from the training set: difficulty 0, then the rest cut at these percentiles."""
+    by_rating: bool = False
+    """Take the difficulty of a file's problems from its rating column."""
+    keep: list[Share] | None = None
+    """For each stratum, the share of its training problems to keep."""
+
+    @model_validator(mode="after")
+    def _one_kind_of_strata(self) -> Self:
+        if self.strata and self.percentiles:
+            raise ValueError("strata and percentiles both set the strata; make one of them null")
+        return self
+
+
+class OptimizerSettings(Section):
+    name: Literal["adamw", "muon"] = "muon"
+    """muon updates the hidden matrices with Muon, and the rest with AdamW."""
+    lr: PositiveFloat = 0.003
+    """AdamW's peak learning rate."""
+    muon_lr: PositiveFloat = 0.01
+    """Muon's peak learning rate."""
+    final_lr: NonNegativeFloat = 0.0
+    """Where lr ends; muon_lr falls in proportion."""
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    """linear holds the peak and falls over the second half; cosine falls from the warm-up on."""
+    warmup_steps: NonNegativeInt = 100
+    """Steps of linear warm-up."""
+    betas: tuple[BelowOne, BelowOne] = (0.9, 0.99)
+    """AdamW's two decay rates."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Decoupled decay of matrices and embeddings."""
+    ema_decay: BelowOne = 0.0
+    """Decay of the average of the weights that is validated and evaluated; 0 keeps none."""
+
+
+class TrainerSettings(Section):
+    max_steps: PositiveInt = 1500
+    """Optimiser steps. Overriding it rescales warm-up, the EMA horizon and the intervals."""
+    accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"] = "auto"
+    """auto takes CUDA, then Apple's MPS, then the CPU."""
+    devices: PositiveInt | Literal["auto"] = 1
+    """Processes on each node, one a GPU; auto takes every GPU."""
+    num_nodes: PositiveInt = 1
+    """Nodes, under torchrun or SLURM."""
+    precision: Annotated[
+        Literal["auto", "32-true", "bf16-mixed"], BeforeValidator(lambda v: _PRECISION_ALIASES.get(str(v), v))
+    ] = "auto"
+    """Of training; auto is bf16 where the hardware has it. Decoding is always float32."""
+    compile: bool = False
+    """Train through torch.compile."""
+    accumulate_grad_batches: PositiveInt = 1
+    """Compute each batch in this many parts, to save memory."""
+    gradient_clip_val: NonNegativeFloat = 1.0
+    """The largest gradient norm; 0 does not clip."""
+    val_check_interval: PositiveInt = 500
+    """Steps between validations."""
+    save_interval: PositiveInt = 500
+    """Steps between saves of last.ckpt; each validation saves it too."""
+    snapshot_interval: PositiveInt | None = None
+    """Steps between checkpoints that are kept, as step-N.ckpt."""
+    log_every_n_steps: PositiveInt = 50
+    """Steps between rows of metrics.csv."""
+    select_by: Literal["solved", "loss"] = "solved"
+    """What best.ckpt is best at, on natural validation problems."""
+    enable_progress_bar: bool = True
+    """Show the progress of training."""
+
+
+class EvaluationSettings(Section):
+    decoders: Annotated[list[str], Field(min_length=1)] = ["confidence", "oracle", "random"]
+    """Each is NAME or NAME:OPTION=VALUE,..."""
+    validation_decoders: Annotated[list[str], Field(min_length=1)] = ["confidence", "oracle"]
+    """The decoders of validation during training; the first one chooses best.ckpt."""
+    decoder_options: dict[str, dict[str, Any]] = {}
+    """Options for a decoder whenever it is used, by its name."""
+    batch_size: PositiveInt = 64
+    """Problems that a device decodes at once."""
+    selective_reveal: bool = False
+    """Also show a random half of each reference answer, and score the rest from one pass."""
+
+
+class WandbSettings(Section):
+    enabled: bool = False
+    """Log to Weights & Biases as well; --wandb is short for this."""
+    project: str = "mdm-reasoning"
+    """The W&B project."""
+    entity: str | None = None
+    """The W&B team or user."""
+
+
+class Settings(Section):
+    format: int = CONFIG_FORMAT
+    preset: str = "custom"
+    """The name that results carry."""
+    preset_steps: PositiveInt | None = None
+    """The preset's own max_steps; a run with fewer is marked as shortened."""
+    seed: NonNegativeInt = 0
+    """Seeds the weights, the training problems and the masks."""
+    task: Component
+    layout: str = "sequence"
+    denoiser: Component = Component(name="transformer")
+    masking: Component = Component(name="uniform")
+    masking_options: dict[str, dict[str, Any]] = {}
+    """Options for a masking if it is the one chosen, by its name."""
+    data: DataSettings = DataSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    trainer: TrainerSettings = TrainerSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    wandb: WandbSettings = WandbSettings()
+
+    @property
+    def shortened(self) -> bool:
+        return self.trainer.max_steps < (self.preset_steps or 0)

@@ -1,0 +1,36 @@
+"""Strata: ranges of difficulty, given by their lower edges."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """The difficulties from `low` up to, but not including, `high`."""
+
+    label: str
+    low: float
+    high: float = math.inf
+
+    def __contains__(self, difficulty: float) -> bool:
+        return self.low <= difficulty < self.high
+
+
+def strata_from(edges: Sequence[float], *, whole_numbers: bool = True) -> list[Stratum]:
+    """Disjoint strata; the last has no upper end. Edges 0, 2, 3 give the labels 0-1, 2 and 3+."""
+
+    def label(low: float, high: float) -> str:
+        if high == math.inf:
+            return f"{low:g}+"
+        if not whole_numbers:
+            return f"[{low:g}, {high:g})"
+        return f"{low:g}" if high == low + 1 else f"{low:g}-{high - 1:g}"
+
+    ends = [*edges[1:], math.inf]
+    return [Stratum(label(low, high), low, high) for low, high in zip(edges, ends, strict=True)]
+
+
+def label_of(difficulty: float, strata: Sequence[Stratum]) -> str:
+    """The label of the last stratum that holds `difficulty`: of nested ones, the narrowest."""
+    return next((s.label for s in reversed(strata) if difficulty in s), f"<{strata[0].low:g}")

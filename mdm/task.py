@@ -1,0 +1,158 @@
+"""The `Task`: a family of problems, their answers and what makes one hard.
+
+A task thinks in text and in *answer units*, the pieces that a model writes one at a time: a digit,
+a cell, a number. It never sees a token position; those belong to the `Layout`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
+
+from numpy.random import Generator
+
+from mdm.drawing import Cell, Drawing
+from mdm.errors import InvalidProblem, quote
+from mdm.records import Line, content_lines
+from mdm.strata import Stratum, strata_from
+
+if TYPE_CHECKING:
+    from mdm.layout import Layout
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    prompt: str
+    answer: str  # a right answer; the task may accept others too
+    difficulty: float
+
+
+@dataclass(frozen=True)
+class Symmetry:
+    """A way to turn any problem into an equivalent one.
+
+    Symbol i of the new prompt is the old prompt's symbol `prompt[i]`, and likewise for the answer's
+    units. Then every symbol is replaced according to `rename`.
+    """
+
+    prompt: Sequence[int]
+    answer: Sequence[int]
+    rename: Mapping[str, str] = field(default_factory=dict)
+
+
+class Task(ABC):
+    """Subclass this and supply the attributes and the three abstract methods; the rest is optional.
+
+    The arguments of the constructor are the task's options: `--task.NAME VALUE`.
+    """
+
+    symbols: ClassVar[Sequence[str]]  # every symbol of a prompt, and every character of an answer
+    layouts: ClassVar[Mapping[str, type[Layout]]] = {}  # the task's own, beside `sequence`
+    fewer_is_harder: ClassVar[bool] = False  # true if the hardest stratum is the lowest
+    # What users' files call the columns, in lower case without punctuation.
+    problem_columns: ClassVar[Sequence[str]] = ("problem", "question", "prompt", "input")
+    answer_columns: ClassVar[Sequence[str]] = ("answer", "solution", "output")
+
+    @property
+    @abstractmethod
+    def edges(self) -> Sequence[float]:
+        """The lower edges of the strata, rising. Like the two lengths, it may be a class attribute."""
+
+    @property
+    @abstractmethod
+    def prompt_length(self) -> int:
+        """The most symbols that a prompt has."""
+
+    @property
+    @abstractmethod
+    def answer_length(self) -> int:
+        """The most characters that an answer's units have together."""
+
+    # Making problems
+
+    @abstractmethod
+    def generate(self, rng: Generator) -> Problem:
+        """A problem from the natural distribution, drawn with `rng` alone."""
+
+    @abstractmethod
+    def solve(self, prompt: str) -> Problem:
+        """The problem that a user's text describes, in its tidy form. Raises `InvalidProblem`."""
+
+    def construct(self, rng: Generator, stratum: Stratum) -> Iterator[Problem]:
+        """Candidates for one problem of `stratum`; the first that fits is taken. Override it for rare strata."""
+        yield self.generate(rng)
+
+    def strata(self) -> list[Stratum]:
+        return strata_from(self.edges)
+
+    def canonical(self, prompt: str) -> str:
+        """The same text for all prompts that are one problem in disguise. It decides the split."""
+        return prompt
+
+    def symmetry(self, rng: Generator) -> Symmetry | None:
+        """A random symmetry, if the task has any. It must leave `canonical` unchanged."""
+        return None
+
+    # Judging answers
+
+    def verify(self, problem: Problem, answer: str) -> bool:
+        """Whether `answer`, which may be any text at all, is right."""
+        return answer == problem.answer
+
+    @abstractmethod
+    def order(self, problem: Problem) -> Sequence[int]:
+        """The oracle's rank of each answer unit: from 0, lowest first, ties allowed."""
+
+    def dependencies(self, problem: Problem) -> Sequence[Sequence[int]] | None:
+        """For each answer unit, the units that it is worked out from. They rank before it."""
+        return None
+
+    # Text and units
+
+    def prompt_symbols(self, prompt: str) -> list[str]:
+        return list(prompt)
+
+    def units(self, problem: Problem) -> list[str]:
+        return list(problem.answer)
+
+    def clues(self, prompt: str) -> Sequence[str | None] | None:
+        """If the prompt fixes the answer's shape: each unit that it gives away, and None for the others."""
+        return None
+
+    def join(self, prompt: str, units: Sequence[str]) -> str:
+        """The answer that a model's units spell. The inverse of `units`."""
+        return "".join(units)
+
+    def check_size(self, prompt: str) -> None:
+        """Raises `InvalidProblem` if a model trained with these options cannot hold the problem."""
+        size = len(self.prompt_symbols(prompt))
+        if size > self.prompt_length:
+            raise InvalidProblem(f"the problem has {size} symbols, and the model holds {self.prompt_length}")
+
+    def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
+        """A picture of the problem with the units written so far; the others are a middle dot."""
+        return Drawing([[Cell(prompt)], [Cell(text, unit) for unit, text in enumerate(units)]])
+
+    # Users' files
+
+    def records(self, lines: Iterable[Line]) -> Iterator[Line]:
+        """Cuts a plain text file into one text a problem, numbered by its first line."""
+        return content_lines(lines)
+
+    def parse_record(self, text: str) -> Mapping[str, str]:
+        """Names the parts of such a text, as the columns of a table would."""
+        return {"problem": text}
+
+    def prompt_from(self, fields: Mapping[str, str]) -> str | None:
+        """The problem that a row holds, or None if it lacks the columns."""
+        return next((fields[name] for name in self.problem_columns if name in fields), None)
+
+    def with_answer(self, problem: Problem, answer: str) -> Problem:
+        """The problem with the answer that a file gives for it. Raises `InvalidProblem` if that is wrong."""
+        if not self.verify(problem, answer):
+            raise InvalidProblem(
+                f"the given answer {quote(answer)} is wrong; a right one is {quote(problem.answer, 90)}"
+            )
+        return Problem(problem.prompt, answer, problem.difficulty)
