@@ -1,0 +1,181 @@
+"""Addition of two long numbers. What makes a sum hard is a carry that ripples through many columns.
+
+Operands stay text throughout, so a sum of any length is exact.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import PositiveInt
+
+from mdm.drawing import Cell, Drawing
+from mdm.errors import InvalidProblem, quote
+from mdm.layout import Axis, Frame, Layout
+from mdm.strata import Stratum
+from mdm.task import Problem, Task
+
+DIGITS = "0123456789"
+
+
+class ColumnLayout(Layout["Addition"]):
+    """One position a column of the sum, with the two operand digits as its context."""
+
+    context_size = 2
+
+    def vocabulary(self) -> str:
+        return DIGITS
+
+    def length(self) -> int:
+        return self.task.answer_length
+
+    def axes(self) -> list[Axis]:
+        return [Axis(self.length(), "rotary")]
+
+    def frame(self, prompt: str) -> Frame:
+        length = self.length()
+        return Frame([None] * length, np.arange(length)[:, None], context=columns(prompt, length))
+
+
+@dataclass(kw_only=True)
+class Addition(Task):
+    """`958+47` has the answer `1005`. Difficulty: the longest run of columns whose digits sum to 9.
+
+    Options:
+        digits: the length of an operand; shorter ones are padded with zeros.
+        paper_tests: a stratum's test problems have one chain, exactly as long as its lower edge.
+    """
+
+    digits: PositiveInt = 32
+    paper_tests: bool = False
+
+    symbols = DIGITS + "+"
+    layouts: ClassVar = {"inplace": ColumnLayout}
+    problem_columns = (*Task.problem_columns, "expression")
+    answer_columns = (*Task.answer_columns, "sum", "c", "result", "target")
+
+    @property
+    def edges(self) -> list[int]:
+        return [edge for edge in (0, 2, 3, 4, 6, 8, 12, 16, 20, 24, 28) if edge <= self.digits]
+
+    @property
+    def prompt_length(self) -> int:
+        return 2 * self.digits + 1
+
+    @property
+    def answer_length(self) -> int:
+        return self.digits + 1
+
+    def generate(self, rng: Generator) -> Problem:
+        return _from_digits(rng.integers(10, size=(2, self.digits)))
+
+    def construct(self, rng: Generator, stratum: Stratum) -> Iterator[Problem]:
+        """Plants a chain at a random offset, between two columns that do not sum to 9."""
+        longest = int(min(stratum.high - 1, self.digits))
+        shortest = min(int(stratum.low), longest)
+        length = shortest if self.paper_tests else rng.integers(shortest, longest + 1)
+        start = rng.integers(self.digits - length + 1)
+        top, bottom = rng.integers(10, size=(2, self.digits))
+        not_nine = (9 - top + rng.integers(1, 10, self.digits)) % 10
+        guarded = slice(None) if self.paper_tests else slice(max(start - 1, 0), start + length + 1)
+        bottom[guarded] = not_nine[guarded]
+        bottom[start : start + length] = 9 - top[start : start + length]
+        yield _from_digits(np.stack([top, bottom]))
+
+    def solve(self, prompt: str) -> Problem:
+        operands = re.split(r"(?<![eE])\+", prompt)
+        if len(operands) != 2:
+            raise InvalidProblem(f"{quote(prompt)} is not a sum of two numbers, such as 958+47")
+        return _add(*map(_whole_number, operands))
+
+    def canonical(self, prompt: str) -> str:
+        return "+".join(sorted(prompt.split("+")))
+
+    def order(self, problem: Problem) -> range:
+        return range(self.digits, -1, -1)
+
+    def dependencies(self, problem: Problem) -> list[list[int]]:
+        """A digit needs the one below it only if that column passes a carry on."""
+        below = columns(problem.prompt, self.answer_length)[1:]
+        return [[unit + 1] if int(a) + int(b) == 9 else [] for unit, (a, b) in enumerate(below)] + [[]]
+
+    def prompt_symbols(self, prompt: str) -> list[str]:
+        return list("+".join(operand.zfill(self.digits) for operand in prompt.split("+")))
+
+    def units(self, problem: Problem) -> list[str]:
+        return list(problem.answer.zfill(self.answer_length))
+
+    def clues(self, prompt: str) -> list[None]:
+        return [None] * self.answer_length
+
+    def join(self, prompt: str, units: Sequence[str]) -> str:
+        return _trim("".join(units))
+
+    def check_size(self, prompt: str) -> None:
+        size = max(map(len, prompt.split("+")))
+        if size > self.digits:
+            raise InvalidProblem(f"an operand has {size} digits, and the model holds {self.digits} (task.digits)")
+
+    def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
+        top, bottom = (operand.rjust(len(units)) for operand in prompt.split("+"))
+        answer = [Cell(text, unit) for unit, text in enumerate(units)]
+        return Drawing([[Cell(f"  {top}")], [Cell(f"+ {bottom}")], [Cell("= "), *answer]])
+
+    def parse_record(self, text: str) -> dict[str, str]:
+        """`a+b`, `a+b=c`, or the same as columns without a header."""
+        cells = [cell.strip('" ') for cell in re.split(r"[=,;\t|]", text)]
+        is_sum = re.search(r"(?<![eE])\+", text)
+        if len(cells) == 1 and not is_sum:
+            cells = text.split()
+        names = ["problem", "answer"] if is_sum else ["a", "b", "answer"]
+        if len(cells) > len(names) or (is_sum and "+" not in cells[0]):
+            raise InvalidProblem(f"{quote(text)} is not a+b or a+b=c, with no separators inside a number")
+        return dict(zip(names, cells, strict=False)) if len(cells) > 1 else {"problem": text}
+
+    def prompt_from(self, fields: Mapping[str, str]) -> str | None:
+        return f"{fields['a']}+{fields['b']}" if {"a", "b"} <= fields.keys() else super().prompt_from(fields)
+
+    def with_answer(self, problem: Problem, answer: str) -> Problem:
+        return super().with_answer(problem, _whole_number(answer))
+
+
+def columns(prompt: str, width: int) -> list[tuple[str, str]]:
+    """The operands' digits side by side, most significant first."""
+    top, bottom = prompt.split("+")
+    return list(zip(top.zfill(width), bottom.zfill(width), strict=True))
+
+
+def _add(top: str, bottom: str) -> Problem:
+    prompt = f"{top}+{bottom}"
+    digits, carry, chain, longest = [], 0, 0, 0
+    for a, b in reversed(columns(prompt, max(len(top), len(bottom)) + 1)):
+        column = int(a) + int(b)
+        chain = chain + 1 if column == 9 else 0
+        longest = max(longest, chain)
+        carry, digit = divmod(column + carry, 10)
+        digits.append(DIGITS[digit])
+    return Problem(prompt, _trim("".join(reversed(digits))), longest)
+
+
+def _from_digits(operands: np.ndarray) -> Problem:
+    return _add(*(_trim("".join(map(str, operand))) for operand in operands.tolist()))
+
+
+def _whole_number(text: str) -> str:
+    text = text.strip().removeprefix("'")  # a spreadsheet's mark for "keep this as text"
+    if re.fullmatch(r"[\d.,]+[eE][+-]?\d+", text):
+        raise InvalidProblem(
+            f"{quote(text)} is in scientific notation, so its digits are lost; save the column as text"
+        )
+    if not re.fullmatch(r"[0-9]+", text):
+        raise InvalidProblem(f"{quote(text)} is not a whole number of plain digits")
+    return _trim(text)
+
+
+def _trim(number: str) -> str:
+    return number.lstrip("0") or "0"

@@ -1,0 +1,190 @@
+"""The Countdown task, and its in-place layout."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+from numpy.random import Generator
+from pydantic import Field, NonNegativeInt
+
+from mdm.drawing import Cell, Drawing
+from mdm.errors import InvalidProblem, UserError, quote
+from mdm.layout import Axis, Frame, Layout
+from mdm.task import Problem, Task
+
+from .solver import fault_in, reachable
+
+MAX_NUMBERS = 7  # counting the ways takes seconds for seven, and minutes for eight
+MAX_DIGITS = 6
+_PUNCTUATION = ("=", ",")
+_ATTEMPTS = 1000
+
+
+class NumberLayout(Layout["Countdown"]):
+    """A token a number. The prompt's are sorted, and an equation is four slots: a, operator, b, result."""
+
+    def vocabulary(self) -> list[str]:
+        return [*"+-*/", *map(str, range(self.task.max_result + 1))]
+
+    def length(self) -> int:
+        return self.task.numbers + 1 + 4 * (self.task.numbers - 1)
+
+    def axes(self) -> list[Axis]:
+        return [Axis(self.length(), "embedding")]
+
+    def frame(self, prompt: str) -> Frame:
+        """Fewer numbers than the model holds take the last places, as if the first steps were done."""
+        numbers, target = _split(prompt)
+        slots = 4 * (len(numbers) - 1)
+        places = [*range(self.task.numbers - len(numbers), self.task.numbers + 1), *range(self.length())[-slots:]]
+        return Frame([*map(str, [*sorted(numbers), target]), *[None] * slots], [[place] for place in places])
+
+    def write(self, problem: Problem) -> list[tuple[str, int]]:
+        return [(unit, rank) for unit, rank in super().write(problem) if unit not in _PUNCTUATION]
+
+    def read(self, prompt: str, written: Sequence[str]) -> list[str]:
+        equations = (written[start : start + 4] for start in range(0, len(written), 4))
+        return [unit for a, operator, b, result in equations for unit in (a, operator, b, "=", result, ",")][:-1]
+
+
+@dataclass(kw_only=True)
+class Countdown(Task):
+    """`86,28,13,31,96` is four numbers and a target; `86+28=114,31-13=18,114-18=96` is one right answer.
+
+    Difficulty: the number of ways to reach the target. Fewer is harder.
+
+    Options:
+        numbers, max_number: how many numbers a problem has, each from 1 to `max_number`.
+        min_target, max_target: the range of the target.
+        max_result: the largest value that a reference answer may pass through.
+    """
+
+    numbers: Annotated[int, Field(ge=2, le=MAX_NUMBERS)] = 4
+    max_number: Annotated[int, Field(ge=1, lt=10**MAX_DIGITS)] = 99
+    min_target: NonNegativeInt = 10
+    max_target: Annotated[int, Field(ge=0, lt=10**MAX_DIGITS)] = 100
+    max_result: Annotated[int, Field(ge=1, lt=10**MAX_DIGITS)] = 9999
+
+    symbols = "0123456789+-*/=,"
+    edges = (1, 4, 11)
+    fewer_is_harder = True
+    layouts: ClassVar = {"inplace": NumberLayout}
+
+    def __post_init__(self) -> None:
+        if self.min_target > self.max_target:
+            raise UserError(f"--task.min_target ({self.min_target}) is above --task.max_target ({self.max_target}).")
+        if self.max_result < max(self.max_number, self.max_target):
+            raise UserError("--task.max_result must be at least --task.max_number and --task.max_target.")
+
+    @property
+    def prompt_length(self) -> int:
+        return self.numbers * (len(str(self.max_number)) + 1) + len(str(self.max_target))
+
+    @property
+    def answer_length(self) -> int:
+        """Each number is written once and each result twice. Four numbers get the paper's 40."""
+        steps = self.numbers - 1
+        return max(40, self.prompt_length + 2 * (steps - 1) * len(str(self.max_result)) + 3 * steps)
+
+    def generate(self, rng: Generator) -> Problem:
+        """Uniform numbers, then a uniform target among those that they reach."""
+        for _ in range(_ATTEMPTS):
+            numbers = rng.integers(1, self.max_number + 1, self.numbers).tolist()
+            targets = [
+                value
+                for value, reach in reachable(numbers).items()
+                if self.min_target <= value <= self.max_target and reach.peak <= self.max_result
+            ]
+            if targets:
+                return _solved(numbers, targets[rng.integers(len(targets))])
+        raise UserError("The numbers never reach a target in range. Lower --task.min_target.")
+
+    def solve(self, prompt: str) -> Problem:
+        words = re.findall(r'[^\s,;|\[\]()"]+', re.sub(r"->|[=:]", " ", prompt))
+        for word in words:
+            if not re.fullmatch(f"[0-9]{{1,{MAX_DIGITS}}}", word):
+                raise InvalidProblem(f"{quote(word)} is not a whole number of at most {MAX_DIGITS} digits")
+        if not 3 <= len(words) <= MAX_NUMBERS + 1:
+            raise InvalidProblem(f"expected 2 to {MAX_NUMBERS} numbers and then a target, not {quote(prompt)}")
+        return _solved(*_split(",".join(words)))
+
+    def canonical(self, prompt: str) -> str:
+        numbers, target = _split(prompt)
+        return f"{sorted(numbers)} {target}"
+
+    def verify(self, problem: Problem, answer: str) -> bool:
+        return fault_in(answer, *_split(problem.prompt)) is None
+
+    def order(self, problem: Problem) -> range:
+        return range(len(self.units(problem)))
+
+    def dependencies(self, problem: Problem) -> list[list[int]]:
+        """An operand needs the result that it is, if any; a result needs the rest of its equation."""
+        units = self.units(problem)
+        needs: list[list[int]] = [[] for _ in units]
+        unused: dict[str, list[int]] = {}
+        for start in range(0, len(units), 6):
+            for operand in (start, start + 2):
+                if unused.get(units[operand]):
+                    needs[operand] = [unused[units[operand]].pop()]
+            needs[start + 4] = [start, start + 1, start + 2]
+            unused.setdefault(units[start + 4], []).append(start + 4)
+        return needs
+
+    def units(self, problem: Problem) -> list[str]:
+        return re.findall(r"\d+|\D", problem.answer)
+
+    def check_size(self, prompt: str) -> None:
+        numbers, target = _split(prompt)
+        sizes = {"numbers": len(numbers), "max_number": max(numbers), "max_target": target}
+        for option, size in sizes.items():
+            if size > getattr(self, option):
+                raise InvalidProblem(f"it needs task.{option} {size}, and the model has {getattr(self, option)}")
+
+    def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
+        numbers, target = _split(prompt)
+        rows = [[Cell(f"{' '.join(map(str, numbers))} → {target}")], []]
+        for unit, text in enumerate(units):
+            if text == ",":
+                rows.append([])
+            else:
+                rows[-1].append(Cell(text, unit))
+        return Drawing(rows)
+
+    def parse_record(self, text: str) -> dict[str, str]:
+        """The numbers and the target, and perhaps a chain after them."""
+        chain = re.search(r"\d+\s*[-+*/×÷x]\s*\d+\s*=.*", text)
+        return {"problem": text[: chain.start()], "answer": chain[0]} if chain else {"problem": text}
+
+    def prompt_from(self, fields: Mapping[str, str]) -> str | None:
+        numbers = next((fields[name] for name in ("nums", "numbers", "puzzles") if name in fields), None)
+        if numbers is None:
+            return super().prompt_from(fields)
+        if "target" in fields:
+            if not fields["target"].strip():
+                raise InvalidProblem("the target is missing")
+            return f"{numbers},{fields['target']}"
+        return f"{numbers},24" if "puzzles" in fields else None  # the Game of 24's own table
+
+    def with_answer(self, problem: Problem, answer: str) -> Problem:
+        spelled = answer.strip().translate(str.maketrans("×xX÷−;\n", "***/-,,"))
+        chain = ",".join(re.sub(r"\s*([-+*/=,])\s*", r"\1", spelled).split())
+        if fault := fault_in(chain, *_split(problem.prompt)):
+            raise InvalidProblem(f"the given answer {quote(answer)} is wrong: {fault}")
+        return Problem(problem.prompt, chain, problem.difficulty)
+
+
+def _split(prompt: str) -> tuple[list[int], int]:
+    *numbers, target = map(int, prompt.split(","))
+    return numbers, target
+
+
+def _solved(numbers: list[int], target: int) -> Problem:
+    reach = reachable(numbers).get(target)
+    if reach is None:
+        raise InvalidProblem(f"{target} cannot be reached from {', '.join(map(str, numbers))} in whole numbers")
+    chain = ",".join(f"{a}{operator}{b}={result}" for a, operator, b, result in reach.chain)
+    return Problem(",".join(map(str, [*numbers, target])), chain, reach.ways)

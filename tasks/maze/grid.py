@@ -1,0 +1,107 @@
+"""Carving mazes and finding their paths. A grid is a boolean array that is true where a cell is open.
+
+Cells are numbered in reading order. The functions are compiled by numba and cached on disk.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.random import Generator
+
+
+@njit(cache=True)
+def carve(size: int, straight: float, rng: Generator) -> np.ndarray:
+    """A perfect maze by depth-first search, which goes straight on, where it can, with that probability."""
+    side = 2 * size + 1
+    grid = np.zeros((side, side), np.bool_)
+    grid[1, 1] = True
+    trail = [(1, 1, 0, 0)]  # a room, and the direction that led into it
+    while trail:
+        row, column, down, right = trail[-1]
+        ways = [
+            (dr, dc)
+            for dr, dc in ((0, 1), (1, 0), (0, -1), (-1, 0))
+            if 0 < row + 2 * dr < side and 0 < column + 2 * dc < side and not grid[row + 2 * dr, column + 2 * dc]
+        ]
+        if not ways:
+            trail.pop()
+            continue
+        if (down, right) not in ways or rng.random() >= straight:
+            down, right = ways[int(rng.random() * len(ways))]
+        grid[row + down, column + right] = grid[row + 2 * down, column + 2 * right] = True
+        trail.append((row + 2 * down, column + 2 * right, down, right))
+    return grid
+
+
+@njit(cache=True)
+def neighbours(grid: np.ndarray) -> np.ndarray:
+    """(cells, 4): the open cells next to each open cell, and -1 for the other sides."""
+    height, width = grid.shape
+    table = np.full((grid.size, 4), -1)
+    for row in range(height):
+        for column in range(width):
+            for way, (r, c) in enumerate(((row, column + 1), (row + 1, column), (row, column - 1), (row - 1, column))):
+                if grid[row, column] and 0 <= r < height and 0 <= c < width and grid[r, c]:
+                    table[row * width + column, way] = r * width + c
+    return table
+
+
+@njit(cache=True)
+def find_path(table: np.ndarray, start: int, end: int) -> tuple[np.ndarray, bool]:
+    """A path with both its ends (empty if there is none), and whether there is another one too."""
+    parent = np.full(len(table), -1)
+    parent[end] = end
+    reached = [end]
+    for cell in reached:
+        for neighbour in table[cell]:
+            if neighbour >= 0 and parent[neighbour] < 0:
+                parent[neighbour] = cell
+                reached.append(neighbour)
+    if parent[start] < 0:
+        return np.empty(0, np.int64), False
+    path = [start]
+    while path[-1] != end:
+        path.append(parent[path[-1]])
+
+    # Every cell hangs off one cell of the path. A link between two such branches is a second route.
+    branch = np.full(len(table), -1)
+    branch[np.array(path)] = np.array(path)
+    for cell in reached:
+        if branch[cell] < 0:
+            branch[cell] = branch[parent[cell]]
+    has_another = False
+    for cell in reached:
+        for other in table[cell]:
+            if other >= 0 and parent[cell] != other and parent[other] != cell and branch[cell] != branch[other]:
+                has_another = True
+    return np.array(path), has_another
+
+
+@njit(cache=True)
+def longest_corridor(table: np.ndarray, path: np.ndarray) -> int:
+    """The longest run of path cells, its ends excluded, with fewer than three open neighbours."""
+    longest = run = 0
+    for cell in path[1:-1]:
+        run = run + 1 if (table[cell] >= 0).sum() < 3 else 0
+        longest = max(longest, run)
+    return longest
+
+
+@njit(cache=True)
+def filling_order(table: np.ndarray, path: np.ndarray) -> np.ndarray:
+    """Each cell's rank: the round of dead-end filling that takes it, then the path from its start."""
+    ranks = np.full(len(table), -1)
+    ranks[path] = 0
+    exits = (table >= 0).sum(axis=1)
+    dead_ends = [cell for cell in range(len(table)) if ranks[cell] < 0 and exits[cell] <= 1]
+    for cell in dead_ends:
+        ranks[cell] = 0
+    for cell in dead_ends:
+        for neighbour in table[cell]:
+            if neighbour >= 0 and ranks[neighbour] < 0:
+                exits[neighbour] -= 1
+                if exits[neighbour] <= 1:
+                    ranks[neighbour] = ranks[cell] + 1
+                    dead_ends.append(neighbour)
+    ranks[ranks < 0] = ranks.max() + 1  # loops beside the path, which filling never reaches
+    ranks[path] = ranks.max() + np.arange(len(path))
+    return ranks

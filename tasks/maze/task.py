@@ -1,0 +1,210 @@
+"""The maze task, and its in-place layout."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import Field
+
+from mdm.drawing import Cell, Drawing
+from mdm.errors import InvalidProblem, quote
+from mdm.layout import Axis, Frame, Layout
+from mdm.records import Line
+from mdm.strata import Stratum, strata_from
+from mdm.task import Problem, Task
+
+from .grid import carve, filling_order, find_path, longest_corridor, neighbours
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+WALL, OPEN, PATH = "#", " ", "X"
+MAX_SIDE = 1001  # characters
+_PATH_MARKS = "X*O"
+_COMMENT = re.compile(r"\s*(#\s+\w*[A-DF-NP-RT-WYZ0-9]|(MAZE|GRID)\b)", re.IGNORECASE)
+_PAPER_EDGES = (2, 4, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60)
+
+
+class OpenCellLayout(Layout["Maze"]):
+    """One position an open cell. Walls take none: they show in the coordinates."""
+
+    def vocabulary(self) -> str:
+        return OPEN + PATH + "SE"
+
+    def length(self) -> int:
+        return self.task.prompt_length
+
+    def axes(self) -> list[Axis]:
+        """Row, column and the number of open neighbours, which attention cannot count among equal masks."""
+        return [Axis(self.task.side, "rotary"), Axis(self.task.side, "rotary"), Axis(5, "embedding")]
+
+    def frame(self, prompt: str) -> Frame:
+        tokens = [clue for clue in self.task.clues(prompt) if clue != WALL]
+        is_open = _characters(prompt) != ord(WALL)
+        exits = (neighbours(is_open) >= 0).sum(axis=1)[is_open.ravel()]
+        return Frame(tokens, coordinates=np.column_stack([np.argwhere(is_open), exits]))
+
+    def distances(self, query: Tensor, key: Tensor) -> list[Tensor]:
+        """Two heads see a cell and those that touch it, and a third a little further."""
+        steps = (query[0] - key[0]).abs() + (query[1] - key[1]).abs()
+        touching = 8.0 * (steps > 1)
+        return [touching, touching, steps]
+
+
+@dataclass(kw_only=True)
+class Maze(Task):
+    """Rows of `#`, space, `S` and `E`; the answer has `X` on the path. Difficulty: its longest corridor.
+
+    Options:
+        size: the rooms along a side; the drawing is 2 × size + 1 characters wide.
+        paper_tests: cumulative strata, "at least L", from a search that prefers to go straight.
+    """
+
+    size: Annotated[int, Field(ge=2, le=MAX_SIDE // 2)] = 10
+    paper_tests: bool = False
+
+    symbols = WALL + OPEN + PATH + "SE"
+    layouts: ClassVar = {"inplace": OpenCellLayout}
+    problem_columns = (*Task.problem_columns, "maze")
+
+    @property
+    def side(self) -> int:
+        return 2 * self.size + 1
+
+    @property
+    def edges(self) -> list[int]:
+        at_size_ten = _PAPER_EDGES if self.paper_tests else (0, 25, 30, 40, 50, 60)
+        return sorted({edge * self.size // 10 for edge in at_size_ten})
+
+    @property
+    def prompt_length(self) -> int:
+        return self.side**2
+
+    @property
+    def answer_length(self) -> int:
+        return self.side**2
+
+    def strata(self) -> list[Stratum]:
+        return [Stratum(f"{edge}+", edge) for edge in self.edges] if self.paper_tests else strata_from(self.edges)
+
+    def generate(self, rng: Generator) -> Problem:
+        return self._carve(rng, straight=0.0)
+
+    def construct(self, rng: Generator, stratum: Stratum) -> Iterator[Problem]:
+        yield self._carve(rng, straight=min(0.95, 0.3 + 0.03 * stratum.low) if self.paper_tests else 0.0)
+
+    def solve(self, prompt: str) -> Problem:
+        drawn = _tidy(prompt)
+        problem = _solved(_characters(drawn.replace(PATH, OPEN)))
+        if PATH in drawn and drawn != problem.answer:
+            raise InvalidProblem("the drawn path is not the route from S to E")
+        return problem
+
+    def order(self, problem: Problem) -> list[int]:
+        return filling_order(*_route(_characters(problem.prompt))).tolist()
+
+    def dependencies(self, problem: Problem) -> list[list[int]]:
+        """The neighbours that the oracle labels first: the dead ends beyond a cell, and the path before it."""
+        table, path = _route(_characters(problem.prompt))
+        ranks, free = filling_order(table, path), [clue is None for clue in self.clues(problem.prompt)]
+        return [
+            [other for other in others if other >= 0 and free[cell] and free[other] and ranks[other] < ranks[cell]]
+            for cell, others in enumerate(table.tolist())
+        ]
+
+    def prompt_symbols(self, prompt: str) -> list[str]:
+        return list(prompt.replace("\n", ""))
+
+    def units(self, problem: Problem) -> list[str]:
+        return self.prompt_symbols(problem.answer)
+
+    def clues(self, prompt: str) -> list[str | None]:
+        return [None if cell == OPEN else cell for cell in self.prompt_symbols(prompt)]
+
+    def join(self, prompt: str, units: Sequence[str]) -> str:
+        width = len(prompt.partition("\n")[0])
+        return "\n".join("".join(units[start : start + width]) for start in range(0, len(units), width))
+
+    def check_size(self, prompt: str) -> None:
+        height, width = _characters(prompt).shape
+        if max(height, width) > self.side:
+            raise InvalidProblem(
+                f"the maze is {height} × {width} characters, and the model holds {self.side} × {self.side} (task.size)"
+            )
+
+    def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
+        cells = [
+            Cell("██") if clue == WALL else Cell(f"{units[unit]} ", None if clue else unit)
+            for unit, clue in enumerate(self.clues(prompt))
+        ]
+        width = len(prompt.partition("\n")[0])
+        return Drawing([cells[start : start + width] for start in range(0, len(cells), width)])
+
+    def records(self, lines: Iterable[Line]) -> Iterator[Line]:
+        """Mazes are parted by empty lines, or by a title: `Maze 3`, or `# ` and a word."""
+        for is_drawing, group in groupby(lines, lambda line: bool(line.text.strip()) and not _COMMENT.match(line.text)):
+            if is_drawing:
+                rows = [row for _, row in zip(range(MAX_SIDE + 1), group, strict=False)]
+                yield Line(rows[0].number, "\n".join(row.text for row in rows))
+
+    def with_answer(self, problem: Problem, answer: str) -> Problem:
+        if _tidy(answer) != problem.answer:
+            raise InvalidProblem("the given answer is not this maze with X on the route from S to E")
+        return problem
+
+    def _carve(self, rng: Generator, straight: float) -> Problem:
+        characters = np.where(carve(self.size, straight, rng), ord(OPEN), ord(WALL)).astype(np.uint8)
+        characters[1, 1], characters[-2, -2] = ord("S"), ord("E")
+        return _solved(characters)
+
+
+def _tidy(text: str) -> str:
+    """A user's drawing in the standard symbols, without its margins."""
+    rows = [row.rstrip() for row in text.replace("\\n", "\n").upper().split("\n") if row.strip()]
+    if len(rows) > MAX_SIDE or max(map(len, rows), default=0) > MAX_SIDE:
+        raise InvalidProblem(f"the maze is beyond the limit of {MAX_SIDE} characters a side")
+    margin = min((len(row) - len(row.lstrip()) for row in rows), default=0)
+    rows = [row[margin:] for row in rows]
+    for number, row in enumerate(rows, 1):
+        if stray := re.search(rf"[^# .SE{_PATH_MARKS}]", row):
+            raise InvalidProblem(f"row {number} holds {quote(stray[0])}; a maze is made of #, space, S, E and X")
+    width = max(map(len, rows), default=0)
+    for number, row in enumerate(rows, 1):
+        # An editor may have trimmed a gap in the right-hand wall, but nothing shortens a closed row.
+        if len(row) < width - 1 or (len(row) < width and 2 * sum(len(r) == width for r in rows) <= len(rows)):
+            raise InvalidProblem(f"row {number} has {len(row)} characters, and the widest has {width}")
+    tidy = "\n".join(row.ljust(width) for row in rows)
+    for mark in "SE":
+        if tidy.count(mark) != 1:
+            raise InvalidProblem(f"the maze has {tidy.count(mark)} cells marked {mark}, not one")
+    return re.sub(f"[{_PATH_MARKS}]", PATH, tidy).replace(".", OPEN)
+
+
+def _characters(maze: str) -> np.ndarray:
+    rows = maze.split("\n")
+    return np.frombuffer("".join(rows).encode(), np.uint8).reshape(len(rows), -1)
+
+
+def _text(characters: np.ndarray) -> str:
+    return b"\n".join(map(bytes, characters)).decode()
+
+
+def _route(characters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    table = neighbours(characters != ord(WALL))
+    path, has_another = find_path(table, (characters == ord("S")).argmax(), (characters == ord("E")).argmax())
+    if len(path) == 0 or has_another:
+        raise InvalidProblem(f"there is {'more than one' if has_another else 'no'} route from S to E")
+    return table, path
+
+
+def _solved(characters: np.ndarray) -> Problem:
+    table, path = _route(characters)
+    answer = characters.copy()
+    answer.flat[path[1:-1]] = ord(PATH)
+    return Problem(_text(characters), _text(answer), longest_corridor(table, path))

@@ -1,0 +1,5 @@
+"""9 × 9 Sudoku."""
+
+from .task import Sudoku
+
+__all__ = ["Sudoku"]

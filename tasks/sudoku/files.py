@@ -1,0 +1,73 @@
+"""Sudoku as plain text: a puzzle on one line, or drawn as nine rows with or without a frame."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from mdm.errors import InvalidProblem, quote
+from mdm.records import Line, content_lines
+
+_DECORATION = re.compile(r'[\s,;"\'|!+*=\[\]─-╿-]')  # frames, spaces and delimiters
+_TITLE = re.compile(r"(grid|puzzle|sudoku)\b[\s#:]*\d{0,8}:?", re.IGNORECASE)
+_RULE = re.compile(r"[-=+*|.:'\s─-╿]*[-=─═]{3}[-=+*|.:'\s─-╿]*")
+_SECTION = re.compile(r"\[([a-z ]+)\]", re.IGNORECASE)  # SadMan's .sdk: only [Puzzle] holds one
+_MOVE = re.compile(r"[IE]\d{3,6}", re.IGNORECASE)  # Simple Sudoku's .ss lists moves under the grid
+_LONGEST_ROW = 17  # a line with more cells than this is meant as a whole puzzle
+
+
+def cells_of(text: str) -> str:
+    """The cells of a puzzle or of a row, with `.` for every kind of blank."""
+    return _DECORATION.sub("", text).replace("0", ".").replace("_", ".")
+
+
+def records(lines: Iterable[Line]) -> Iterator[Line]:
+    """One text a puzzle. A drawn grid ends with its ninth row; a short one is passed on, to be refused."""
+    rows: list[Line] = []
+    in_puzzles, previous = True, 0
+
+    def flush() -> Iterator[Line]:
+        if rows:
+            yield Line(rows[0].number, "\n".join(row.text for row in rows))
+            rows.clear()
+
+    for line in content_lines(lines):
+        after_gap, previous = line.number > previous + 1, line.number
+        section = _SECTION.fullmatch(line.text)
+        if section or _TITLE.fullmatch(line.text):
+            yield from flush()
+            in_puzzles = not section or section[1].casefold() == "puzzle"
+        elif not in_puzzles or _RULE.fullmatch(line.text) or _MOVE.fullmatch(line.text):
+            continue
+        elif len(cells := cells_of(line.text)) > _LONGEST_ROW or not re.search(r"[1-9.]", cells):
+            yield from flush()
+            yield line
+        else:
+            # An empty line may part the bands of one grid, or all its rows. Elsewhere it ends the grid.
+            if after_gap and len(rows) % 3 and len(rows) > 1 and rows[-1].number == rows[-2].number + 1:
+                yield from flush()
+            rows.append(line)
+            if len(rows) == 9:
+                yield from flush()
+    yield from flush()
+
+
+def parse_record(text: str) -> dict[str, str]:
+    """A drawn grid, or a line: an optional id, the puzzle, then an optional solution and rating."""
+    if "\n" in text:
+        rows = [cells_of(row) for row in text.split("\n")]
+        for number, row in enumerate(rows, 1):
+            if len(row) != 9:
+                raise InvalidProblem(f"row {number} of the grid has {len(row)} cells, not 9")
+        if len(rows) != 9:
+            raise InvalidProblem(f"the grid has {len(rows)} rows, not 9")
+        return {"problem": "".join(rows)}
+
+    words = re.split(r"[\s,;:|\"']+", text)
+    # A word nearly as long as a grid is a damaged one, not an id to be passed over.
+    grids = [i for i, word in enumerate(words) if len(word) > 64]
+    if not grids:
+        return {"problem": text}  # cells with spaces between them, perhaps
+    if len(grids) > 2:
+        raise InvalidProblem(f"{quote(text)} holds {len(grids)} grids; expected a puzzle and its solution")
+    fields = dict(zip(("problem", "answer"), (words[i] for i in grids), strict=False))
+    after = words[grids[-1] + 1 :]
+    return fields | ({"rating": after[0]} if after else {})

@@ -1,0 +1,133 @@
+"""The solver that rates puzzles: naked and hidden singles, then a guess in the tightest cell.
+
+A grid is 81 digits with 0 for a blank. The search works on candidate sets, one 9-bit mask a cell;
+a fixed cell's mask is empty. All of it is compiled by numba, and cached on disk after the first use.
+"""
+
+import numpy as np
+from numba import njit
+
+CELLS = np.arange(81)
+ROW, COLUMN = CELLS // 9, CELLS % 9
+BOX = ROW // 3 * 3 + COLUMN // 3
+UNITS = np.array([CELLS[group == index] for group in (ROW, COLUMN, BOX) for index in range(9)])  # (27, 9)
+PEERS = np.array([np.setdiff1d(UNITS[[ROW[c], 9 + COLUMN[c], 18 + BOX[c]]], c) for c in CELLS])  # (81, 20)
+ALL = 0b111111111
+SIZE = np.array([mask.bit_count() for mask in range(ALL + 1)])
+DIGIT = np.array([mask.bit_length() for mask in range(ALL + 1)])  # of a mask with one candidate
+
+MAX_GUESSES = 1_000_000  # the hardest known puzzles take a few thousand
+GAVE_UP = -1
+
+# A board is (4, 81): for each cell its candidates, its digit, and the round and depth of search that fixed it.
+CANDIDATES, DIGITS, ROUND, DEPTH = range(4)
+
+
+@njit(cache=True, nogil=True)
+def board_from(grid: np.ndarray) -> np.ndarray:
+    """The clues must not clash."""
+    board = np.zeros((4, 81), np.int16)
+    board[CANDIDATES] = ALL
+    for cell in range(81):
+        if grid[cell]:
+            place(board, cell, 1 << (grid[cell] - 1), 0, 0)
+    return board
+
+
+@njit(cache=True, nogil=True)
+def place(board: np.ndarray, cell: int, bit: int, round_: int, depth: int) -> None:
+    board[CANDIDATES, cell], board[DIGITS, cell] = 0, DIGIT[bit]
+    board[ROUND, cell], board[DEPTH, cell] = round_, depth
+    for index in range(20):
+        board[CANDIDATES, PEERS[cell, index]] &= ~bit
+
+
+@njit(cache=True, nogil=True)
+def propagate(board: np.ndarray, depth: int) -> bool:
+    """Fixes singles, all that are visible at once forming a round. False on a contradiction."""
+    round_ = board[ROUND].max()
+    forced = np.empty(81, np.int16)
+    while True:
+        for cell in range(81):
+            candidates = board[CANDIDATES, cell]
+            if candidates == 0 and board[DIGITS, cell] == 0:
+                return False
+            forced[cell] = candidates if SIZE[candidates] == 1 else 0
+        for unit in range(27):
+            once = twice = placed = 0
+            for index in range(9):
+                cell = UNITS[unit, index]
+                twice |= once & board[CANDIDATES, cell]
+                once |= board[CANDIDATES, cell]
+                placed |= (1 << board[DIGITS, cell]) >> 1
+            if once | placed != ALL:
+                return False
+            if once != twice:
+                for index in range(9):
+                    forced[UNITS[unit, index]] |= board[CANDIDATES, UNITS[unit, index]] & ~twice
+        if not forced.any():
+            return True
+        round_ += 1
+        for cell in range(81):
+            if forced[cell]:
+                if SIZE[forced[cell]] > 1 or not forced[cell] & board[CANDIDATES, cell]:
+                    return False
+                place(board, cell, forced[cell], round_, depth)
+
+
+@njit(cache=True, nogil=True)
+def tightest(board: np.ndarray) -> int:
+    """The first open cell with the fewest candidates, or -1 if none is open."""
+    best, fewest = -1, 10
+    for cell in range(81):
+        if 0 < SIZE[board[CANDIDATES, cell]] < fewest:
+            best, fewest = cell, SIZE[board[CANDIDATES, cell]]
+    return best
+
+
+@njit(cache=True, nogil=True)
+def search(start: np.ndarray, limit: int) -> tuple[int, int, np.ndarray]:
+    """Depth first, lowest digit first, until `limit` solutions are found.
+
+    Returns their number (or `GAVE_UP`), the digits tried at branch points before the first solution,
+    and that solution's board.
+    """
+    stack = np.empty((82, 4, 81), np.int16)  # a board for each depth, less the digits already tried there
+    branch = np.empty(82, np.int64)
+    stack[0] = start
+    solution = start.copy()
+    found = guesses = guesses_to_first = depth = 0
+    consistent = propagate(stack[0], 0)
+    while True:
+        if consistent:
+            branch[depth] = tightest(stack[depth])
+            if branch[depth] < 0:
+                if found == 0:
+                    solution, guesses_to_first = stack[depth].copy(), guesses
+                found += 1
+                consistent = False
+        if not consistent:
+            depth -= 1
+            while depth >= 0 and stack[depth, CANDIDATES, branch[depth]] == 0:
+                depth -= 1
+        if depth < 0 or found == limit:
+            return found, guesses_to_first, solution
+        if guesses == MAX_GUESSES:
+            return GAVE_UP, guesses, solution
+        cell, guesses = branch[depth], guesses + 1
+        bit = stack[depth, CANDIDATES, cell] & -stack[depth, CANDIDATES, cell]
+        stack[depth, CANDIDATES, cell] ^= bit
+        for part in range(4):
+            for other in range(81):
+                stack[depth + 1, part, other] = stack[depth, part, other]
+        depth += 1
+        place(stack[depth], cell, bit, stack[depth, ROUND].max() + 1, depth)
+        consistent = propagate(stack[depth], depth)
+
+
+def to_grid(text: str) -> np.ndarray:
+    return np.frombuffer(text.replace(".", "0").encode(), np.uint8).astype(np.int16) - ord("0")
+
+
+def to_text(grid: np.ndarray) -> str:
+    return (grid + ord("0")).astype(np.uint8).tobytes().decode().replace("0", ".")
