@@ -1,0 +1,79 @@
+"""The `Decoder` interface: from a half-written answer, what to write next."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from mdm.batch import Inputs
+from mdm.decoding.scores import places
+from mdm.denoiser.base import Predict
+from mdm.noise import Noise
+
+
+@dataclass(frozen=True)
+class DecodingState:
+    """The unfinished problems of a batch. Shapes are (batch, length). The true answer is not here."""
+
+    inputs: Inputs
+    masked: Tensor
+    maskable: Tensor
+    ranks: Tensor | None  # the oracle's order, for a decoder that `needs_ranks`
+    noise: Noise  # seeded by the problem
+    step: int  # the moves made so far
+
+
+@dataclass(frozen=True)
+class Move:
+    """Write `tokens` where `commit` is true, and mask again where `remask` is."""
+
+    commit: Tensor
+    tokens: Tensor
+    logits: Tensor  # (batch, length, vocabulary): what the tokens were chosen from
+    remask: Tensor | None = None
+
+
+@dataclass(kw_only=True)
+class Decoder(ABC):
+    """An order of decoding. Supply `priority`; override `move` for anything that is more than an order.
+
+    Options:
+        per_pass: the positions committed after each forward pass.
+        threshold: also commit every position whose top-1 probability is above this.
+        temperature: sample tokens at this temperature; 0 takes the most likely.
+    """
+
+    needs_ranks: ClassVar[bool] = False
+
+    per_pass: PositiveInt = 1
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    temperature: NonNegativeFloat = 0.0
+
+    @abstractmethod
+    def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
+        """(batch, length), finite: the masked position with the highest is committed first."""
+
+    def ready(self, state: DecodingState) -> Tensor:
+        """The positions that may be committed early for being above the threshold."""
+        return state.masked
+
+    def move(self, state: DecodingState, predict: Predict) -> Move:
+        logits = predict(state.inputs)
+        commit = state.masked & (places(self.priority(state, logits), state.masked) < self.per_pass)
+        if self.threshold is not None:
+            commit |= self.ready(state) & (logits.softmax(dim=-1).amax(dim=-1) > self.threshold)
+        return Move(commit, self._tokens(state, logits), logits)
+
+    def finished(self, state: DecodingState) -> Tensor:
+        """(batch,): the problems that need no further move."""
+        return ~state.masked.any(dim=-1)
+
+    def _tokens(self, state: DecodingState, logits: Tensor) -> Tensor:
+        if self.temperature == 0:
+            return logits.argmax(dim=-1)
+        uniform = state.noise.uniform(f"tokens {state.step}", logits[0].numel()).view(logits.shape)
+        gumbel = -torch.log(-torch.log(uniform))
+        return (logits / self.temperature + gumbel).argmax(dim=-1)

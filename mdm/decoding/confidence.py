@@ -1,0 +1,24 @@
+"""The usual order: most confident first."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from mdm.decoding.base import Decoder, DecodingState
+from mdm.decoding.scores import SCORES
+
+
+@dataclass(kw_only=True)
+class Confidence(Decoder):
+    """Commits the position that the model is surest of.
+
+    Options:
+        score: the top-1 `probability`, the top `logit`, the `margin` between the two highest
+            probabilities, or `entropy`, lowest first.
+    """
+
+    score: Literal["probability", "logit", "margin", "entropy"] = "probability"
+
+    def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
+        return SCORES[self.score](logits)

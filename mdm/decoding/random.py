@@ -1,0 +1,15 @@
+"""The order that uniform masking trains for."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from mdm.decoding.base import Decoder, DecodingState
+
+
+@dataclass(kw_only=True)
+class Random(Decoder):
+    """Commits positions in a uniformly random order, which depends only on the problem and the seed."""
+
+    def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
+        return state.noise.uniform("order", state.masked.shape[1])

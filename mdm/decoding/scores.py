@@ -1,0 +1,48 @@
+"""How sure a prediction is. Each score maps logits (..., vocabulary) to (...), higher when surer.
+
+In float32 a top-1 probability rounds to 1.0 long before the logits stop differing. Positions would
+tie, and the leftmost would win: an order that the model never had. So each score is a monotone
+transform of its namesake that stays apart there.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+
+def log_odds(logits: Tensor) -> Tensor:
+    """log(p / (1 - p)) for the top-1 probability p."""
+    return -_rivals(logits).logsumexp(dim=-1)
+
+
+def top_logit(logits: Tensor) -> Tensor:
+    return logits.amax(dim=-1)
+
+
+def margin(logits: Tensor) -> Tensor:
+    """-log(1 - (p₁ - p₂)) for the two highest probabilities."""
+    rivals = _rivals(logits)
+    rest = rivals.logsumexp(dim=-1)
+    return softplus(rest) - torch.logaddexp(rest, rivals.amax(dim=-1))
+
+
+def certainty(logits: Tensor) -> Tensor:
+    """Minus the entropy. The top token's log-probability is computed so that it never rounds to 0."""
+    rivals = _rivals(logits)
+    top = -softplus(rivals.logsumexp(dim=-1))
+    return top.exp() * top - torch.special.entr((rivals + top[..., None]).exp()).sum(dim=-1)
+
+
+SCORES = {"probability": log_odds, "logit": top_logit, "margin": margin, "entropy": certainty}
+
+
+def places(scores: Tensor, among: Tensor) -> Tensor:
+    """Each position's place when a row is sorted best first, with those outside `among` last."""
+    order = scores.masked_fill(~among, -torch.inf).argsort(dim=-1, descending=True, stable=True)
+    return order.argsort(dim=-1)
+
+
+def _rivals(logits: Tensor) -> Tensor:
+    """The logits less the top one, which itself becomes -inf."""
+    top, index = logits.max(dim=-1, keepdim=True)
+    return (logits - top).scatter(-1, index, -torch.inf)

@@ -1,0 +1,1 @@
+"""Networks that predict the masked tokens."""

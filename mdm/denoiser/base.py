@@ -1,0 +1,46 @@
+"""The `Denoiser` interface, and the one way in which the rest of the package calls it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from mdm.batch import Inputs
+from mdm.layout import Specification
+
+Predict = Callable[[Inputs], Tensor]  # logits, (batch, length, vocabulary)
+
+
+class Denoiser(nn.Module, ABC):
+    """Built from a layout's specification; the constructor's other arguments are its options."""
+
+    def __init__(self, specification: Specification) -> None:
+        super().__init__()
+        self.specification = specification
+
+    @abstractmethod
+    def forward(self, inputs: Inputs, window: slice) -> Tensor:
+        """Float32 logits for the columns in `window`: (batch, columns, vocabulary size).
+
+        The mask token lies beyond the vocabulary, so it is never predicted.
+        """
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """The weights that Muon updates, if it is the optimiser. AdamW takes all the others."""
+        return []
+
+
+def predictor(denoiser: Denoiser, window: slice, *, bf16: bool = False) -> Predict:
+    """A function from inputs to logits at every position, of which only `window` is computed."""
+
+    def predict(inputs: Inputs) -> Tensor:
+        length = inputs.tokens.shape[1]
+        start, stop, _ = window.indices(length)
+        # Without the cache, a pass under `no_grad` cannot leave gradient-free weights to the next one.
+        with torch.autocast(inputs.tokens.device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
+            logits = denoiser(inputs, slice(start, stop))
+        return logits if stop - start == length else pad(logits, (0, 0, start, length - stop))
+
+    return predict

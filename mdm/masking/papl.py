@@ -1,0 +1,27 @@
+"""PAPL, from Peng et al., "Planner Aware Path Learning"."""
+
+from dataclasses import dataclass
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from mdm.masking.uniform import Uniform
+
+
+@dataclass(kw_only=True)
+class PAPL(Uniform):
+    """Uniform masks, weighted by 1 + α·w, where w is the softmax of log p(true token) / τ over the masks.
+
+    Options:
+        alpha: α, the extra weight that the best-predicted positions share; 0 is uniform masking.
+        temperature: τ.
+    """
+
+    alpha: NonNegativeFloat = 1.0
+    temperature: PositiveFloat = 1.0
+
+    def loss_weights(self, true_log_probs: Tensor, masked: Tensor) -> Tensor:
+        scores = true_log_probs.detach() / self.temperature
+        planner = scores.where(masked, torch.finfo(scores.dtype).min).softmax(dim=-1)
+        return super().loss_weights(true_log_probs, masked) * (1 + self.alpha * planner)

@@ -1,0 +1,71 @@
+"""PUMA, from Kim et al., "Stop Training for the Worst"."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from mdm.batch import Batch
+from mdm.decoding.scores import log_odds, places
+from mdm.errors import UserError
+from mdm.masking.base import Masking, TrainingState, TrainingStep
+
+
+@dataclass(kw_only=True)
+class PUMA(Masking):
+    """Each row of the batch keeps a problem across steps, and unmasks it as confidence decoding would.
+
+    A step trains on the row's state. Its logits then choose the positions to reveal, always with
+    the true tokens, so that a chain ends within K stages. A finished row takes a fresh problem.
+
+    Options:
+        k_start, k_end, k_increment: K rises from the first to the second, in steps of the third.
+        ramp: the share of training over which K rises.
+        threshold: every position whose top-1 probability is above this is revealed as well.
+    """
+
+    k_start: PositiveInt = 3
+    k_end: PositiveInt = 16
+    k_increment: PositiveInt = 3
+    ramp: Annotated[float, Field(gt=0, le=1)] = 1 / 3
+    threshold: Annotated[float, Field(ge=0, le=1)] = 0.9
+
+    def __post_init__(self) -> None:
+        if self.k_end < self.k_start:
+            raise UserError(f"--masking.k_end ({self.k_end}) is below --masking.k_start ({self.k_start}).")
+        self.chains: dict[str, Tensor] = {}  # a batch's tensors, with each row's `masked` and `stage`
+
+    def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
+        if not self.chains:
+            self._keep(fresh, torch.zeros_like(fresh.maskable), torch.zeros_like(fresh.tokens[:, :1]))
+        held: dict[str, Any] = dict(self.chains)
+        masked, stage = held.pop("masked"), held.pop("stage")
+        running = masked.any(dim=-1, keepdim=True)
+        batch = replace(fresh, **held).where(running, fresh)
+        self._keep(batch, masked.where(running, fresh.maskable), stage.where(running, 0))
+        return TrainingState(batch, self.chains["masked"])
+
+    def observe(self, state: TrainingState, logits: Tensor, step: TrainingStep) -> None:
+        masked, stage = state.masked, self.chains["stage"]
+        stages_left = (self.stages(step.progress) - stage).clamp(min=1)
+        quota = (masked.sum(dim=-1, keepdim=True) / stages_left).ceil()
+        confidence = log_odds(logits)
+        reveal = (places(confidence, masked) < quota) | (confidence.sigmoid() > self.threshold)
+        self._keep(state.batch, masked & ~reveal, stage + 1)
+
+    def stages(self, progress: Tensor) -> Tensor:
+        """K, at this point of training."""
+        rises = math.ceil((self.k_end - self.k_start) / self.k_increment)
+        return (self.k_start + self.k_increment * (progress / self.ramp * rises).floor()).clamp(max=self.k_end)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.chains
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self.chains = state
+
+    def _keep(self, batch: Batch, masked: Tensor, stage: Tensor) -> None:
+        self.chains = batch.tensors() | {"masked": masked, "stage": stage}

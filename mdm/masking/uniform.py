@@ -1,0 +1,17 @@
+"""The standard scheme, which favours no order."""
+
+from dataclasses import dataclass
+
+from mdm.batch import Batch
+from mdm.masking.base import Masking, TrainingState, TrainingStep
+
+
+@dataclass(kw_only=True)
+class Uniform(Masking):
+    """Each problem draws t ~ U(0, 1), and masks each answer position with probability t; at least one."""
+
+    def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
+        rate = step.noise.uniform("rate")
+        draws = step.noise.uniform("mask", fresh.tokens.shape[1]).masked_fill(~fresh.maskable, 2)
+        lowest = draws == draws.amin(dim=-1, keepdim=True)
+        return TrainingState(fresh, masked=fresh.maskable & ((draws < rate) | lowest))
