@@ -1,0 +1,1 @@
+"""Problems, generated or from files, on their way to becoming batches."""

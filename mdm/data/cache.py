@@ -1,0 +1,95 @@
+"""Generated problems, kept on disk under a key that covers everything they depend on, the code included."""
+
+import gzip
+import hashlib
+import inspect
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from mdm.console import progress, warn
+from mdm.data.splits import Split, draw
+from mdm.storage import write_atomically, writing
+from mdm.strata import Stratum
+from mdm.task import Problem, Task
+
+DAMAGE = (EOFError, ValueError, TypeError, KeyError, zlib.error, gzip.BadGzipFile)  # of a .json.gz file
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mdm"
+    return Path(os.environ.get("MDM_CACHE") or default)
+
+
+def pack(value: Any) -> bytes:
+    return gzip.compress(json.dumps(value, default=_plain).encode(), compresslevel=1, mtime=0)
+
+
+def unpack(content: bytes) -> Any:
+    return json.loads(gzip.decompress(content))
+
+
+@dataclass
+class Source:
+    """Generates a task's problems, each set only once."""
+
+    task: Task
+    options: Mapping[str, Any]
+
+    def problems(self, split: Split, seed: int, count: int, stratum: Stratum | None = None) -> list[Problem]:
+        """Up to `count` problems: fewer if there are no more."""
+        if self._code is None:
+            return self._generate(split, seed, count, stratum)
+        identity = repr((self._code, sorted(self.options.items()), split, seed, count, stratum, np.__version__))
+        key = hashlib.sha256(identity.encode()).hexdigest()[:20]
+        path = cache_folder() / f"{type(self.task).__name__.lower()}-{split}-{key}.json.gz"
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(path.with_suffix(".lock")).acquire()
+        with lock:  # of several ranks or runs, one generates and the others wait for it
+            if path.exists():
+                try:
+                    return [Problem(*row) for row in unpack(path.read_bytes())]
+                except DAMAGE:
+                    warn(f"The cached problems in {path} are damaged or cut off. Generating them again.")
+            problems = self._generate(split, seed, count, stratum)
+            write_atomically(path, pack(problems))
+            return problems
+
+    def _generate(self, split: Split, seed: int, count: int, stratum: Stratum | None) -> list[Problem]:
+        problems = []
+        title = f"Generating {split} problems" + (f" of difficulty {stratum.label}" if stratum else "")
+        with progress(title, count) as update:
+            for problem in islice(draw(self.task, seed, split, stratum), count):
+                problems.append(problem)
+                if count < 5000 or len(problems) % 100 == 0:
+                    update(len(problems))
+        return problems
+
+    @cached_property
+    def _code(self) -> str | None:
+        """A hash of the code that makes the problems; None for a class that has no file, as in a notebook."""
+        try:
+            classes = [cls for cls in type(self.task).__mro__ if issubclass(cls, Task)]
+            files = {Path(inspect.getfile(item)) for item in (*classes, draw)}  # type: ignore[arg-type]
+            packages = [file.parent for file in files if file.name == "task.py" and file.parent.name != "mdm"]
+            files.update(sibling for package in packages for sibling in package.glob("*.py"))
+            contents = sorted(file.read_bytes() for file in files)
+        except (OSError, TypeError):
+            return None
+        return hashlib.sha256(b"".join([type(self.task).__qualname__.encode(), *contents])).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Problem):
+        return value.prompt, value.answer, value.difficulty
+    return value.item() if isinstance(value, np.generic) else vars(value)

@@ -1,0 +1,67 @@
+"""Problems to evaluate on, each under the label of the row that it counts in."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mdm.data.cache import DAMAGE, pack, unpack
+from mdm.data.reader import ProblemFile
+from mdm.errors import UserError
+from mdm.storage import check_format, write_atomically
+from mdm.strata import Stratum, label_of
+from mdm.task import Problem
+
+FORMAT = 1
+NATURAL, ALL = "natural", "all"
+
+
+@dataclass
+class HeldOut:
+    source: str  # "generated", or the file that the problems came from
+    problems: list[Problem] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # one a problem
+    rows: list[str] = field(default_factory=list)  # in the table's order; `all` counts every problem
+    lines: list[int] = field(default_factory=list)  # one a problem, if they are a whole file
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_file(cls, file: ProblemFile, path: Path, strata: Sequence[Stratum]) -> HeldOut:
+        labels = [label_of(problem.difficulty, strata) for problem in file.problems]
+        order = [label_of(-float("inf"), strata), *(stratum.label for stratum in strata)]
+        rows = [ALL, *sorted(set(labels), key=order.index)]
+        skipped = [entry._asdict() for entry in file.skipped]
+        return cls(str(path.resolve()), file.problems, labels, rows, file.lines, skipped)
+
+    def add(self, label: str, problems: list[Problem], wanted: int) -> None:
+        if len(problems) < wanted:
+            self.notes.append(f"Stratum {label} could be filled with only {len(problems)} of {wanted} problems.")
+        if problems:
+            self.problems += problems
+            self.labels += [label] * len(problems)
+            self.rows.append(label)
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, pack({"format": FORMAT, **vars(self)}))
+
+    @classmethod
+    def load(cls, path: Path) -> HeldOut:
+        try:
+            stored = unpack(path.read_bytes())
+        except DAMAGE:
+            raise UserError(f"{path} is damaged or cut off. Delete it, and it is made again.") from None
+        check_format(stored, FORMAT, path)
+        del stored["format"]
+        return cls(**stored | {"problems": [Problem(*row) for row in stored["problems"]]})
+
+
+def digest(problems: Iterable[Problem]) -> str:
+    """Equal for the same problems in the same order."""
+    sha = hashlib.sha256()
+    for problem in problems:
+        sha.update(f"{problem.prompt}\0{problem.answer}\0".encode())
+    return sha.hexdigest()[:16]

@@ -1,0 +1,98 @@
+"""A user's file as solved problems. Each row is either used, or named with its line and cause."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from mdm.console import progress, warn
+from mdm.data.rows import read_rows
+from mdm.data.text import read_lines
+from mdm.errors import InvalidProblem, UserError, quote
+from mdm.layout import Layout
+from mdm.task import Problem, Task
+
+_RATING_COLUMNS = ("rating", "difficulty")
+
+
+class Skipped(NamedTuple):
+    line: int
+    cause: str
+
+
+@dataclass
+class ProblemFile:
+    problems: list[Problem] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)  # where each problem starts
+    skipped: list[Skipped] = field(default_factory=list)
+    rated: bool = False  # the difficulties are the file's own ratings
+
+
+def read_problems(
+    task: Task,
+    path: Path,
+    *,
+    layout: Layout | None = None,
+    skip_invalid: bool = False,
+    by_rating: bool = False,
+    most_warnings: int | None = 20,
+) -> ProblemFile:
+    """Solves every problem and verifies any given answer. With a layout, each must also fit the model."""
+    file = ProblemFile()
+    size = path.stat().st_size if path.is_file() else None
+    with progress(f"Reading {path.name}", size or None) as update:
+        for line, fields in read_rows(task, read_lines(path, update), str(path)):
+            try:
+                if isinstance(fields, InvalidProblem):
+                    raise fields
+                problem = _problem_from(task, fields)
+                if layout is not None:
+                    layout.encode(problem)
+                if by_rating and not file.problems:
+                    file.rated = any(name in fields for name in _RATING_COLUMNS)
+                file.problems.append(replace(problem, difficulty=_rating(fields)) if file.rated else problem)
+                file.lines.append(line)
+            except InvalidProblem as error:
+                if not skip_invalid:
+                    raise InvalidProblem(
+                        f"{path}, line {line}: {error}. Fix it, or pass --skip-invalid.{_hint(task, line)}"
+                    ) from None
+                file.skipped.append(Skipped(line, str(error)))
+
+    for line, cause in file.skipped[:most_warnings]:
+        warn(f"{path}, line {line}: {cause}.")
+    if file.skipped:
+        warn(f"Skipped {len(file.skipped):,} of the {len(file.skipped) + len(file.problems):,} problems in {path}.")
+    if not file.problems:
+        raise UserError(f"{path} holds no {'usable ' if file.skipped else ''}problems.")
+    if by_rating and not file.rated:
+        warn(f"{path} has no rating column, so difficulty is the task's own.")
+    return file
+
+
+def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
+    prompt = task.prompt_from(fields)
+    if prompt is None:
+        raise InvalidProblem(f"none of the fields {quote(', '.join(fields))} holds the problem")
+    if not prompt.strip():
+        raise InvalidProblem("the problem is empty")
+    problem = task.solve(prompt)
+    answer = next((fields[name] for name in task.answer_columns if fields.get(name, "").strip()), None)
+    return problem if answer is None else task.with_answer(problem, answer)
+
+
+def _rating(fields: Mapping[str, str]) -> float:
+    text = next((fields[name] for name in _RATING_COLUMNS if name in fields), "")
+    try:
+        rating = float(text.replace(",", "."))
+    except ValueError:
+        rating = math.nan
+    if not math.isfinite(rating):
+        raise InvalidProblem(f"the rating {quote(text)} is not a number")
+    return int(rating) if rating.is_integer() else rating
+
+
+def _hint(task: Task, line: int) -> str:
+    names = ", ".join(task.problem_columns)
+    return f" If the line is a header, call the problems' column one of: {names}." if line == 1 else ""

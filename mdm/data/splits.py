@@ -1,0 +1,75 @@
+"""Which split a problem belongs to, and drawing problems for one.
+
+A hash of the problem's canonical form decides, so the splits cannot overlap, whatever the seeds.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator, SeedSequence
+
+from mdm.strata import Stratum
+from mdm.task import Problem, Task
+
+Split = Literal["train", "validation", "test"]
+
+_PATIENCE = 20_000  # misses in a row, after which there is taken to be nothing more to find
+
+
+def key_of(task: Task, problem: Problem) -> int:
+    """The problem's identity, as a signed 64-bit number."""
+    digest = hashlib.blake2b(task.canonical(problem.prompt).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def keys_of(task: Task, problems: list[Problem]) -> np.ndarray:
+    return np.fromiter((key_of(task, problem) for problem in problems), np.int64, len(problems))
+
+
+def split_of(key: int) -> Split:
+    """A tenth each for test and validation."""
+    return "test" if key % 10 == 0 else "validation" if key % 10 == 1 else "train"
+
+
+def stream(seed: int, purpose: str, index: int = 0) -> Generator:
+    """Random numbers that are independent of those for any other seed, purpose or index."""
+    return np.random.default_rng(SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), index)))
+
+
+def draw(task: Task, seed: int, split: Split | None, stratum: Stratum | None = None) -> Iterator[Problem]:
+    """Problems of a split (None for any), natural or of one stratum, until no more can be found.
+
+    Only training problems may repeat: they are a sample of the distribution, not a set to count over.
+    """
+    rng = stream(seed, f"{split} {stratum.label if stratum else 'natural'}")
+    seen: set[int] = set()
+
+    def fits(problem: Problem) -> bool:
+        if stratum and problem.difficulty not in stratum:
+            return False
+        key = key_of(task, problem)
+        if split not in (None, split_of(key)) or key in seen:
+            return False
+        if split != "train":
+            seen.add(key)
+        return True
+
+    return _fitting(lambda: task.construct(rng, stratum) if stratum else iter([task.generate(rng)]), fits)
+
+
+def _fitting(candidates: Callable[[], Iterator[Problem]], fits: Callable[[Problem], bool]) -> Iterator[Problem]:
+    """The first candidate that fits, from one fresh attempt after another."""
+    misses = 0
+    while misses < _PATIENCE:
+        misses += 1
+        for problem in candidates():
+            if fits(problem):
+                misses = 0
+                yield problem
+                break
+            misses += 1
+            if misses >= _PATIENCE:
+                return
