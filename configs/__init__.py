@@ -1,0 +1,1 @@
+"""The presets. They install as `mdm.configs`."""

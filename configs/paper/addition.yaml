@@ -1,0 +1,38 @@
+# The published set-up of "The Confidence Shortcut" for addition. It needs a GPU.
+preset: paper/addition
+seed: 41
+task: {name: addition, digits: 32, paper_tests: true}
+layout: sequence
+denoiser: {name: transformer, layers: 2, heads: 2, width: 128, dropout: 0.1, tie_embeddings: true}
+masking: uniform
+masking_options:
+  papl: {alpha: 1}
+  puma: {k_start: 3, k_end: 16, k_increment: 3}
+data:
+  batch_size: 256
+  validation_size: 500
+  train_size: 20000
+  test_size: 1000
+  stratum_size: 500
+optimizer:
+  name: adamw
+  lr: 1.0e-3
+  final_lr: 1.0e-4
+  schedule: cosine
+  warmup_steps: 2000
+  betas: [0.9, 0.99]
+  weight_decay: 0.1
+  ema_decay: 0.9999
+trainer:
+  max_steps: 300000
+  precision: 32-true
+  gradient_clip_val: 1.0
+  val_check_interval: 5000
+  save_interval: 1000
+  log_every_n_steps: 200
+  select_by: loss
+evaluation:
+  batch_size: 256
+  decoder_options:
+    confidence: {score: logit}
+    oracle: {score: logit}

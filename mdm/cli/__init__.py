@@ -1,0 +1,49 @@
+"""The `mdm` command. A command's module imports its heavy parts only when it runs."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from mdm.cli import evaluate, generate, inspect, solve, train
+from mdm.cli.arguments import split_overrides
+from mdm.console import stderr
+from mdm.errors import RunFailure, UserError
+
+_COMMANDS = {"train": train, "evaluate": evaluate, "solve": solve, "inspect": inspect, "generate": generate}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for a user's mistake, 1 for work that failed, 128 + N after signal N."""
+    parser = argparse.ArgumentParser(
+        prog="mdm",
+        description="Train masked diffusion models on reasoning tasks, and evaluate them by difficulty and order.",
+        epilog="Start with: mdm train --config addition",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=(module.__doc__ or "").splitlines()[0],
+            description=module.__doc__,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.add_arguments(command)
+        command.add_argument(
+            "--plugin", action="append", default=[], metavar="FILE.py", help="load your own classes; may be repeated"
+        )
+    try:
+        flags, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
+        arguments = parser.parse_args(flags)
+        _COMMANDS[arguments.command].run(arguments, overrides)
+        sys.stdout.flush()
+    except (UserError, RunFailure) as error:
+        stderr.print(f"Error: {error}")
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt:
+        stderr.print("Interrupted.")
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

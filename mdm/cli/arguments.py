@@ -1,0 +1,74 @@
+"""What several commands share: dotted overrides, the choice of a checkpoint, a task by name."""
+
+import argparse
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from mdm.errors import UserError
+from mdm.strata import Stratum, label_of
+
+if TYPE_CHECKING:
+    from mdm.task import Problem, Task
+
+
+def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """Takes `--section.key VALUE` and `--section.key=VALUE` out of a command line. A bare one is true."""
+    flags, overrides, rest = [], {}, list(argv)
+    while rest:
+        word = rest.pop(0)
+        dotted = re.fullmatch(r"--([\w-]+(?:\.[\w-]+)+)(?:=(.*))?", word, re.DOTALL)
+        if not dotted:
+            flags.append(word)
+            continue
+        key, text = dotted.groups()
+        if text is None:
+            text = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
+        overrides[key] = _value(key, text)
+    return flags, overrides
+
+
+def _value(key: str, text: str) -> Any:
+    """Scalars stay text: the key's own type converts them, so a file may be called `007` or `no`."""
+    try:
+        return yaml.safe_load(text) if text == "null" or text.startswith(("[", "{")) else text
+    except yaml.YAMLError:
+        raise UserError(f"--{key}: {text!r} is not a valid list or mapping, such as [1, 2].") from None
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    """The flags that were passed, as overrides: `data__skip_invalid` is `data.skip_invalid`."""
+    return {key.replace("__", "."): value for key, value in flags.items() if value is not None and value is not False}
+
+
+def add_skip_invalid(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--skip-invalid", action="store_true", help="name and count unusable problems, and go on")
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("--checkpoint", metavar="C", help="best (the default), last, a snapshot's name, or a path")
+    parser.add_argument("--weights", choices=["ema", "raw"], help="default: the average, if the run kept one")
+
+
+def add_task(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("task", metavar="TASK", help="addition, countdown, listops, maze, sudoku, or a plug-in's")
+    parser.epilog = "Set the task's options with --task.OPTION VALUE, as in --task.digits 8."
+
+
+def task_from(arguments: argparse.Namespace, overrides: Mapping[str, Any]) -> "Task":
+    from mdm import registry
+
+    registry.load_plugins(arguments.plugin)
+    for key in overrides:
+        if not key.startswith("task."):
+            raise UserError(f"`mdm {arguments.command}` takes no --{key}; only --task.OPTION.")
+    return registry.build("task", arguments.task, {key.removeprefix("task."): v for key, v in overrides.items()})
+
+
+def print_problem(problem: "Problem", strata: Sequence[Stratum]) -> None:
+    line = {"problem": problem.prompt, "answer": problem.answer, "difficulty": problem.difficulty}
+    print(json.dumps(line | {"stratum": label_of(problem.difficulty, strata)}, default=float))

@@ -1,0 +1,45 @@
+"""Score a run by decoder and stratum.
+
+  mdm evaluate RUN
+  mdm evaluate RUN --data puzzles.csv --skip-invalid
+  mdm evaluate RUN --decoders confidence confidence:score=margin,per_pass=4 oracle
+
+Every decoder takes the options per_pass, threshold and temperature. confidence and oracle also take
+score: probability, logit, margin or entropy.
+"""
+
+import argparse
+from typing import Any
+
+from mdm.cli.arguments import add_run, add_skip_invalid, given
+from mdm.cli.keys import describe_keys
+from mdm.console import is_first_process, stdout
+from mdm.report.table import results_table
+from mdm.settings import EVALUATION_KEYS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    add = parser.add_argument
+    add("--data", metavar="FILE", help="your own problems, instead of the run's test set")
+    add("--decoders", nargs="+", metavar="D", help="NAME or NAME:OPTION=VALUE,... (default: confidence oracle random)")
+    add("--out", metavar="DIR", help="default: RUN/eval, or RUN/eval-NAME for a file")
+    add_skip_invalid(parser)
+    parser.epilog = describe_keys(*EVALUATION_KEYS)
+
+
+def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    from mdm.api import evaluate
+
+    results = evaluate(
+        arguments.run,
+        data=arguments.data,
+        decoders=arguments.decoders,
+        checkpoint=arguments.checkpoint,
+        weights=arguments.weights,
+        overrides=given(data__skip_invalid=arguments.skip_invalid) | overrides,
+        out=arguments.out,
+        plugins=arguments.plugin,
+    )
+    if is_first_process():
+        stdout.print(results_table(results))

@@ -1,0 +1,29 @@
+"""Read a file of problems, and print each with its answer, difficulty and stratum as a JSON line.
+
+  mdm inspect sudoku puzzles.csv
+
+The answers come from the task's solver, so no model is needed and no model's size applies.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from mdm.cli.arguments import add_skip_invalid, add_task, print_problem, task_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_task(parser)
+    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, TSV, JSON Lines or plain text; may be gzipped")
+    add_skip_invalid(parser)
+
+
+def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    from mdm.data.reader import read_problems
+
+    task = task_from(arguments, overrides)
+    strata = task.strata()
+    for problem in read_problems(
+        task, arguments.file, skip_invalid=arguments.skip_invalid, most_warnings=None
+    ).problems:
+        print_problem(problem, strata)

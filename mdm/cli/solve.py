@@ -1,0 +1,42 @@
+"""Show how a run decodes one problem. The answer comes last on standard output.
+
+mdm solve RUN 958+47
+mdm solve RUN "[MAX 2 [MIN 3 4 ] 1 ]" --decoder oracle
+mdm solve RUN - < maze.txt
+"""
+
+import argparse
+import sys
+from typing import Any
+
+from mdm.cli.arguments import add_run
+from mdm.console import say, stdout
+from mdm.errors import InvalidProblem, UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("problem", metavar="PROBLEM", help="the problem's text, or - to read it from standard input")
+    parser.add_argument("--decoder", default="confidence", metavar="D", help="NAME or NAME:OPTION=VALUE,...")
+
+
+def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    from mdm.api import load_run
+    from mdm.report.replay import replay
+
+    for key in overrides:
+        raise UserError(f"`mdm solve` takes no --{key}. Give a decoder's options as --decoder NAME:OPTION=VALUE.")
+    loaded = load_run(
+        arguments.run, checkpoint=arguments.checkpoint, weights=arguments.weights, plugins=arguments.plugin
+    )
+    text = sys.stdin.read().lstrip("\ufeff") if arguments.problem == "-" else arguments.problem
+    try:
+        solution = loaded._model.solve(text, arguments.decoder)
+    except InvalidProblem as error:
+        raise InvalidProblem(f"Cannot take this problem: {error}.") from None
+    stdout.print(replay(loaded._model.layout, solution))
+    problem = solution.problem
+    solved = loaded.task.verify(problem, solution.answer)
+    verdict = "Solved." if solved else f"Not solved. A right answer:\n{problem.answer}\nThe model's:"
+    say(f"Difficulty {problem.difficulty:g}. {verdict}")
+    print(solution.answer)

@@ -1,0 +1,79 @@
+"""Train a model, then evaluate it.
+
+  mdm train --config addition
+  mdm train --config sudoku --masking puma --masking.k_end 20 --seed 1 --out runs/puma
+  mdm train --config paper/addition --trainer.devices 4 --wandb
+  mdm train --resume --out runs/puma
+
+The task, the denoiser and the masking have options of their own, set as --task.digits 8.
+--print-config lists them for the ones that are chosen.
+"""
+
+import argparse
+from typing import Any
+
+from mdm.cli.arguments import add_skip_invalid, given
+from mdm.cli.keys import describe_keys
+from mdm.console import is_first_process, stdout
+from mdm.report.table import results_table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--config",
+        action="append",
+        default=[],
+        metavar="NAME_OR_FILE",
+        help="addition, countdown, listops, maze, sudoku, any of them as paper/TASK, or a YAML file; "
+        "of several, the later overrides, and flags override all",
+    )
+    add("--masking", metavar="M", help="uniform (the default), papl, puma, or a plug-in's")
+    add("--seed", metavar="N", help="of the weights, the training problems and the masks (default: 0)")
+    add("--out", metavar="RUN", help="the run folder, never overwritten (default: a new one under runs/)")
+    add("--resume", action="store_true", help="go on from the last checkpoint in --out")
+    add("--task", metavar="T", help="another task than the config's")
+    add("--layout", metavar="L", help="sequence or inplace")
+    add("--denoiser", metavar="D", help="transformer, or a plug-in's")
+    add("--wandb", action="store_true", help="log to Weights & Biases as well as to metrics.csv")
+    add("--skip-evaluation", action="store_true", help="stop after training")
+    add_skip_invalid(parser)
+    add("--print-config", "--print_config", action="store_true", help="print the complete config, and stop")
+    parser.epilog = describe_keys("")
+
+
+def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    names = {key: getattr(arguments, key) for key in ("task", "layout", "denoiser", "masking", "seed")}
+    overrides = given(**names, wandb__enabled=arguments.wandb, data__skip_invalid=arguments.skip_invalid) | overrides
+    if arguments.print_config:
+        _print_config(arguments, overrides)
+        return
+
+    from mdm.api import train
+
+    trained = train(
+        arguments.config,
+        overrides=overrides,
+        out=arguments.out,
+        resume=arguments.resume,
+        skip_evaluation=arguments.skip_evaluation,
+        plugins=arguments.plugin,
+    )
+    if not arguments.skip_evaluation and is_first_process():
+        stdout.print(results_table(trained.results()))
+
+
+def _print_config(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    import inspect
+    import textwrap
+
+    from mdm import registry
+    from mdm.run.config import COMPONENTS, resolve, to_yaml
+
+    registry.load_plugins(arguments.plugin)
+    settings = resolve(arguments.config, overrides)
+    text = to_yaml(settings)
+    for kind in COMPONENTS:
+        about = inspect.getdoc(registry.lookup(kind, getattr(settings, kind).name)) or ""
+        text = text.replace(f"\n{kind}:\n", f"\n{textwrap.indent(about, '# ', lambda _: True)}\n{kind}:\n", 1)
+    print(text, end="")

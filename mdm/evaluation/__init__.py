@@ -1,0 +1,1 @@
+"""Accuracy by decoder and stratum."""

@@ -1,0 +1,1 @@
+"""Presenting stored results. Nothing here needs a model."""

@@ -1,0 +1,37 @@
+"""results.json as a table of strata × decoders."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+
+def results_table(results: Mapping[str, Any]) -> Group:
+    cells = {(row["stratum"], row["decoder"]): row for row in results["rows"]}
+    decoders = list(results["decoders"])
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("stratum")
+    for title in ("n", *decoders):
+        table.add_column(Text(title), justify="right", overflow="fold")
+    for stratum in dict.fromkeys(stratum for stratum, _ in cells):
+        rows = [cells[stratum, decoder] for decoder in decoders]
+        table.add_row(Text(stratum), f"{rows[0]['n']:,}", *map(_solved, rows))
+
+    length = f"step {results['step']:,}" + (" (shortened)" if results["shortened"] else "")
+    title = f"Preset {results['preset']}, {results['masking']} masking, seed {results['seed']}, {length}"
+    test_set = results["test_set"]
+    footer = [
+        "Percent solved, with Wilson 95% intervals.",
+        f"Training problems: {results['training_set']['source']}. Test problems: {test_set['source']}.",
+        *([f"{test_set['skipped']:,} invalid problems were skipped."] if test_set["skipped"] else []),
+        *results["notes"],
+    ]
+    return Group(Text(title, style="bold"), table, Text("\n".join(footer), style="dim"))
+
+
+def _solved(row: Mapping[str, Any]) -> Text:
+    interval = f"[{100 * row['ci_low']:.1f}, {100 * row['ci_high']:.1f}]"
+    return Text.assemble(f"{100 * row['solved']:.1f} ", (interval.rjust(13), "dim"))

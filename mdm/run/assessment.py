@@ -1,0 +1,89 @@
+"""Evaluates a stored run on a test set, and writes what was found."""
+
+import platform
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mdm.cluster import Cluster, explaining_failures
+from mdm.console import say, warn
+from mdm.data.held_out import HeldOut, digest
+from mdm.data.splits import keys_of
+from mdm.errors import UserError
+from mdm.evaluation.evaluator import Evaluator
+from mdm.evaluation.methods import Method
+from mdm.run.loading import Model
+from mdm.run.results import FORMAT, write_results
+
+
+def assess(model: Model, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path) -> dict[str, Any]:
+    """Returns the contents of results.json, on every process."""
+    settings = model.settings
+    with cluster.together():
+        if cluster.is_first:
+            _check_writable(out)
+    overlap = _seen_in_training(model, held_out)
+    notes = list(held_out.notes)
+    if overlap is None:
+        notes.append("The record of the training problems is missing, so overlap with them was not checked.")
+    elif overlap:
+        notes.append(f"{overlap:,} of these {len(held_out.problems):,} problems were in the training set.")
+    for note in notes:
+        warn(note)
+
+    evaluator = Evaluator(model.layout, cluster, settings.evaluation.batch_size, settings.data.test_seed)
+    with explaining_failures("--evaluation.batch_size"):
+        denoiser = model.denoiser.to(cluster.device)
+        scores = {method.label: evaluator.score(denoiser, held_out, method) for method in methods}
+
+    on_gpu = cluster.device.type == "cuda"
+    results = {
+        "format": FORMAT,
+        "task": settings.task.name,
+        "preset": settings.preset,
+        "masking": settings.masking.name,
+        "seed": settings.seed,
+        "step": model.step,
+        "shortened": settings.shortened,
+        "checkpoint": model.checkpoint.name,
+        "weights": model.weights,
+        "device": torch.cuda.get_device_name(cluster.device) if on_gpu else cluster.device.type,
+        "processes": cluster.size,
+        "versions": {"python": platform.python_version()}
+        | {n: version(n) for n in ("mdm-reasoning", "torch", "lightning")},
+        "training_set": {key: model.record[key] for key in ("source", "size", "skipped")},
+        "test_set": {
+            "source": held_out.source,
+            "hash": digest(held_out.problems),
+            "size": len(held_out.problems),
+            "seen_in_training": overlap,
+            "skipped": len(held_out.skipped),
+            "skipped_problems": held_out.skipped,
+        },
+        "notes": notes,
+        "decoders": {method.label: method.options for method in methods},
+        "rows": [row for scored in scores.values() for row in scored.rows],
+        "config": settings.model_dump(mode="json"),
+    }
+    with cluster.together():
+        if cluster.is_first:
+            write_results(out, results, held_out, scores)
+    say(f"Results are in {out}")
+    return results
+
+
+def _seen_in_training(model: Model, held_out: HeldOut) -> int | None:
+    trained = model.folder.training_keys()
+    return None if trained is None else int(np.isin(keys_of(model.layout.task, held_out.problems), trained).sum())
+
+
+def _check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None

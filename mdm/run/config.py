@@ -1,0 +1,164 @@
+"""From presets, YAML files and overrides to checked settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from mdm import registry
+from mdm.errors import UserError, unknown
+from mdm.settings import CONFIG_FORMAT, Section, Settings
+from mdm.storage import check_format
+
+Config = str | Path | Mapping[str, Any]
+
+COMPONENTS = ("task", "denoiser", "masking")
+_STEP_COUNTS = (
+    "optimizer.warmup_steps",
+    "trainer.val_check_interval",
+    "trainer.save_interval",
+    "trainer.snapshot_interval",
+    "trainer.log_every_n_steps",
+)
+
+
+def presets() -> dict[str, Path]:
+    root = Path(str(resources.files("mdm.configs")))
+    return {path.relative_to(root).with_suffix("").as_posix(): path for path in sorted(root.rglob("*.yaml"))}
+
+
+def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings:
+    """Each config overrides those before it, and `overrides` all of them."""
+    base, *later = [*map(_read, configs or [{}]), _nested(overrides)]
+    if configs and not isinstance(configs[0], Mapping):
+        base.setdefault("preset", Path(configs[0]).stem)
+    merged = base
+    changes: dict[str, Any] = {}
+    for layer in later:
+        merged, changes = _merge(merged, layer), changes | flatten(layer)
+    if "task" not in merged:
+        raise UserError(f"No task is named. Pass --config with a YAML file or one of: {', '.join(presets())}.")
+    settings = validate(merged)
+    base_steps = validate({"task": merged["task"], "trainer": base.get("trainer", {})}).trainer.max_steps
+    if configs:
+        settings.preset_steps = settings.preset_steps or base_steps
+    _rescale(settings, settings.trainer.max_steps / base_steps, leave=changes)
+
+    chosen = settings.masking
+    for name, options in settings.masking_options.items():
+        if name in registry.BUILT_IN["masking"] or f"masking_options.{name}." in " ".join(changes):
+            registry.complete_options("masking", name, options)  # a typing mistake should not lie in wait
+    complete = settings.model_dump(mode="json")
+    complete["masking"] = {"name": chosen.name, **settings.masking_options.get(chosen.name, {}), **chosen.options}
+    for kind in COMPONENTS:
+        name = complete[kind].pop("name")
+        complete[kind] = {"name": name, **registry.complete_options(kind, name, complete[kind])}
+    return validate(complete)
+
+
+def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    return validate(_merge(settings.model_dump(mode="json"), _nested(overrides)))
+
+
+def validate(values: Mapping[str, Any]) -> Settings:
+    _check_keys(Settings, values, prefix="")
+    try:
+        settings = Settings.model_validate(values)
+    except ValidationError as error:
+        raise registry.explain(error) from None
+    for key in ("train_file", "test_file"):
+        if path := getattr(settings.data, key):  # so that the stored config works from any folder
+            setattr(settings.data, key, str(Path(path).expanduser().absolute()))
+    return settings
+
+
+def load_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not plain, valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{path} should hold keys and values, such as `task: addition`.")
+    check_format({"format": CONFIG_FORMAT} | values, CONFIG_FORMAT, path)
+    return _nested(values)
+
+
+def to_yaml(settings: Settings) -> str:
+    return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested keys as dotted ones."""
+
+    def leaves(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in values.items():
+            yield from leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
+
+    return dict(leaves(values, ""))
+
+
+def _read(config: Config) -> dict[str, Any]:
+    if isinstance(config, Mapping):
+        return _nested(config)
+    if str(config) in presets():
+        return load_yaml(presets()[str(config)])
+    if not Path(config).is_file():
+        raise UserError(f"{unknown('preset', str(config), presets())} There is no file of that name either.")
+    return load_yaml(Path(config))
+
+
+def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys as nested ones, and `masking: papl` as `masking: {name: papl}`."""
+    nested: dict[str, Any] = {}
+    for dotted, value in flatten(values).items():
+        *sections, key = f"{dotted}.name".split(".") if dotted in (*COMPONENTS, "optimizer") else dotted.split(".")
+        level = nested
+        for section in sections:
+            level = level.setdefault(section, {})
+            if not isinstance(level, dict):
+                raise UserError(f"{section} has a value of its own, so there is no {dotted}.")
+        level[key] = str(value) if isinstance(value, Path) else value
+    return nested
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        old = merged.get(key)
+        if isinstance(old, dict) and isinstance(value, dict):
+            # Options belong to one class, and are not handed on to another.
+            replaced = key in COMPONENTS and "name" in old and value.get("name", old["name"]) != old["name"]
+            value = value if replaced else _merge(old, value)
+        merged[key] = value
+    for key in ("denoiser", "masking"):
+        if key in merged:
+            merged[key] = {"name": Settings.model_fields[key].default.name} | merged[key]
+    return merged
+
+
+def _check_keys(model: type[BaseModel], values: Any, prefix: str) -> None:
+    for key, value in values.items() if isinstance(values, Mapping) else ():
+        if key not in model.model_fields:
+            raise unknown("config key", f"{prefix}{key}", (prefix + name for name in model.model_fields))
+        section = model.model_fields[key].annotation
+        if isinstance(section, type) and issubclass(section, Section):
+            _check_keys(section, value, f"{prefix}{key}.")
+
+
+def _rescale(settings: Settings, ratio: float, leave: Mapping[str, Any]) -> None:
+    """Keeps a run's shape when its length changes. What the user set at the same time stays as set."""
+    if ratio == 1:
+        return
+    for dotted in _STEP_COUNTS:
+        section, key = dotted.split(".")
+        steps = getattr(getattr(settings, section), key)
+        if steps and dotted not in leave:
+            setattr(getattr(settings, section), key, max(1, round(steps * ratio)))
+    if settings.optimizer.ema_decay and "optimizer.ema_decay" not in leave:
+        horizon = ratio / (1 - settings.optimizer.ema_decay)
+        settings.optimizer.ema_decay = round(1 - 1 / max(horizon, 1), 12)

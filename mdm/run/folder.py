@@ -1,0 +1,121 @@
+"""Where a run keeps what, and the lock that lets only one process train in a folder."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from mdm.errors import UserError
+from mdm.run.config import load_yaml, validate
+from mdm.settings import Settings
+from mdm.storage import write_atomically
+
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def named_after(cls, settings: Settings) -> "RunFolder":
+        """Creates runs/PRESET-MASKING-seedN, with a further number if that is taken."""
+        stem = f"{settings.preset}-{settings.masking.name}-seed{settings.seed}".replace("/", "-")
+        for number in count(1):
+            path = Path("runs", stem if number == 1 else f"{stem}-{number}")
+            with _creating(path), suppress(FileExistsError):
+                path.mkdir(parents=True)
+                break
+        return cls(path)
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def test_set(self) -> Path:
+        return self.path / "data" / "test.json.gz"
+
+    @property
+    def _training_keys(self) -> Path:
+        return self.path / "data" / "training_keys.npy"
+
+    def checkpoint(self, name: str) -> Path:
+        return self.path / "checkpoints" / f"{name}.ckpt"
+
+    def find_checkpoint(self, wanted: str | Path | None) -> Path:
+        """By name or by path. The default is the best, or the last before the first validation."""
+        names = ["best", "last"] if wanted is None else [str(wanted).removesuffix(".ckpt")]
+        for path in [*map(self.checkpoint, names), *([Path(wanted)] if wanted else [])]:
+            if path.is_file():
+                return path
+        present = ", ".join(sorted(path.stem for path in self.path.glob("checkpoints/*.ckpt"))) or "none"
+        raise UserError(f"{self.path} has no checkpoint named {names[0]}. It has: {present}.")
+
+    def settings(self) -> Settings:
+        if not self.config.is_file():
+            cause = "it has no config.yaml" if self.path.is_dir() else "there is no such folder"
+            raise UserError(f"{self.path} is not a run: {cause}. `mdm train --out` makes one.")
+        return validate(load_yaml(self.config))
+
+    def save_training_keys(self, keys: np.ndarray) -> None:
+        buffer = io.BytesIO()
+        np.save(buffer, np.unique(keys))
+        write_atomically(self._training_keys, buffer.getvalue())
+
+    def training_keys(self) -> np.ndarray | None:
+        """The hashes of the training problems, or None if their file is lost."""
+        try:
+            return np.load(self._training_keys, allow_pickle=False)
+        except (OSError, ValueError, EOFError):
+            return None
+
+    @contextmanager
+    def claim(self, *, resume: bool) -> Iterator[None]:
+        """Holds the folder for training. The system frees the lock if the process is killed."""
+        lock = FileLock(self.path / _LOCK)
+        if not resume and not (self.path / _LOCK).exists():
+            self._check_empty()  # before a lock file is left among someone's own files
+        with _creating(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                raise UserError(f"Another run is training in {self.path} now. Choose another --out.") from None
+        try:
+            if not resume:
+                self._check_empty()
+            yield
+        finally:
+            unused = not self._contents()
+            if unused:  # the run never began, so a corrected command finds nothing in its way
+                with suppress(OSError):
+                    (self.path / _LOCK).unlink()
+                    self.path.rmdir()
+            lock.release()
+
+    def _contents(self) -> list[Path]:
+        return [path for path in self.path.glob("*") if path.name != _LOCK and path.suffix != ".partial"]
+
+    def _check_empty(self) -> None:
+        if self.path.is_file() or self._contents():
+            raise UserError(
+                f"{self.path} exists, and is never overwritten. Choose another --out, or go on with --resume."
+            )
+
+
+@contextmanager
+def _creating(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot create {path}: {error.strerror}. Choose another --out.") from None

@@ -1,0 +1,98 @@
+"""A finished run, opened without Lightning: its settings, task and trained denoiser."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from mdm import registry
+from mdm.batch import encode
+from mdm.decoding.loop import Event, decode
+from mdm.denoiser.base import Denoiser, predictor
+from mdm.errors import UserError
+from mdm.evaluation.methods import method_from, problem_noise
+from mdm.layout import Layout
+from mdm.run.checkpoint import load_checkpoint
+from mdm.run.folder import RunFolder
+from mdm.run.results import read_results
+from mdm.settings import Settings
+from mdm.task import Problem, Task
+
+Weights = Literal["ema", "raw"]
+
+
+def build_layout(settings: Settings) -> Layout:
+    task = registry.build("task", settings.task.name, settings.task.options)
+    return registry.build_layout(settings.layout, task)
+
+
+def build_denoiser(settings: Settings, layout: Layout) -> Denoiser:
+    return registry.build("denoiser", settings.denoiser.name, settings.denoiser.options, layout.specification)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """How a model answered one problem."""
+
+    problem: Problem
+    answer: str
+    slots: list[int]  # the positions of the answer
+    events: list[Event]
+
+
+class Model:
+    """A checkpoint's weights in their denoiser, ready to decode."""
+
+    def __init__(
+        self, folder: RunFolder, settings: Settings, checkpoint: str | Path | None, weights: Weights | None
+    ) -> None:
+        self.folder, self.settings = folder, settings
+        self.layout = build_layout(settings)
+        self.checkpoint = folder.find_checkpoint(checkpoint)
+        stored = load_checkpoint(self.checkpoint)
+        self.step, self.record = stored["step"], stored["record"]
+        self.weights: Weights = weights or ("ema" if stored["ema"] else "raw")
+        state = {"raw": stored["weights"], "ema": stored["ema"]}.get(self.weights)
+        if state is None:
+            raise UserError(f"{self.checkpoint} has no {self.weights} weights. Pass --weights raw.")
+        with torch.random.fork_rng(devices=[]):  # opening a run should not disturb the caller's seed
+            self.denoiser = build_denoiser(settings, self.layout).eval()
+        shapes = [{name: value.shape for name, value in s.items()} for s in (state, self.denoiser.state_dict())]
+        if shapes[0] != shapes[1] or self.record["vocabulary"] != list(self.layout.token_ids):
+            raise UserError(f"{self.checkpoint} does not fit the task and the denoiser that the settings describe.")
+        self.denoiser.load_state_dict(state)
+
+    def solve(self, text: str, decoder: str) -> Solution:
+        method = method_from(decoder, self.settings.evaluation)
+        problem = self.layout.task.solve(text)
+        device = next(self.denoiser.parameters()).device
+        batch = encode(self.layout, [problem]).to(device).select(slice(None))
+        noise = problem_noise(self.layout.task, [problem], self.settings.data.test_seed, device)
+        decoded = decode(predictor(self.denoiser, batch.window), method.decoder, batch, noise, record=True)
+        slots = batch.maskable[0].nonzero()[:, 0].tolist()
+        answer = self.layout.decode(problem.prompt, decoded.tokens[0, slots].tolist())
+        return Solution(problem, answer, slots, decoded.trajectories[0])
+
+
+class Run:
+    """A trained model, as `mdm.train` and `mdm.load_run` return it."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.path: Path = model.folder.path
+        self.config: dict[str, Any] = model.settings.model_dump(mode="json")
+        self.step: int = model.step
+        self.task: Task = model.layout.task
+        self.denoiser: Denoiser = model.denoiser
+
+    def solve(self, problem: str, *, decoder: str = "confidence") -> str:
+        """The model's answer."""
+        return self._model.solve(problem, decoder).answer
+
+    def results(self, name: str = "eval") -> dict[str, Any]:
+        """The contents of results.json in the run's evaluation folder of that name."""
+        return read_results(self.path / name)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, step={self.step})"

@@ -1,0 +1,62 @@
+"""An evaluation folder: results.json and predictions.jsonl."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mdm.data.held_out import HeldOut
+from mdm.errors import UserError
+from mdm.storage import check_format, write_atomically
+
+if TYPE_CHECKING:
+    from mdm.evaluation.evaluator import Scores
+
+FORMAT = 1
+
+
+def folder_for(run: Path, file: Path | None) -> Path:
+    """RUN/eval for the run's own test set, and RUN/eval-NAME for a file."""
+    if file is None:
+        return run / "eval"
+    stem = Path(file.name.removesuffix(".gz")).stem
+    folder = run / f"eval-{stem[:60]}"
+    with suppress(UserError):
+        if read_results(folder)["test_set"]["source"] != str(file.resolve()):  # another file has that name
+            return folder.with_name(f"{folder.name}-{zlib.crc32(bytes(file.resolve())):08x}")
+    return folder
+
+
+def write_results(folder: Path, results: dict[str, Any], held_out: HeldOut, scores: Mapping[str, "Scores"]) -> None:
+    def predictions() -> Iterator[bytes]:
+        for decoder, scored in scores.items():
+            for index, problem in enumerate(held_out.problems):
+                line = {
+                    "format": FORMAT,
+                    "id": index,
+                    **({"line": held_out.lines[index]} if held_out.lines else {}),
+                    "problem": problem.prompt,
+                    "answer": scored.answers[index],
+                    "decoder": decoder,
+                    "difficulty": problem.difficulty,
+                    "stratum": held_out.labels[index],
+                    "solved": scored.solved[index],
+                }
+                yield f"{json.dumps(line, default=float)}\n".encode()
+
+    write_atomically(folder / "predictions.jsonl", predictions())
+    write_atomically(folder / "results.json", f"{json.dumps(results, indent=2)}\n".encode())
+
+
+def read_results(folder: Path) -> dict[str, Any]:
+    path = folder / "results.json"
+    try:
+        results = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. `mdm evaluate` writes it.") from None
+    except ValueError:
+        raise UserError(f"{path} is damaged or cut off. `mdm evaluate` writes it again.") from None
+    check_format(results, FORMAT, path)
+    return results

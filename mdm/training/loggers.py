@@ -1,0 +1,97 @@
+"""Where curves go: always metrics.csv, and Weights & Biases on request."""
+
+import csv
+import io
+import netrc
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+
+from lightning.pytorch.loggers import Logger, WandbLogger
+
+from mdm.console import warn
+from mdm.errors import RunFailure
+from mdm.settings import Settings
+from mdm.storage import write_atomically, writing
+
+
+class MetricsFile(Logger):
+    """One row a logged step. Lightning's CSVLogger would delete the file on a resume."""
+
+    name = "metrics"
+    version = 0
+
+    def __init__(self, path: Path, first_step: int) -> None:
+        """Cuts the file back to `first_step`: later rows are from steps that will be done again."""
+        self.path = path
+        self.columns = ["step"]
+        self._rewrite([row for row in self._rows() if int(row["step"]) <= first_step])
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        row = {"step": step, **metrics}
+        if row.keys() - set(self.columns):
+            self._rewrite([*self._rows(), row])
+            return
+        with writing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:
+            csv.DictWriter(file, self.columns, lineterminator="\n").writerow(row)
+            file.flush()
+            os.fsync(file.fileno())  # no checkpoint may reach the disk ahead of its rows
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """They are in config.yaml."""
+
+    def _rows(self) -> list[dict[str, Any]]:
+        text = self.path.read_text(encoding="utf-8-sig") if self.path.exists() else ""
+        return list(csv.DictReader(text.split("\n")[:-1]))  # a kill may have left half a line at the end
+
+    def _rewrite(self, rows: list[dict[str, Any]]) -> None:
+        self.columns = list(dict.fromkeys([*self.columns, *(name for row in rows for name in row)]))
+        text = io.StringIO()
+        writer = csv.DictWriter(text, self.columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        write_atomically(self.path, text.getvalue().encode())
+
+
+def start_wandb(settings: Settings, folder: Path, run_id: str) -> WandbLogger:
+    """Opens the W&B run of this id, anew or again. Without a key it logs offline rather than prompt."""
+    import wandb
+
+    mode = os.environ.get("WANDB_MODE", "online")
+    if mode == "online" and not _has_wandb_key():
+        warn(f"No W&B key, so logging offline. To upload: wandb login; wandb sync {folder}/wandb/*run-*")
+        mode = "offline"
+    try:
+        run = wandb.init(
+            id=run_id,
+            name=folder.resolve().name,
+            project=settings.wandb.project,
+            entity=settings.wandb.entity,
+            dir=folder,
+            config=settings.model_dump(mode="json"),
+            allow_val_change=True,
+            resume="allow" if mode == "online" else None,
+            settings=wandb.Settings(mode=mode, console="off"),  # type: ignore[arg-type]
+        )
+    except wandb.Error as error:
+        raise RunFailure(f"W&B could not start: {error}. Set WANDB_MODE=offline, and go on with --resume.") from error
+    run.define_metric("*", step_metric="trainer/global_step")
+    return WandbLogger(experiment=run)
+
+
+def log_results(logger: WandbLogger, results: Mapping[str, Any]) -> None:
+    rows = results["rows"]
+    logger.log_table("test/strata", columns=list(rows[0]), data=[list(row.values()) for row in rows])
+    logger.experiment.summary.update({f"test/{row['decoder']}/{row['stratum']}": row["solved"] for row in rows})
+
+
+def _has_wandb_key() -> bool:
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+    try:
+        return host in netrc.netrc(os.environ.get("NETRC")).hosts
+    except (OSError, netrc.NetrcParseError):
+        return False

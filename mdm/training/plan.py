@@ -1,0 +1,42 @@
+"""Builds everything that the settings name, so that a mistake in them is found before any work starts."""
+
+from pathlib import Path
+
+import torch
+
+from mdm import registry
+from mdm.cluster import explaining_failures, hardware
+from mdm.data.splits import stream
+from mdm.errors import UserError
+from mdm.evaluation.methods import method_from, methods_from
+from mdm.masking.base import Masking
+from mdm.run.loading import build_denoiser, build_layout
+from mdm.settings import Settings
+
+
+class Plan:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.layout = build_layout(settings)
+        self.masking: Masking = registry.build("masking", settings.masking.name, settings.masking.options)
+        self.test_methods = methods_from(settings.evaluation)
+        self.validation_methods = [
+            method_from(name, settings.evaluation) for name in settings.evaluation.validation_decoders
+        ]
+        _check_batch(settings)
+        for key in ("train_file", "test_file"):
+            if (path := getattr(settings.data, key)) and not Path(path).exists():
+                raise UserError(f"--data.{key}: there is no file {path}.")
+        with torch.random.fork_rng(devices=[]), explaining_failures("--denoiser.width or --denoiser.layers"):
+            torch.manual_seed(int(stream(settings.seed, "weights").integers(2**32)))
+            self.denoiser = build_denoiser(settings, self.layout)
+
+
+def _check_batch(settings: Settings) -> None:
+    trainer, batch_size = settings.trainer, settings.data.batch_size
+    slices = hardware(trainer)[1] * trainer.num_nodes * trainer.accumulate_grad_batches
+    if batch_size % slices:
+        raise UserError(
+            f"--data.batch_size ({batch_size}) is the global batch, and must be a multiple of "
+            f"devices × nodes × --trainer.accumulate_grad_batches ({slices})."
+        )
