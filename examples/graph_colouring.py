@@ -26,9 +26,9 @@ class Colouring(mdm.Task):
 
     density: float = 0.4  # an option: --task.density 0.5
 
-    symbols = NODES + " RGB"
+    symbols = (*PAIRS, *"-RGB")
     edges = (1, 5, 8)  # of the strata
-    prompt_length = 3 * len(PAIRS)
+    prompt_length = len(PAIRS)
     answer_length = len(NODES)
 
     def generate(self, rng: Generator) -> mdm.Problem:
@@ -50,6 +50,10 @@ class Colouring(mdm.Task):
     def verify(self, problem: mdm.Problem, answer: str) -> bool:
         is_colouring = re.fullmatch(f"[RGB]{{{len(NODES)}}}", answer) is not None
         return is_colouring and is_proper(answer, problem.prompt.split())
+
+    def prompt_symbols(self, prompt: str) -> list[str]:
+        """A fixed place for each possible edge is easier to learn from than the default, the characters."""
+        return [pair if pair in prompt else "-" for pair in PAIRS]
 
     def order(self, problem: mdm.Problem) -> list[int]:
         """The nodes with the most edges first."""

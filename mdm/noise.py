@@ -30,7 +30,7 @@ class Noise:
 
     def _bits(self, purpose: str, columns: int) -> Tensor:
         counter = torch.arange(1, columns + 1, device=self.keys.device) + (_number_of(purpose) << 24)
-        bits = self.keys[:, None] + counter * _GOLDEN
+        bits = (self.keys[:, None] + counter) * _GOLDEN  # in this order: the compiler overflows on counter * _GOLDEN
         bits = (bits ^ _shift(bits, 30)) * _MIX_A
         bits = (bits ^ _shift(bits, 27)) * _MIX_B
         return bits ^ _shift(bits, 31)

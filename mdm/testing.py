@@ -58,7 +58,7 @@ def encoding_round_trips(task: Task) -> None:
 
 
 def verifier_rejects_near_misses(task: Task) -> None:
-    """A task with several right answers may accept some changes of one unit, but never all of them."""
+    """A task with several right answers may accept some changes of one unit, but not nearly all."""
     changed_verdicts = []
     for problem in _sample(task):
         _require(task.verify(problem, problem.answer), f"the verifier rejects the reference answer of {problem}")
@@ -69,7 +69,8 @@ def verifier_rejects_near_misses(task: Task) -> None:
             for other in sorted(set(units) - {unit})[:2]:
                 changed = task.join(problem.prompt, [*units[:index], other, *units[index + 1 :]])
                 changed_verdicts.append(task.verify(problem, changed))
-    _require(not (changed_verdicts and all(changed_verdicts)), "the verifier accepts every change of one unit")
+    accepted = sum(changed_verdicts)
+    _require(accepted <= 0.75 * len(changed_verdicts), "the verifier accepts most answers with one unit changed")
 
 
 def strata_hold_what_they_claim(task: Task) -> None:

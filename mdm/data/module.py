@@ -15,7 +15,6 @@ from torch import Tensor
 from mdm.batch import Batch, encode
 from mdm.cluster import Cluster
 from mdm.data.splits import stream
-from mdm.errors import UserError
 from mdm.layout import Layout
 from mdm.noise import Noise
 from mdm.settings import Settings
@@ -89,8 +88,7 @@ def _symmetry_tables(layout: Layout, seed: int, device: torch.device) -> tuple[T
     positions, names = [], []
     for _ in range(_SYMMETRIES):
         symmetry = layout.task.symmetry(rng)
-        if symmetry is None:
-            raise UserError("This task has no symmetries. Set --data.symmetries false.")
+        assert symmetry is not None
         positions.append(layout.permutation(symmetry))
         names.append([ids[symmetry.rename.get(token, token)] for token in ids])
     return torch.tensor(positions, device=device), torch.tensor(names, device=device)

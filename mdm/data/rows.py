@@ -28,11 +28,11 @@ def read_rows(task: Task, lines: Iterator[Line], source: str) -> Iterator[Row]:
     lines = chain(head, lines)
     # What stands above the first problem may be a title or a header; nothing below it may.
     above = list(takewhile(lambda line: not _is_problem(task, line), content_lines(head)))
+    if above and re.match(r"\[\s*(\{|$)", above[0].text):
+        raise UserError(f"{source} is one JSON array. Save it as JSON Lines, with one object a line.")
     first_object = next((line for line in above if re.match(r'\{\s*["}]', line.text)), None)
     if first_object:
         return _json_rows(islice(lines, first_object.number - 1, None))
-    if above and re.match(r"\[\s*(\{|$)", above[0].text):
-        raise UserError(f"{source} is one JSON array. Save it as JSON Lines, with one object a line.")
     above = [head[line.number - 1] for line in above]
     if header := _find_header(task, above):
         line, delimiter = header

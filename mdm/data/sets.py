@@ -93,10 +93,7 @@ class ProblemSets:
         return sorted({0.0, *map(float, cuts)})
 
     def _thinned(self, problems: list[Problem], keep: list[float]) -> list[Problem]:
-        # Percentiles that fall on one value merge their tiers, which leaves shares to spare.
-        expected = len(self.data.percentiles) + 2 if self.data.percentiles else len(self.strata)
-        if len(keep) != expected:
-            raise UserError(f"--data.keep needs {expected} shares, one for each stratum; it has {len(keep)}.")
+        """Percentiles that fall on one value merge their tiers, and the last shares then go unused."""
         lows = [stratum.low for stratum in self.strata]
         tier = np.searchsorted(lows, [problem.difficulty for problem in problems], side="right") - 1
         kept = stream(self.seed, "thinning").random(len(problems)) < np.array(keep)[tier.clip(min=0)]

@@ -48,9 +48,7 @@ def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings
     _rescale(settings, settings.trainer.max_steps / base_steps, leave=changes)
 
     chosen = settings.masking
-    for name, options in settings.masking_options.items():
-        if name in registry.BUILT_IN["masking"] or f"masking_options.{name}." in " ".join(changes):
-            registry.complete_options("masking", name, options)  # a typing mistake should not lie in wait
+    _check_waiting_options(settings, changes)
     complete = settings.model_dump(mode="json")
     complete["masking"] = {"name": chosen.name, **settings.masking_options.get(chosen.name, {}), **chosen.options}
     for kind in COMPONENTS:
@@ -148,6 +146,16 @@ def _check_keys(model: type[BaseModel], values: Any, prefix: str) -> None:
         section = model.model_fields[key].annotation
         if isinstance(section, type) and issubclass(section, Section):
             _check_keys(section, value, f"{prefix}{key}.")
+
+
+def _check_waiting_options(settings: Settings, changes: Mapping[str, Any]) -> None:
+    """A slip in the options of a masking or decoder that is not in use should not lie in wait."""
+    sections = {"masking": settings.masking_options, "decoder": settings.evaluation.decoder_options}
+    for kind, section in sections.items():
+        for name, options in section.items():
+            # A config may hold options for a plug-in that is not loaded today.
+            if name in registry.BUILT_IN[kind] or any(f"{kind}_options.{name}." in key for key in changes):
+                registry.complete_options(kind, name, options)
 
 
 def _rescale(settings: Settings, ratio: float, leave: Mapping[str, Any]) -> None:

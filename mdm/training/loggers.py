@@ -11,7 +11,7 @@ from urllib.parse import urlparse
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from mdm.console import warn
+from mdm.console import say
 from mdm.errors import RunFailure
 from mdm.settings import Settings
 from mdm.storage import write_atomically, writing
@@ -56,13 +56,12 @@ class MetricsFile(Logger):
 
 
 def start_wandb(settings: Settings, folder: Path, run_id: str) -> WandbLogger:
-    """Opens the W&B run of this id, anew or again. Without a key it logs offline rather than prompt."""
+    """Opens the W&B run of this id, anew or again."""
     import wandb
 
-    mode = os.environ.get("WANDB_MODE", "online")
-    if mode == "online" and not _has_wandb_key():
-        warn(f"No W&B key, so logging offline. To upload: wandb login; wandb sync {folder}/wandb/*run-*")
-        mode = "offline"
+    mode = wandb_mode()
+    if mode == "offline":
+        say(f"W&B is logging offline. To upload: wandb login; wandb sync {folder}/wandb/offline-run-*")
     try:
         run = wandb.init(
             id=run_id,
@@ -85,6 +84,12 @@ def log_results(logger: WandbLogger, results: Mapping[str, Any]) -> None:
     rows = results["rows"]
     logger.log_table("test/strata", columns=list(rows[0]), data=[list(row.values()) for row in rows])
     logger.experiment.summary.update({f"test/{row['decoder']}/{row['stratum']}": row["solved"] for row in rows})
+
+
+def wandb_mode() -> str:
+    """What the environment asks for, but offline where going online would prompt for a key."""
+    mode = os.environ.get("WANDB_MODE", "online")
+    return "offline" if mode == "online" and not _has_wandb_key() else mode
 
 
 def _has_wandb_key() -> bool:

@@ -9,9 +9,10 @@ from mdm.cluster import explaining_failures, hardware
 from mdm.data.splits import stream
 from mdm.errors import UserError
 from mdm.evaluation.methods import method_from, methods_from
+from mdm.layout import Layout
 from mdm.masking.base import Masking
 from mdm.run.loading import build_denoiser, build_layout
-from mdm.settings import Settings
+from mdm.settings import DataSettings, Settings
 
 
 class Plan:
@@ -24,12 +25,24 @@ class Plan:
             method_from(name, settings.evaluation) for name in settings.evaluation.validation_decoders
         ]
         _check_batch(settings)
-        for key in ("train_file", "test_file"):
-            if (path := getattr(settings.data, key)) and not Path(path).exists():
-                raise UserError(f"--data.{key}: there is no file {path}.")
+        _check_data(settings.data, self.layout)
         with torch.random.fork_rng(devices=[]), explaining_failures("--denoiser.width or --denoiser.layers"):
             torch.manual_seed(int(stream(settings.seed, "weights").integers(2**32)))
             self.denoiser = build_denoiser(settings, self.layout)
+
+
+def _check_data(data: DataSettings, layout: Layout) -> None:
+    for key in ("train_file", "test_file"):
+        if (path := getattr(data, key)) and not Path(path).exists():
+            raise UserError(f"--data.{key}: there is no file {path}.")
+    strata = len(data.percentiles) + 2 if data.percentiles else len(data.strata or layout.task.edges)
+    if data.keep is not None and len(data.keep) != strata:
+        raise UserError(f"--data.keep needs {strata} shares, one for each stratum; it has {len(data.keep)}.")
+    if data.symmetries:
+        symmetry = layout.task.symmetry(stream(0, "symmetries"))
+        if symmetry is None:
+            raise UserError("This task has no symmetries. Set --data.symmetries false.")
+        layout.permutation(symmetry)
 
 
 def _check_batch(settings: Settings) -> None:

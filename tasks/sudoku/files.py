@@ -62,8 +62,8 @@ def parse_record(text: str) -> dict[str, str]:
         return {"problem": "".join(rows)}
 
     words = re.split(r"[\s,;:|\"']+", text)
-    # A word nearly as long as a grid is a damaged one, not an id to be passed over.
-    grids = [i for i, word in enumerate(words) if len(word) > 64]
+    # A long word is a grid, perhaps a damaged one, unless it is a hash that serves as an id.
+    grids = [i for i, word in enumerate(words) if len(word) > 64 or re.fullmatch(r"[0-9._]{25,}", word)]
     if not grids:
         return {"problem": text}  # cells with spaces between them, perhaps
     if len(grids) > 2:

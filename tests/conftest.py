@@ -1,0 +1,60 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from tiny import TINY
+
+import mdm
+from mdm.cli import main
+
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """One thread, a cache of the tests' own, and a W&B client that never reaches out."""
+    torch.set_num_threads(1)
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("MDM_CACHE", str(home / "cache"))
+        patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        for name in ("CACHE", "CONFIG", "DATA"):
+            patch.setenv(f"WANDB_{name}_DIR", str(home / "wandb"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and returns its status, standard output and standard error."""
+
+    def run(*words):
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory, _isolated):
+    """A finished run on 4-digit addition. Tests copy it before they change it."""
+    return mdm.train(TINY, out=tmp_path_factory.mktemp("tiny") / "run").path
+
+
+@pytest.fixture
+def public():
+    if "MDM_PUBLIC_DATA" not in os.environ:
+        pytest.skip("MDM_PUBLIC_DATA is not set")
+    return Path(os.environ["MDM_PUBLIC_DATA"])

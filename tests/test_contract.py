@@ -1,0 +1,91 @@
+"""One suite over every task and layout, and proof that its checks can fail."""
+
+from itertools import islice
+from random import random
+
+import pytest
+import torch
+from tiny import ROOT, SMALL_TASKS
+
+import mdm
+from mdm import registry, testing
+from mdm.batch import encode
+from mdm.data.splits import draw
+from mdm.denoiser.base import predictor
+from mdm.denoiser.transformer import Transformer
+from mdm.tasks.addition import Addition, ColumnLayout
+
+VARIANTS = [
+    *((name, {}) for name in SMALL_TASKS),
+    ("addition", {"digits": 3, "paper_tests": True}),
+    ("countdown", {"numbers": 3, "max_number": 20}),
+    ("listops", {"median": "upper", "max_arguments": 6, "max_depth": 3}),
+    ("maze", {"paper_tests": True}),
+    ("sudoku", {"oracle": "technique"}),
+    ("colouring", {}),
+]
+
+
+@pytest.mark.parametrize("check", testing.CHECKS)
+@pytest.mark.parametrize(("name", "options"), VARIANTS, ids=str)
+def test_every_task_keeps_the_contract(name, options, check):
+    registry.load_plugins([ROOT / "examples/graph_colouring.py"])
+    check(registry.build("task", name, options))
+
+
+def test_every_built_in_task_is_covered():
+    assert SMALL_TASKS.keys() == registry.BUILT_IN["task"].keys()
+
+
+class LeakyLayout(ColumnLayout):
+    def encode(self, problem):
+        return super().encode(problem)._replace(context=[[int(unit)] * 2 for unit in self.task.units(problem)])
+
+
+@pytest.mark.parametrize(
+    ("check", "fault"),
+    [
+        ("same_seed_gives_the_same_problems", {"generate": lambda self, rng: self.solve(f"{int(random() * 1e9)}+1")}),
+        ("splits_are_disjoint", {"canonical": lambda self, prompt: "all alike"}),
+        ("solving_a_prompt_gives_its_problem", {"solve": lambda self, prompt: mdm.Problem(prompt, "0", 0)}),
+        ("encoding_round_trips", {"join": lambda self, prompt, units: "".join(reversed(units))}),
+        ("verifier_rejects_near_misses", {"verify": lambda self, problem, answer: len(answer) == len(problem.answer)}),
+        ("strata_hold_what_they_claim", {"construct": lambda self, rng, s: [mdm.Problem("1+1", "2", s.low)]}),
+        ("order_respects_dependencies", {"order": lambda self, problem: range(self.answer_length)}),
+        ("masked_state_is_blind_to_the_answer", {"layouts": {"leaky": LeakyLayout}}),
+        ("symmetries_keep_the_problem", {"symmetry": lambda self, rng: mdm.Symmetry(range(65), range(33), {"1": "2"})}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_check_catches_its_fault(check, fault):
+    with pytest.raises(AssertionError):
+        getattr(testing, check)(type("Faulty", (Addition,), fault)())
+
+
+@pytest.mark.parametrize("layout", ["sequence", "inplace"])
+@pytest.mark.parametrize("name", SMALL_TASKS)
+def test_logits_are_the_same_alone_in_a_padded_batch_and_without_a_window(name, layout):
+    task = registry.build("task", name, SMALL_TASKS[name])
+    layout = registry.build_layout(layout, task)
+    shorter = {"countdown": "3,4,5,12", "maze": "#####\n#S E#\n#####"}
+    problems = [*islice(draw(task, 0, None), 5), *([task.solve(shorter[name])] if name in shorter else [])]
+    torch.manual_seed(0)
+    denoiser = Transformer(layout.specification, layers=2, width=32, qk_norm=True).eval()
+    for weight in denoiser.hidden_matrices():
+        torch.nn.init.normal_(weight, std=0.2)  # so that attention matters
+    batch = encode(layout, problems).select(slice(None))
+    assert batch.padding.any() == (name in ("countdown", "listops", "maze"))
+    together = predictor(denoiser, batch.window)(batch.inputs(batch.maskable))
+    assert together.shape[-1] == batch.mask_token  # the mask has no logit
+    for row, problem in enumerate(problems):
+        one = encode(layout, [problem]).select(slice(None))
+        alone = denoiser(one.inputs(one.maskable), slice(None))[one.maskable]
+        torch.testing.assert_close(together[row][batch.maskable[row]], alone, atol=1e-4, rtol=0)
+
+
+def test_a_sequence_ends_with_maskable_fillers_that_rank_last():
+    task = registry.build("task", "listops", {})
+    layout = registry.build_layout("sequence", task)
+    written = layout.write(task.solve("[MAX 2 [MIN 3 4 ] 1 ]"))
+    fillers = [f"<pad{index % 16}>" for index in range(17)]
+    assert written == [("3", 0), ("3", 1), *((token, 2) for token in ["<end>", *fillers])]

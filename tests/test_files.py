@@ -1,0 +1,183 @@
+"""A file as people really save it reads the same as a clean one, and a faulty one is named by line and cause."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from tiny import SMALL_TASKS, json_lines
+
+SOLUTION = "123456789456789123789123456214365897365897214897214365531642978642978531978531642"
+PUZZLE = "".join("." if cell % 7 == 0 else digit for cell, digit in enumerate(SOLUTION))
+ZEROS = PUZZLE.replace(".", "0")
+ROWS = [PUZZLE[start : start + 9] for start in range(0, 81, 9)]
+GRID = "\n".join(ROWS)
+FRAMED = "\n------+-------+------\n".join(
+    "\n".join(" | ".join(" ".join(row[i : i + 3]) for i in (0, 3, 6)) for row in ROWS[band : band + 3])
+    for band in (0, 3, 6)
+)
+MAZE, PATH = "#####\n#E  #\n### #\n#S  #\n#####", "#####\n#EXX#\n###X#\n#SXX#\n#####"
+LONG = "12345678901234567890123456789012"
+
+
+@pytest.fixture
+def inspect(cli):
+    def run(task, content, *flags):
+        Path("file").write_bytes(content if isinstance(content, bytes) else content.encode())
+        status, out, err = cli("inspect", task, "file", *flags)
+        return status, [(line["problem"], line["answer"]) for line in json_lines(out)], err
+
+    return run
+
+
+FORMS = {
+    ("sudoku", PUZZLE, SOLUTION): [
+        PUZZLE,
+        f"# my puzzles\n\n{ZEROS} {SOLUTION}",
+        PUZZLE.replace(".", "_") + "  # a nice one",
+        f"00015097c6c3 {ZEROS}  7.2",
+        f"17,{ZEROS},{SOLUTION},3",
+        f"{PUZZLE}:1:{SOLUTION}",
+        " ".join(ZEROS),
+        f"Grid 01\n{GRID.replace('.', '0')}",
+        FRAMED,
+        GRID.replace("\n", "\n\n"),
+        "\n".join(",".join(row) for row in ROWS),
+        f"[Puzzle]\n{GRID}\n[State]\n{GRID}",
+        f"quizzes,solutions\n{ZEROS},{SOLUTION}",
+        f'source,question,answer,rating\n"a, b",{PUZZLE},{SOLUTION},2',
+        f'Sudoku; my set\n\n Puzzle ; SOLUTION \n;\n="{ZEROS}";\n;',
+        f"puzzle\n{ZEROS}",
+        json.dumps({"Puzzle": [[int(cell) for cell in row.replace(".", "0")] for row in ROWS]}),
+    ],
+    ("addition", f"{LONG}+47", str(int(LONG) + 47)): [
+        f"{LONG}+47",
+        f" {LONG} + 047 = {int(LONG) + 47} ",
+        f"a,b\n{LONG},47",
+        f"Sums\nB\tid\tA\n47\t1\t{LONG}",
+        f"{LONG};47",
+        f'{{"a": {LONG}, "b": "47"}}',
+    ],
+    ("listops", "[MAX 2 [MIN 3 4 ] 1 ]", "3 3"): [
+        "[max 2 [MIN 3 4] 1]",
+        "3\t( ( ( ( [MAX 2 ) ( ( ( [MIN 3 ) 4 ) ] ) ) 1 ) ] )",
+        "Source\tTarget\n( ( ( ( [MAX 2 ) ( ( ( [MIN 3 ) 4 ) ] ) ) 1 ) ] )\t3",
+    ],
+    ("countdown", "15,44,79,50", "44-15=29,79-29=50"): [
+        "15 44 79 50",
+        "15,44,79,50\t44 - 15 = 29, 79 - 29 = 50",
+        '{"input": "15,44,79,50", "output": "44-15=29,79-29=50"}',
+        '{"target": 50, "nums": [15, 44, 79]}',
+        'nums,target\n"[15, 44, 79]",50',
+    ],
+    ("maze", MAZE, PATH): [
+        MAZE,
+        PATH.lower(),
+        f"Maze 1\n{MAZE.replace(' ', '.')}",
+        "# one maze\n" + "\n".join(f"  {row} " for row in MAZE.split("\n")),
+        f'maze,answer\n"{MAZE}","{PATH}"',
+        json.dumps({"maze": MAZE.split("\n")}),
+    ],
+}
+SAVINGS = [
+    lambda text: text.encode(),
+    lambda text: (text + "\n\n").replace("\n", "\r\n").encode("utf-8-sig"),
+    lambda text: text.replace("\n", "\r").encode("utf-16"),
+    lambda text: text.encode("utf-16-be"),
+    lambda text: gzip.compress(text.encode("utf-16")),
+]
+
+
+@pytest.mark.parametrize(("expected", "text"), [(key, text) for key, texts in FORMS.items() for text in texts])
+def test_every_form_reads_alike_however_it_is_saved_and_when_repeated(inspect, expected, text):
+    task, *problem = expected
+    if task == "countdown" and "=" not in text:  # the solver's own chain, which may be another
+        problem[1] = inspect(task, problem[0])[1][0][1]
+    for save in SAVINGS:
+        assert inspect(task, save(text)) == (0, [tuple(problem)], "")
+    if not text.startswith(("Su", "puzzle\n")):  # titles and one-column headers belong at the top
+        assert inspect(task, f"{text}\n\n{text}") == (0, [tuple(problem)] * 2, "")
+
+
+@pytest.mark.parametrize(
+    ("task", "text", "line", "cause"),
+    [
+        ("sudoku", f"{PUZZLE}\n{PUZZLE[:80]}", 2, "80 cells"),
+        ("sudoku", f"\n{PUZZLE[:-1]}x", 2, "'x'"),
+        ("sudoku", "." * 18 + "7.7" + "." * 60, 1, "row 3 holds two 7s"),
+        ("sudoku", "." * 81, 1, "more than one solution"),
+        ("sudoku", "12345678." + "." * 8 + "9" + "." * 63, 1, "no solution"),
+        ("sudoku", f"puzzle,solution\n{PUZZLE},{SOLUTION[::-1]}", 2, "is wrong"),
+        ("sudoku", f"{PUZZLE} {SOLUTION[:-1]}", 1, "is wrong"),
+        ("sudoku", f"{PUZZLE} {SOLUTION[:40]}", 1, "is wrong"),
+        ("sudoku", "\n".join(ROWS[:8]) + f"\n\n{GRID}", 1, "8 rows"),
+        ("sudoku", GRID.replace(ROWS[4], ROWS[4][1:]), 1, "row 5 of the grid has 8 cells"),
+        ("sudoku", f"board,filled\n{PUZZLE},{SOLUTION}", 1, "If the line is a header"),
+        ("addition", "a,b\n1,2\n1.2E+31,5", 3, "scientific notation"),
+        ("addition", "1.2E+31+5", 1, "scientific notation"),
+        ("addition", "a;b\n1,2E+31;5", 2, "scientific notation"),
+        ("addition", "1+1=3", 1, "is wrong"),
+        ("addition", "1,000+2,000", 1, "no separators"),
+        ("addition", "a,b\n1,000,2", 2, "3 cells"),
+        ("addition", "a,b\n1,", 2, "not a whole number"),
+        ("addition", "-1+2", 1, "not a whole number"),
+        ("addition", '{"a": 1, "b": 2}\n{"a": 1, "b"', 2, "not one JSON object"),
+        ("addition", '{"a": 1\n{"a": 1, "b": 2}', 1, "not one JSON object"),
+        ("addition", 'a,b,note\n1,2,"open\n3,4,x', 2, "quotation mark"),
+        ("addition", '{"x": 1}', 1, "none of the fields"),
+        pytest.param("addition", "1+1\n" + "1" * 1_000_001, 2, "limit of 1,000,000", id="long line"),
+        ("listops", "[MAX 1 2", 1, "never closed"),
+        ("listops", "[MAX 1 2 ] ]", 1, "outside"),
+        ("listops", "[FIRST 1 2 ]", 1, "'[FIRST'"),
+        ("listops", "[MAX 12 ]", 1, "'12'"),
+        ("listops", "1\t[MAX 1 2 ]", 1, "the value is 2"),
+        pytest.param("listops", "[SM " * 5000 + "1 " + "] " * 5000, 1, "limit of 200", id="deep"),
+        ("countdown", "1,1,1,1,99", 1, "cannot be reached"),
+        ("countdown", "1,2,3,4,5,6,7,8,9,10", 1, "2 to 7 numbers"),
+        ("countdown", "1.5,2,3", 1, "'1.5'"),
+        ("countdown", "nums,target\n1 2 3,", 2, "target is missing"),
+        ("countdown", '{"input": "2,3,4,6", "output": "2*3=6"}', 1, "unused"),
+        ("maze", f"{MAZE}\n\n#####\n#S#E#\n#####", 7, "no route"),
+        ("maze", MAZE.replace("E", " "), 1, "0 cells marked E"),
+        ("maze", PATH.replace("EX", "E "), 1, "drawn path"),
+        ("maze", MAZE.replace("### #", "###"), 1, "row 3 has 3 characters"),
+        pytest.param("maze", "#" * 2000, 1, "limit of 1001", id="wide"),
+    ],
+)
+def test_a_fault_is_named_by_file_line_and_cause(inspect, task, text, line, cause):
+    status, problems, err = inspect(task, text)
+    assert (status, problems) == (2, [])
+    assert f"file, line {line}:" in err
+    assert cause in err
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "holds no problems"),
+        (b"a,b\n", "holds no problems"),
+        (gzip.compress(b"1+1\n" * 1000, mtime=0)[:-12], "cut-off gzip"),
+        (b"PK\x03\x04rest", "workbook"),
+        (bytes(range(256)), "not a text file"),
+        (b'[\n{"a": 1, "b": 2}\n]', "JSON Lines"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_cannot_be_read_says_why(inspect, content, cause):
+    status, _, err = inspect("addition", content)
+    assert status == 2
+    assert cause in err
+
+
+def test_skipping_names_and_counts_each_invalid_problem(inspect):
+    status, problems, err = inspect("addition", "1+1\n[bold]two\n2+2=5\n3+3", "--skip-invalid")
+    assert (status, problems) == (0, [("1+1", "2"), ("3+3", "6")])
+    assert all(part in err for part in ("line 2: '[bold]two'", "line 3", "Skipped 2 of the 4"))
+
+
+@pytest.mark.parametrize("task", SMALL_TASKS)
+def test_what_generate_writes_reads_back_unchanged(cli, task):
+    status, generated, _ = cli("generate", task, "--count", 12, "--seed", 3)
+    Path("problems.jsonl").write_text(generated)
+    assert (status, len(set(generated.splitlines()))) == (0, 12)
+    assert cli("inspect", task, "problems.jsonl") == (0, generated, "")

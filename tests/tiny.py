@@ -1,0 +1,85 @@
+"""Small things that many tests build on."""
+
+import csv
+import json
+from pathlib import Path
+
+import torch
+import yaml
+
+from mdm.batch import Batch
+from mdm.noise import Noise
+
+ROOT = Path(__file__).parent.parent
+
+TINY = {
+    "preset": "tiny",
+    "task": {"name": "addition", "digits": 4},
+    "layout": "inplace",
+    "denoiser": {"layers": 1, "heads": 2, "width": 16, "expansion": 2},
+    "masking_options": {"puma": {"k_start": 2, "k_end": 5, "k_increment": 1}},
+    "data": {"batch_size": 8, "train_size": 200, "validation_size": 7, "test_size": 13, "stratum_size": 3},
+    "optimizer": {"warmup_steps": 4, "ema_decay": 0.8},
+    "trainer": {
+        "accelerator": "cpu",
+        "precision": "32-true",
+        "max_steps": 24,
+        "val_check_interval": 12,
+        "save_interval": 5,
+        "log_every_n_steps": 2,
+    },
+    "evaluation": {"batch_size": 4},
+}
+
+# Small enough for a test, and large enough to have every stratum.
+SMALL_TASKS = {
+    "addition": {"digits": 6},
+    "countdown": {"max_number": 13, "max_result": 200},
+    "listops": {"max_depth": 3},
+    "maze": {"size": 4},
+    "sudoku": {},
+}
+
+
+def tiny_config(folder="."):
+    path = Path(folder, "tiny.yaml").absolute()
+    path.write_text(yaml.safe_dump(TINY))
+    return path
+
+
+def batch_of(tokens, maskable=None, ranks=None, vocabulary=3):
+    tokens = torch.tensor(tokens)
+    return Batch(
+        tokens=tokens,
+        maskable=torch.ones_like(tokens, dtype=torch.bool) if maskable is None else torch.tensor(maskable).bool(),
+        padding=torch.zeros_like(tokens, dtype=torch.bool),
+        ranks=torch.zeros_like(tokens) if ranks is None else torch.tensor(ranks),
+        context=tokens.new_zeros(*tokens.shape, 0),
+        coordinates=tokens.new_zeros(*tokens.shape, 0),
+        difficulty=torch.zeros(len(tokens)),
+        mask_token=vocabulary,
+        window=slice(None),
+    )
+
+
+def noise_for(rows, seed=0):
+    return Noise(torch.randint(2**62, (rows,), generator=torch.Generator().manual_seed(seed)))
+
+
+def checkpoint_of(run, name="last"):
+    return torch.load(Path(run, "checkpoints", f"{name}.ckpt"), weights_only=True)
+
+
+def metrics_of(run):
+    return list(csv.DictReader(Path(run, "metrics.csv").read_text().splitlines()))
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def assert_same_weights(run, other, *, tolerance=0.0):
+    first, second = checkpoint_of(run), checkpoint_of(other)
+    assert first["step"] == second["step"]
+    for part in ("weights", "ema", "masking"):
+        torch.testing.assert_close(first[part], second[part], rtol=0, atol=tolerance)
