@@ -6,7 +6,7 @@ import torch
 from einops import rearrange
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import embedding, pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
 from mdm.batch import Inputs
 from mdm.denoiser.base import Denoiser
@@ -44,21 +44,21 @@ class Transformer(Denoiser):
         if width % (2 * heads):
             raise UserError(f"--denoiser.width ({width}) must be a multiple of twice --denoiser.heads ({heads}).")
         self.heads, self.head_width, self.geometry = heads, width // heads, geometry
-        scale = 0.02 if tie_embeddings else 0.5  # tied embeddings start small, or the first logits would be huge
-        self.token_table = TokenTable(specification, width, scale)
-        self.context_tables = nn.ModuleList(
-            TokenTable(specification, width, scale) for _ in range(specification.context_size)
-        )
+        tokens = specification.vocabulary_size
+        self.token_embedding = nn.Embedding(tokens + 1, width)
+        self.context_embeddings = nn.ModuleList(nn.Embedding(tokens, width) for _ in range(specification.context_size))
         self.coordinate_embeddings = nn.ModuleDict(
             {str(i): nn.Embedding(a.size, width) for i, a in enumerate(specification.axes) if a.use == "embedding"}
         )
         self.dropout = nn.Dropout(dropout)
         self.blocks = nn.ModuleList(Block(width, heads, expansion, dropout, qk_norm) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
-        self.head_table = None if tie_embeddings else TokenTable(specification, width, 0.02)
+        self.head = None if tie_embeddings else nn.Linear(width, tokens, bias=False)
         for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Embedding):
-                nn.init.normal_(module.weight, std=0.02 if isinstance(module, nn.Linear) else scale)
+            if isinstance(module, nn.Linear):
+                nn.init.normal_(module.weight, std=0.02)
+            elif isinstance(module, nn.Embedding):  # tied ones start small, or the first logits would be huge
+                nn.init.normal_(module.weight, std=0.02 if tie_embeddings else 0.5)
 
     def forward(self, inputs: Inputs, window: slice) -> Tensor:
         bias = attention_bias(self.specification, inputs, self.heads, self.geometry)
@@ -71,38 +71,20 @@ class Transformer(Denoiser):
         return self.read_out(hidden)
 
     def embed(self, inputs: Inputs) -> Tensor:
-        hidden = embedding(inputs.tokens, self.token_table())
-        for slot, table in enumerate(self.context_tables):
-            hidden = hidden + embedding(inputs.context[..., slot], table())
-        for axis, vectors in self.coordinate_embeddings.items():
-            hidden = hidden + vectors(inputs.coordinates[..., int(axis)])
+        hidden = self.token_embedding(inputs.tokens)
+        for slot, embedding in enumerate(self.context_embeddings):
+            hidden = hidden + embedding(inputs.context[..., slot])
+        for axis, embedding in self.coordinate_embeddings.items():
+            hidden = hidden + embedding(inputs.coordinates[..., int(axis)])
         return self.dropout(hidden)
 
     def read_out(self, hidden: Tensor) -> Tensor:
+        weight = self.token_embedding.weight[:-1] if self.head is None else self.head.weight
         with torch.autocast(hidden.device.type, enabled=False):  # bf16 logits would tie, and fake an order
-            return self.norm(hidden.float()) @ (self.head_table or self.token_table)()[:-1].T
+            return self.norm(hidden.float()) @ weight.T
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.blocks.parameters() if parameter.ndim == 2]
-
-
-class TokenTable(nn.Module):
-    """A vector for each token and the mask: a part of its own, plus a learned mix of its fixed features."""
-
-    features: Tensor | None
-
-    def __init__(self, specification: Specification, width: int, scale: float) -> None:
-        super().__init__()
-        self.own = nn.Parameter(scale * torch.randn(specification.vocabulary_size + 1, width))
-        features = None
-        if specification.features is not None:
-            features = pad(torch.tensor(specification.features, dtype=torch.float32), (0, 0, 0, 1))  # the mask has none
-            self.mix = nn.Parameter(scale * torch.randn(features.shape[1], width) / features.shape[1] ** 0.5)
-            self.own.data *= 0.2
-        self.register_buffer("features", features, persistent=False)
-
-    def forward(self) -> Tensor:
-        return self.own if self.features is None else self.own + self.features @ self.mix
 
 
 class Block(nn.Module):

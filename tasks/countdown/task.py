@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from itertools import accumulate
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt
@@ -17,30 +19,47 @@ from mdm.task import Problem, Task
 
 from .solver import fault_in, reachable
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 MAX_NUMBERS = 7  # counting the ways takes seconds for seven, and minutes for eight
 MAX_DIGITS = 6
 _PUNCTUATION = ("=", ",")
+_ABSENT = "<absent>"
 _ATTEMPTS = 1000
 
 
 class NumberLayout(Layout["Countdown"]):
-    """A token a number. The prompt's are sorted, and an equation is four slots: a, operator, b, result."""
+    """A token a number, and four positions an equation: a, operator, b, result.
+
+    The sorted numbers and the target are the context of every position.
+    """
+
+    def __init__(self, task: Countdown) -> None:
+        super().__init__(task)
+        self.context_size = task.numbers + 1
 
     def vocabulary(self) -> list[str]:
-        return [*"+-*/", *map(str, range(self.task.max_result + 1))]
+        return [_ABSENT, *"+-*/", *map(str, range(self.task.max_result + 1))]
 
     def length(self) -> int:
-        return self.task.numbers + 1 + 4 * (self.task.numbers - 1)
+        return 4 * (self.task.numbers - 1)
 
     def axes(self) -> list[Axis]:
         return [Axis(self.length(), "embedding")]
 
     def frame(self, prompt: str) -> Frame:
-        """Fewer numbers than the model holds take the last places, as if the first steps were done."""
+        """A problem with fewer numbers than the model holds takes the last equations."""
         numbers, target = _split(prompt)
-        slots = 4 * (len(numbers) - 1)
-        places = [*range(self.task.numbers - len(numbers), self.task.numbers + 1), *range(self.length())[-slots:]]
-        return Frame([*map(str, [*sorted(numbers), target]), *[None] * slots], [[place] for place in places])
+        absent = self.task.numbers - len(numbers)
+        places = range(4 * absent, self.length())
+        context = [*[_ABSENT] * absent, *map(str, sorted(numbers)), str(target)]
+        return Frame([None] * len(places), [[place] for place in places], [context] * len(places))
+
+    def distances(self, query: Tensor, key: Tensor) -> list[Tensor]:
+        """Three heads read a position's own equation: a with the operator, b, and the result."""
+        elsewhere, role = query[0] // 4 != key[0] // 4, key[0] % 4
+        return [8.0 * (elsewhere | other_role) for other_role in (role > 1, role != 2, role != 3)]
 
     def write(self, problem: Problem) -> list[tuple[str, int]]:
         return [(unit, rank) for unit, rank in super().write(problem) if unit not in _PUNCTUATION]
@@ -60,6 +79,8 @@ class Countdown(Task):
         numbers, max_number: how many numbers a problem has, each from 1 to `max_number`.
         min_target, max_target: the range of the target.
         max_result: the largest value that a reference answer may pass through.
+        targets: the target is `uniform` among those that the numbers reach, as in the CD4 files, or
+            drawn `by_ways`: it is where a random way ends, which makes easy problems common.
     """
 
     numbers: Annotated[int, Field(ge=2, le=MAX_NUMBERS)] = 4
@@ -67,6 +88,7 @@ class Countdown(Task):
     min_target: NonNegativeInt = 10
     max_target: Annotated[int, Field(ge=0, lt=10**MAX_DIGITS)] = 100
     max_result: Annotated[int, Field(ge=1, lt=10**MAX_DIGITS)] = 9999
+    targets: Literal["uniform", "by_ways"] = "uniform"
 
     symbols = "0123456789+-*/=,"
     edges = (1, 4, 11)
@@ -90,16 +112,16 @@ class Countdown(Task):
         return max(40, self.prompt_length + 2 * (steps - 1) * len(str(self.max_result)) + 3 * steps)
 
     def generate(self, rng: Generator) -> Problem:
-        """Uniform numbers, then a uniform target among those that they reach."""
         for _ in range(_ATTEMPTS):
             numbers = rng.integers(1, self.max_number + 1, self.numbers).tolist()
-            targets = [
-                value
+            weights = {
+                value: reach.ways if self.targets == "by_ways" else 1
                 for value, reach in reachable(numbers).items()
                 if self.min_target <= value <= self.max_target and reach.peak <= self.max_result
-            ]
-            if targets:
-                return _solved(numbers, targets[rng.integers(len(targets))])
+            }
+            if weights:
+                totals = list(accumulate(weights.values()))
+                return _solved(numbers, list(weights)[bisect(totals, rng.integers(totals[-1]))])
         raise UserError("The numbers never reach a target in range. Lower --task.min_target.")
 
     def solve(self, prompt: str) -> Problem:
