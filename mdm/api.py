@@ -74,7 +74,7 @@ def train(
         training.fit()
         model = Model(folder, plan.settings, checkpoint=None, weights=None)
         if not skip_evaluation:
-            results = assess(model, training.test, plan.test_methods, cluster, folder_for(folder.path, None))
+            results = assess(model, training.test, plan.test_methods, cluster, folder_for(folder.path, {}))
             if training.wandb is not None:
                 log_results(training.wandb, results)
     return Run(model)
@@ -100,7 +100,7 @@ def evaluate(
         checkpoint: `best` (the default), `last`, a snapshot's name, or a path.
         weights: `ema` or `raw`; by default the average, if the run kept one.
         overrides: keys of `evaluation`, of the test set, or of the hardware.
-        out: by default RUN/eval, or RUN/eval-NAME for a file.
+        out: by default RUN/eval, or a sibling of it for any other test set than the run's own.
     """
     registry.load_plugins(plugins)
     if isinstance(run, Run):
@@ -117,19 +117,19 @@ def evaluate(
         if not key.startswith(EVALUATION_KEYS):
             raise UserError(f"{key} belongs to training, and cannot be changed in an evaluation.")
     model, methods = Model(folder, settings, checkpoint, weights), methods_from(settings.evaluation)
+    test_set_changes = {key: value for key, value in changes.items() if key.startswith(TEST_SET_KEYS)}
 
     cluster = Cluster.start(settings.trainer)
     with cluster.together():
-        if folder.test_set.exists() and not any(key.startswith(TEST_SET_KEYS) for key in changes):
+        if folder.test_set.exists() and not test_set_changes:
             held_out = HeldOut.load(folder.test_set)
         else:
             tiers = model.record["tiers"] if "data.percentiles" not in changes else None
             held_out = ProblemSets(settings, model.layout, Tiers(**tiers) if tiers else None).test
-    file = changes.get("data.test_file")
 
     from mdm.run.assessment import assess
 
-    return assess(model, held_out, methods, cluster, Path(out or folder_for(folder.path, Path(file) if file else None)))
+    return assess(model, held_out, methods, cluster, Path(out or folder_for(folder.path, test_set_changes)))
 
 
 def load_run(

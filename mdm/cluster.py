@@ -14,13 +14,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.distributed as distributed
 
 from mdm.errors import RunFailure, UserError
 from mdm.settings import TrainerSettings
+
+if TYPE_CHECKING:
+    from lightning.fabric.plugins.environments import ClusterEnvironment
 
 T = TypeVar("T")
 
@@ -124,9 +127,24 @@ def explaining_failures(memory_flag: str) -> Iterator[None]:
         raise
 
 
+def lightning_environment() -> ClusterEnvironment:
+    """Who started the processes. Lightning alone would also take a plain batch script for srun, and hang."""
+    from lightning.fabric.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
+
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    return SLURMEnvironment(auto_requeue=False) if _srun_tasks() else LightningEnvironment()
+
+
+def _srun_tasks() -> int | None:
+    """How many copies of this command srun started, if several."""
+    is_shell = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    tasks = int(os.environ.get("SLURM_NTASKS", 1))
+    return tasks if "SLURM_STEP_ID" in os.environ and not is_shell and tasks > 1 else None
+
+
 def _check_launch(size: int, nodes: int) -> None:
-    under_srun = "SLURM_STEP_ID" in os.environ and os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive")
-    started = os.environ.get("WORLD_SIZE") or (os.environ.get("SLURM_NTASKS") if under_srun else None)
+    started = os.environ.get("WORLD_SIZE") or _srun_tasks()
     if started and int(started) != size:
         raise UserError(
             f"{started} process(es) were started, but --trainer.devices × --trainer.num_nodes is {size}. "
@@ -141,7 +159,14 @@ def _launch(kind: str, devices: int, nodes: int) -> None:
 
     logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
     os.environ.setdefault(_LAUNCHER, str(os.getpid()))
-    Fabric(accelerator=kind, devices=devices, num_nodes=nodes, strategy="ddp").launch()
+    # This one says why the launcher is about to be killed, when a process that it started has died.
+    logging.getLogger("lightning.fabric.strategies.launchers.subprocess_script").setLevel(logging.INFO)
+    environment = lightning_environment()
+    try:
+        environment.validate_settings(devices, nodes)
+    except ValueError as error:
+        raise UserError(f"--trainer.devices and --trainer.num_nodes do not match the launch: {error}") from None
+    Fabric(accelerator=kind, devices=devices, num_nodes=nodes, strategy="ddp", plugins=environment).launch()
 
 
 def _keep_freed_memory() -> None:

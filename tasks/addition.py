@@ -57,7 +57,7 @@ class Addition(Task):
     symbols = DIGITS + "+"
     layouts: ClassVar = {"inplace": ColumnLayout}
     problem_columns = (*Task.problem_columns, "expression")
-    answer_columns = (*Task.answer_columns, "sum", "c", "result", "target")
+    answer_columns = (*Task.answer_columns, "sum", "total", "ab", "c", "result", "target")
 
     @property
     def edges(self) -> list[int]:

@@ -18,7 +18,8 @@ from filelock import FileLock
 
 from mdm.console import progress, warn
 from mdm.data.splits import Split, draw
-from mdm.storage import write_atomically, writing
+from mdm.errors import UserError
+from mdm.storage import write_atomically
 from mdm.strata import Stratum
 from mdm.task import Problem, Task
 
@@ -52,9 +53,11 @@ class Source:
         identity = repr((self._code, sorted(self.options.items()), split, seed, count, stratum, np.__version__))
         key = hashlib.sha256(identity.encode()).hexdigest()[:20]
         path = cache_folder() / f"{type(self.task).__name__.lower()}-{split}-{key}.json.gz"
-        with writing(path):
+        try:
             path.parent.mkdir(parents=True, exist_ok=True)
             lock = FileLock(path.with_suffix(".lock")).acquire()
+        except OSError as error:
+            raise UserError(f"Cannot use {path.parent} as the cache: {error.strerror}. Set MDM_CACHE.") from None
         with lock:  # of several ranks or runs, one generates and the others wait for it
             if path.exists():
                 try:

@@ -4,11 +4,12 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from mdm.console import warn
 from mdm.data.text import MAX_LINE_LENGTH
-from mdm.errors import InvalidProblem, UserError
+from mdm.errors import InvalidProblem, UserError, quote
 from mdm.records import Line, content_lines
 from mdm.task import Task
 
@@ -25,21 +26,35 @@ class Row(NamedTuple):
 
 def read_rows(task: Task, lines: Iterator[Line], source: str) -> Iterator[Row]:
     head = list(islice(lines, _HEAD_LINES))
-    lines = chain(head, lines)
     # What stands above the first problem may be a title or a header; nothing below it may.
-    above = list(takewhile(lambda line: not _is_problem(task, line), content_lines(head)))
-    if above and re.match(r"\[\s*(\{|$)", above[0].text):
+    first_problem = next((line.number for line in content_lines(head) if _is_problem(task, line)), len(head) + 1)
+    above = [line for line in head[: first_problem - 1] if line.text.strip() and not _is_comment(line.text)]
+    if above and re.match(r"\s*\[\s*(\{|$)", above[0].text):
         raise UserError(f"{source} is one JSON array. Save it as JSON Lines, with one object a line.")
-    first_object = next((line for line in above if re.match(r'\{\s*["}]', line.text)), None)
-    if first_object:
-        return _json_rows(islice(lines, first_object.number - 1, None))
-    above = [head[line.number - 1] for line in above]
+
+    def starting_at(first: int) -> Iterator[Line]:
+        for number, text in content_lines(above):
+            if number < first and _looks_like_data(text):
+                warn(f"{source}, line {number}: {quote(text)} is taken for a title, and not read.")
+        return chain(head[first - 1 :], lines)
+
+    if first_object := next((line for line in above if re.match(r'\s*\{\s*["}]', line.text)), None):
+        return _json_rows(starting_at(first_object.number))
     if header := _find_header(task, above):
         line, delimiter = header
-        return _table_rows(islice(lines, line.number - 1, None), delimiter, source)
+        return _table_rows(starting_at(line.number), delimiter, source)
     # A header of one column, or with spaces between the names, stands over plain text.
     plain_header = next((line for line in reversed(above) if _is_plain_header(task, line.text)), None)
-    return _text_rows(task, islice(lines, plain_header.number if plain_header else 0, None))
+    return _text_rows(task, starting_at(plain_header.number + 1 if plain_header else 1))
+
+
+def _is_comment(text: str) -> bool:
+    """In a table, `#,a,b`, `#12,3,4` and `#N/A,5` are rows."""
+    return re.match(rf"\s*#(\s|[^{_DELIMITERS}]*$)", text.replace("#\t", "#,", 1)) is not None
+
+
+def _looks_like_data(text: str) -> bool:
+    return "}" in text or 3 * sum(map(str.isalpha, text)) < len(text)
 
 
 def _is_problem(task: Task, line: Line) -> bool:
@@ -88,13 +103,11 @@ def _table_rows(lines: Iterable[Line], delimiter: str, source: str) -> Iterator[
 
     def feed() -> Iterator[str]:
         for number, text in lines:
-            if pending or not re.match(r"\s*#", text) or number == header_line:
+            if pending or not _is_comment(text):
                 pending.append(number)
                 yield after_quote.sub('"', text) + "\n"
 
-    lines = iter(lines)
-    first = next(lines)
-    header_line, lines, names = first.number, chain([first], lines), None
+    names = None
     try:
         for raw in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True):
             number, cells = pending[0], [_cell(cell) for cell in raw]

@@ -50,7 +50,10 @@ def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings
     chosen = settings.masking
     _check_waiting_options(settings, changes)
     complete = settings.model_dump(mode="json")
-    complete["masking"] = {"name": chosen.name, **settings.masking_options.get(chosen.name, {}), **chosen.options}
+    waiting = settings.masking_options.get(chosen.name, {})
+    newer = [key for key in waiting if f"masking_options.{chosen.name}.{key}" in changes]
+    own = {key: value for key, value in chosen.options.items() if key not in newer or f"masking.{key}" in changes}
+    complete["masking"] = {"name": chosen.name, **waiting, **own}
     for kind in COMPONENTS:
         name = complete[kind].pop("name")
         complete[kind] = {"name": name, **registry.complete_options(kind, name, complete[kind])}

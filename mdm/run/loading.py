@@ -52,6 +52,10 @@ class Model:
         self.checkpoint = folder.find_checkpoint(checkpoint)
         stored = load_checkpoint(self.checkpoint)
         self.step, self.record = stored["step"], stored["record"]
+        if self.checkpoint.resolve().parent != folder.checkpoint("last").resolve().parent:
+            own = load_checkpoint(folder.find_checkpoint(None))
+            if own["record"]["run_id"] != self.record["run_id"]:
+                raise UserError(f"{self.checkpoint} belongs to another run than {folder.path}. Evaluate that run.")
         self.weights: Weights = weights or ("ema" if stored["ema"] else "raw")
         state = {"raw": stored["weights"], "ema": stored["ema"]}.get(self.weights)
         if state is None:

@@ -1,6 +1,7 @@
 """An evaluation folder: results.json and predictions.jsonl."""
 
 import json
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -17,12 +18,15 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
-def folder_for(run: Path, file: Path | None) -> Path:
-    """RUN/eval for the run's own test set, and RUN/eval-NAME for a file."""
-    if file is None:
+def folder_for(run: Path, test_set_changes: Mapping[str, Any]) -> Path:
+    """RUN/eval for the run's own test set. Any other is named after its file, or after the keys that made it."""
+    if not test_set_changes:
         return run / "eval"
-    stem = Path(file.name.removesuffix(".gz")).stem
-    folder = run / f"eval-{stem[:60]}"
+    if not test_set_changes.get("data.test_file"):
+        name = "-".join(f"{key}={value}" for key, value in sorted(test_set_changes.items()))
+        return run / f"eval-{re.sub(r'[^A-Za-z0-9_.=,-]', '', name)[:200]}"
+    file = Path(test_set_changes["data.test_file"])
+    folder = run / f"eval-{Path(file.name.removesuffix('.gz')).stem[:60]}"
     with suppress(UserError):
         if read_results(folder)["test_set"]["source"] != str(file.resolve()):  # another file has that name
             return folder.with_name(f"{folder.name}-{zlib.crc32(bytes(file.resolve())):08x}")

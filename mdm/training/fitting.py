@@ -11,9 +11,8 @@ from dataclasses import asdict
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger, WandbLogger
-from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-from mdm.cluster import Cluster, explaining_failures
+from mdm.cluster import Cluster, explaining_failures, lightning_environment
 from mdm.console import progress, say, warn
 from mdm.data.held_out import NATURAL, digest
 from mdm.data.module import TaskDataModule
@@ -21,7 +20,7 @@ from mdm.data.sets import ProblemSets
 from mdm.data.splits import keys_of
 from mdm.errors import Interrupted
 from mdm.evaluation.evaluator import Evaluator
-from mdm.run.checkpoint import Record, load_checkpoint
+from mdm.run.checkpoint import Record
 from mdm.run.config import to_yaml
 from mdm.run.folder import RunFolder
 from mdm.storage import write_atomically
@@ -29,7 +28,7 @@ from mdm.training.callbacks import Log, Save, Validate
 from mdm.training.loggers import MetricsFile, start_wandb
 from mdm.training.module import DiffusionModule
 from mdm.training.plan import Plan
-from mdm.training.resuming import check_checkpoint
+from mdm.training.resuming import check_checkpoint, checkpoint_to_resume
 
 _MEMORY_FLAG = "--data.batch_size, or keep the experiment and raise --trainer.accumulate_grad_batches"
 
@@ -42,8 +41,7 @@ class Training:
         self.loggers: list[Logger] = []
         self.wandb: WandbLogger | None = None
         with explaining_failures("--data.train_size, or the size of the denoiser"), cluster.together():
-            last = folder.checkpoint("last")
-            checkpoint = load_checkpoint(last) if last.exists() else None
+            checkpoint = checkpoint_to_resume(folder)
             self.sets = ProblemSets(self.settings, plan.layout)
             self.test, self.validation = self.sets.test, self.sets.validation
             self.data = TaskDataModule(self.settings, plan.layout, self.sets.training, cluster)
@@ -109,7 +107,7 @@ class Training:
             devices=self.cluster.size // settings.num_nodes,
             num_nodes=settings.num_nodes,
             strategy="ddp" if self.cluster.size > 1 else "auto",
-            plugins=[SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
+            plugins=lightning_environment(),
             precision="32-true",  # the module applies autocast itself, around the denoiser alone
             max_steps=settings.max_steps - self.module.step,
             accumulate_grad_batches=settings.accumulate_grad_batches,

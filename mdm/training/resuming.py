@@ -4,8 +4,9 @@ from typing import Any
 
 from mdm.console import warn
 from mdm.errors import UserError
-from mdm.run.checkpoint import Checkpoint, Record
+from mdm.run.checkpoint import Checkpoint, Record, load_checkpoint
 from mdm.run.config import flatten
+from mdm.run.folder import RunFolder
 from mdm.settings import Settings
 
 # These leave the experiment as it is. The training file may move, because its problems are compared.
@@ -38,6 +39,18 @@ def check_settings(stored: Settings, given: Settings) -> None:
             f"The run began with other settings: {changes}. Resume without those changes "
             "(`--resume --out RUN` alone is enough), or start a new run with another --out."
         )
+
+
+def checkpoint_to_resume(folder: RunFolder) -> Checkpoint | None:
+    """last.ckpt, or None if there is no progress that starting from step 0 would destroy."""
+    last = folder.checkpoint("last")
+    if last.exists():
+        return load_checkpoint(last)
+    others = sorted(path.name for path in last.parent.glob("*.ckpt"))
+    if others or (folder.metrics.exists() and folder.metrics.read_bytes().count(b"\n") > 1):
+        remedy = f"Copy {' or '.join(others)} to that name" if others else "Start a new run with another --out"
+        raise UserError(f"There is no {last} to resume from. {remedy}.")
+    return None
 
 
 def check_checkpoint(checkpoint: Checkpoint, record: Record, hardware: dict[str, Any]) -> None:

@@ -125,7 +125,7 @@ class Countdown(Task):
         raise UserError("The numbers never reach a target in range. Lower --task.min_target.")
 
     def solve(self, prompt: str) -> Problem:
-        words = re.findall(r'[^\s,;|\[\]()"]+', re.sub(r"->|[=:]", " ", prompt))
+        words = re.findall(r'[^\s,;|\[\]()"]+', re.sub(r"(->|[=:→])(?=\s*\d+\s*$)", " ", prompt))
         for word in words:
             if not re.fullmatch(f"[0-9]{{1,{MAX_DIGITS}}}", word):
                 raise InvalidProblem(f"{quote(word)} is not a whole number of at most {MAX_DIGITS} digits")
@@ -182,14 +182,19 @@ class Countdown(Task):
         return {"problem": text[: chain.start()], "answer": chain[0]} if chain else {"problem": text}
 
     def prompt_from(self, fields: Mapping[str, str]) -> str | None:
+        """The target has a column of its own, or is the last number of the problem."""
         numbers = next((fields[name] for name in ("nums", "numbers", "puzzles") if name in fields), None)
-        if numbers is None:
-            return super().prompt_from(fields)
-        if "target" in fields:
-            if not fields["target"].strip():
-                raise InvalidProblem("the target is missing")
-            return f"{numbers},{fields['target']}"
-        return f"{numbers},24" if "puzzles" in fields else None  # the Game of 24's own table
+        whole = super().prompt_from(fields)
+        if "target" not in fields:
+            return f"{numbers},24" if "puzzles" in fields else whole  # the Game of 24's own table
+        target = fields["target"].strip()
+        if numbers is None and whole is None:
+            return None
+        if not target:
+            raise InvalidProblem("the target is missing")
+        if numbers is None and re.search(rf"[\s,]{re.escape(target)}\W*$", whole or ""):
+            raise InvalidProblem(f"the final {target} may be a number or the target; put the numbers under `nums`")
+        return f"{whole if numbers is None else numbers},{target}"
 
     def with_answer(self, problem: Problem, answer: str) -> Problem:
         spelled = answer.strip().translate(str.maketrans("×xX÷−;\n", "***/-,,"))

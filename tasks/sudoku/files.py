@@ -7,9 +7,10 @@ from mdm.errors import InvalidProblem, quote
 from mdm.records import Line, content_lines
 
 _DECORATION = re.compile(r'[\s,;"\'|!+*=\[\]─-╿-]')  # frames, spaces and delimiters
-_TITLE = re.compile(r"(grid|puzzle|sudoku)\b[\s#:]*\d{0,8}:?", re.IGNORECASE)
+_TITLE = re.compile(r"(grid|puzzle|sudoku|solution)\b[\s#:]*\d{0,8}:?", re.IGNORECASE)
 _RULE = re.compile(r"[-=+*|.:'\s─-╿]*[-=─═]{3}[-=+*|.:'\s─-╿]*")
-_SECTION = re.compile(r"\[([a-z ]+)\]", re.IGNORECASE)  # SadMan's .sdk: only [Puzzle] holds one
+_SECTION = re.compile(r"\[([a-z ]+)\]", re.IGNORECASE)
+_SAVED_PLAY = ("state", "pencilmarks", "colours", "colors")  # the sections of SadMan's .sdk that hold no puzzle
 _MOVE = re.compile(r"[IE]\d{3,6}", re.IGNORECASE)  # Simple Sudoku's .ss lists moves under the grid
 _LONGEST_ROW = 17  # a line with more cells than this is meant as a whole puzzle
 
@@ -20,7 +21,22 @@ def cells_of(text: str) -> str:
 
 
 def records(lines: Iterable[Line]) -> Iterator[Line]:
-    """One text a puzzle. A drawn grid ends with its ninth row; a short one is passed on, to be refused."""
+    """One text a puzzle. A full grid under a puzzle is its solution."""
+    held = None
+    for grid in _grids(lines):
+        cells = cells_of(grid.text)
+        if held and re.fullmatch(r"[1-9]{81}", cells) and len(puzzle := cells_of(held.text)) == 81 and "." in puzzle:
+            held = Line(held.number, f"{puzzle} {cells}")
+            continue
+        if held:
+            yield held
+        held = grid
+    if held:
+        yield held
+
+
+def _grids(lines: Iterable[Line]) -> Iterator[Line]:
+    """A drawn grid ends with its ninth row; a short one is passed on, to be refused."""
     rows: list[Line] = []
     in_puzzles, previous = True, 0
 
@@ -34,7 +50,7 @@ def records(lines: Iterable[Line]) -> Iterator[Line]:
         section = _SECTION.fullmatch(line.text)
         if section or _TITLE.fullmatch(line.text):
             yield from flush()
-            in_puzzles = not section or section[1].casefold() == "puzzle"
+            in_puzzles = not section or section[1].casefold() not in _SAVED_PLAY
         elif not in_puzzles or _RULE.fullmatch(line.text) or _MOVE.fullmatch(line.text):
             continue
         elif len(cells := cells_of(line.text)) > _LONGEST_ROW or not re.search(r"[1-9.]", cells):
@@ -63,7 +79,7 @@ def parse_record(text: str) -> dict[str, str]:
 
     words = re.split(r"[\s,;:|\"']+", text)
     # A long word is a grid, perhaps a damaged one, unless it is a hash that serves as an id.
-    grids = [i for i, word in enumerate(words) if len(word) > 64 or re.fullmatch(r"[0-9._]{25,}", word)]
+    grids = [i for i, word in enumerate(words) if len(word) > 64 or re.fullmatch(r"[0-9._]{25,}|[1-9]{13,}", word)]
     if not grids:
         return {"problem": text}  # cells with spaces between them, perhaps
     if len(grids) > 2:

@@ -83,6 +83,8 @@ class Sudoku(Task):
             raise InvalidProblem(f"{quote(stray[0])} in {quote(prompt)} is not a digit or a blank (0 . _)")
         if len(cells) != 81:
             raise InvalidProblem(f"the puzzle has {len(cells)} cells, not 81")
+        if "." not in cells:
+            raise InvalidProblem("the grid has no blanks, and stands under no puzzle whose solution it could be")
         grid = to_grid(cells)
         units = np.sort(grid[solver.UNITS])
         for unit, index in np.argwhere((units[:, 1:] == units[:, :-1]) & (units[:, 1:] > 0)):
