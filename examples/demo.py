@@ -19,6 +19,8 @@ def comparison(results: dict[str, dict[str, Any]]) -> Table:
         caption="conf: most confident first. oracle: lowest digit first. random: any order.\n"
         "Intervals are in each run's eval/results.json. One seed cannot rank the maskings.",
         box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        show_edge=False,
     )
     table.add_column("\nchain")
     table.add_column("\nn", justify="right")

@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 
 # Markup is off everywhere: "[MAX 2 1 ]" and file names are the user's text, not styling.
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-stdout = Console(markup=False, emoji=False, highlight=False)
+stdout = Console(markup=False, emoji=False, highlight=False, width=None if os.isatty(1) else 160)
 
 
 def is_first_process() -> bool:

@@ -13,6 +13,7 @@ from functools import cached_property
 from itertools import cycle, islice, takewhile
 from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from mdm.errors import InvalidProblem, UserError, quote
@@ -48,6 +49,7 @@ class Specification:
     length: int  # the most positions that a problem takes
     context_size: int  # context tokens at each position
     axes: Sequence[Axis]
+    features: np.ndarray | None  # see `Layout.features`
     distances: Callable[[Tensor, Tensor], Sequence[Tensor]]  # see `Layout.distances`
 
     @property
@@ -98,6 +100,10 @@ class Layout(ABC, Generic[TaskT]):
     def frame(self, prompt: str) -> Frame:
         """Lays out a prompt."""
 
+    def features(self) -> np.ndarray | None:
+        """(vocabulary, features): fixed facts about each token, such as a number's size. Zeros for none."""
+        return None
+
     def distances(self, query: Tensor, key: Tensor) -> Sequence[Tensor]:
         """For each of the first attention heads, what to subtract from its scores.
 
@@ -128,7 +134,9 @@ class Layout(ABC, Generic[TaskT]):
 
     @cached_property
     def specification(self) -> Specification:
-        return Specification(self.token_ids[MASK], self.length(), self.context_size, self.axes(), self.distances)
+        return Specification(
+            self.token_ids[MASK], self.length(), self.context_size, self.axes(), self.features(), self.distances
+        )
 
     def encode(self, problem: Problem) -> Encoded:
         """Raises `InvalidProblem` if the model cannot hold the problem."""

@@ -11,7 +11,7 @@ masking_options:
   puma: {k_start: 4, k_end: 20, k_increment: 3}
 data:
   batch_size: 256
-  validation_size: 500
+  validation_size: 256
   train_size: 500000
   test_size: 1000
   stratum_size: 500

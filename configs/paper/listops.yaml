@@ -10,7 +10,7 @@ masking_options:
   puma: {k_start: 2, k_end: 10, k_increment: 2}
 data:
   batch_size: 256
-  validation_size: 500
+  validation_size: 256
   train_size: 200000
   test_size: 1000
   stratum_size: 500

@@ -10,7 +10,7 @@ masking_options:
   puma: {k_start: 10, k_end: 40, k_increment: 3}
 data:
   batch_size: 256
-  validation_size: 500
+  validation_size: 256
   train_size: 10000
   test_size: 1000
   stratum_size: 300

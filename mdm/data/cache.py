@@ -9,14 +9,14 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock
 
-from mdm.console import progress, warn
+from mdm.console import warn
+from mdm.data.generation import generate
 from mdm.data.splits import Split, draw
 from mdm.errors import UserError
 from mdm.storage import write_atomically
@@ -49,7 +49,7 @@ class Source:
     def problems(self, split: Split, seed: int, count: int, stratum: Stratum | None = None) -> list[Problem]:
         """Up to `count` problems: fewer if there are no more."""
         if self._code is None:
-            return self._generate(split, seed, count, stratum)
+            return generate(self.task, split, seed, count, stratum)
         identity = repr((self._code, sorted(self.options.items()), split, seed, count, stratum, np.__version__))
         key = hashlib.sha256(identity.encode()).hexdigest()[:20]
         path = cache_folder() / f"{type(self.task).__name__.lower()}-{split}-{key}.json.gz"
@@ -64,26 +64,16 @@ class Source:
                     return [Problem(*row) for row in unpack(path.read_bytes())]
                 except DAMAGE:
                     warn(f"The cached problems in {path} are damaged or cut off. Generating them again.")
-            problems = self._generate(split, seed, count, stratum)
+            problems = generate(self.task, split, seed, count, stratum)
             write_atomically(path, pack(problems))
             return problems
-
-    def _generate(self, split: Split, seed: int, count: int, stratum: Stratum | None) -> list[Problem]:
-        problems = []
-        title = f"Generating {split} problems" + (f" of difficulty {stratum.label}" if stratum else "")
-        with progress(title, count) as update:
-            for problem in islice(draw(self.task, seed, split, stratum), count):
-                problems.append(problem)
-                if count < 5000 or len(problems) % 100 == 0:
-                    update(len(problems))
-        return problems
 
     @cached_property
     def _code(self) -> str | None:
         """A hash of the code that makes the problems; None for a class that has no file, as in a notebook."""
         try:
             classes = [cls for cls in type(self.task).__mro__ if issubclass(cls, Task)]
-            files = {Path(inspect.getfile(item)) for item in (*classes, draw)}  # type: ignore[arg-type]
+            files = {Path(inspect.getfile(item)) for item in (*classes, draw, generate)}  # type: ignore[arg-type]
             packages = [file.parent for file in files if file.name == "task.py" and file.parent.name != "mdm"]
             files.update(sibling for package in packages for sibling in package.glob("*.py"))
             contents = sorted(file.read_bytes() for file in files)

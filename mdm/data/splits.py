@@ -39,12 +39,14 @@ def stream(seed: int, purpose: str, index: int = 0) -> Generator:
     return np.random.default_rng(SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), index)))
 
 
-def draw(task: Task, seed: int, split: Split | None, stratum: Stratum | None = None) -> Iterator[Problem]:
+def draw(
+    task: Task, seed: int, split: Split | None, stratum: Stratum | None = None, part: int = 0
+) -> Iterator[Problem]:
     """Problems of a split (None for any), natural or of one stratum, until no more can be found.
 
     Only training problems may repeat: they are a sample of the distribution, not a set to count over.
     """
-    rng = stream(seed, f"{split} {stratum.label if stratum else 'natural'}")
+    rng = stream(seed, f"{split} {stratum.label if stratum else 'natural'}", part)
     seen: set[int] = set()
 
     def fits(problem: Problem) -> bool:

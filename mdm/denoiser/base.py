@@ -12,6 +12,8 @@ from mdm.layout import Specification
 
 Predict = Callable[[Inputs], Tensor]  # logits, (batch, length, vocabulary)
 
+_SHORTEST_CLASS = 16  # positions; each further class of length is twice as long
+
 
 class Denoiser(nn.Module, ABC):
     """Built from a layout's specification; the constructor's other arguments are its options."""
@@ -36,6 +38,20 @@ def predictor(denoiser: Denoiser, window: slice, *, bf16: bool = False) -> Predi
     """A function from inputs to logits at every position, of which only `window` is computed."""
 
     def predict(inputs: Inputs) -> Tensor:
+        # A GPU wants static shapes. A CPU pays for every padded position, so it takes like lengths together.
+        if inputs.tokens.device.type != "cpu" or torch.compiler.is_compiling() or not inputs.padding.any():
+            return one_pass(inputs)
+        lengths = (~inputs.padding).sum(dim=-1)
+        classes = (lengths / _SHORTEST_CLASS).log2().ceil().clamp(min=0)
+        groups = [(classes == value).nonzero()[:, 0] for value in classes.unique()]
+        parts = []
+        for rows in groups:
+            longest = int(lengths[rows].max())
+            logits = one_pass(Inputs(*(tensor[rows, :longest] for tensor in inputs)))
+            parts.append(pad(logits, (0, 0, 0, inputs.tokens.shape[1] - longest)))
+        return torch.cat(parts)[torch.cat(groups).argsort()]
+
+    def one_pass(inputs: Inputs) -> Tensor:
         length = inputs.tokens.shape[1]
         start, stop, _ = window.indices(length)
         # Without the cache, a pass under `no_grad` cannot leave gradient-free weights to the next one.

@@ -6,7 +6,7 @@ import torch
 from einops import rearrange
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import embedding, gelu, pad, scaled_dot_product_attention, silu
 
 from mdm.batch import Inputs
 from mdm.denoiser.base import Denoiser
@@ -21,6 +21,7 @@ class Transformer(Denoiser):
     Options:
         layers, heads, width: the size of the network.
         expansion: the width of each feed-forward layer, as a multiple of `width`.
+        gated: use SwiGLU there, instead of GELU.
         dropout: on embeddings, attention weights and the outputs of each block.
         qk_norm: normalise queries and keys, which keeps high learning rates stable.
         tie_embeddings: read out with the token embeddings.
@@ -35,6 +36,7 @@ class Transformer(Denoiser):
         heads: PositiveInt = 4,
         width: PositiveInt = 96,
         expansion: PositiveInt = 4,
+        gated: bool = False,
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
         qk_norm: bool = False,
         tie_embeddings: bool = False,
@@ -44,21 +46,20 @@ class Transformer(Denoiser):
         if width % (2 * heads):
             raise UserError(f"--denoiser.width ({width}) must be a multiple of twice --denoiser.heads ({heads}).")
         self.heads, self.head_width, self.geometry = heads, width // heads, geometry
-        tokens = specification.vocabulary_size
-        self.token_embedding = nn.Embedding(tokens + 1, width)
-        self.context_embeddings = nn.ModuleList(nn.Embedding(tokens, width) for _ in range(specification.context_size))
+        scale = 0.02 if tie_embeddings else 0.5  # tied embeddings start small, or the first logits would be huge
+        slots = specification.context_size  # together they start as loud as the token itself
+        self.token_table = TokenTable(specification, width, scale)
+        self.context_tables = nn.ModuleList(TokenTable(specification, width, scale / slots**0.5) for _ in range(slots))
         self.coordinate_embeddings = nn.ModuleDict(
             {str(i): nn.Embedding(a.size, width) for i, a in enumerate(specification.axes) if a.use == "embedding"}
         )
         self.dropout = nn.Dropout(dropout)
-        self.blocks = nn.ModuleList(Block(width, heads, expansion, dropout, qk_norm) for _ in range(layers))
+        self.blocks = nn.ModuleList(Block(width, heads, expansion, gated, dropout, qk_norm) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
-        self.head = None if tie_embeddings else nn.Linear(width, tokens, bias=False)
+        self.head_table = None if tie_embeddings else TokenTable(specification, width, 0.02)
         for module in self.modules():
-            if isinstance(module, nn.Linear):
-                nn.init.normal_(module.weight, std=0.02)
-            elif isinstance(module, nn.Embedding):  # tied ones start small, or the first logits would be huge
-                nn.init.normal_(module.weight, std=0.02 if tie_embeddings else 0.5)
+            if isinstance(module, nn.Linear | nn.Embedding):
+                nn.init.normal_(module.weight, std=0.02 if isinstance(module, nn.Linear) else scale)
 
     def forward(self, inputs: Inputs, window: slice) -> Tensor:
         bias = attention_bias(self.specification, inputs, self.heads, self.geometry)
@@ -71,36 +72,62 @@ class Transformer(Denoiser):
         return self.read_out(hidden)
 
     def embed(self, inputs: Inputs) -> Tensor:
-        hidden = self.token_embedding(inputs.tokens)
-        for slot, embedding in enumerate(self.context_embeddings):
-            hidden = hidden + embedding(inputs.context[..., slot])
-        for axis, embedding in self.coordinate_embeddings.items():
-            hidden = hidden + embedding(inputs.coordinates[..., int(axis)])
+        hidden = embedding(inputs.tokens, self.token_table())
+        for slot, table in enumerate(self.context_tables):
+            hidden = hidden + embedding(inputs.context[..., slot], table())
+        for axis, vectors in self.coordinate_embeddings.items():
+            hidden = hidden + vectors(inputs.coordinates[..., int(axis)])
         return self.dropout(hidden)
 
     def read_out(self, hidden: Tensor) -> Tensor:
-        weight = self.token_embedding.weight[:-1] if self.head is None else self.head.weight
         with torch.autocast(hidden.device.type, enabled=False):  # bf16 logits would tie, and fake an order
-            return self.norm(hidden.float()) @ weight.T
+            return self.norm(hidden.float()) @ (self.head_table or self.token_table)()[:-1].T
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.blocks.parameters() if parameter.ndim == 2]
 
 
+class TokenTable(nn.Module):
+    """A vector for each token and the mask: a part of its own, plus a learned mix of its fixed features."""
+
+    features: Tensor | None
+
+    def __init__(self, specification: Specification, width: int, scale: float) -> None:
+        super().__init__()
+        own, features = scale * torch.randn(specification.vocabulary_size + 1, width), None
+        if specification.features is not None:
+            features = pad(torch.tensor(specification.features, dtype=torch.float32), (0, 0, 0, 1))  # the mask has none
+            own[features.any(dim=-1)] *= 0.3  # so that related tokens start out alike
+            self.mix = nn.Parameter(scale * torch.randn(features.shape[1], width) * (2 / features.shape[1]) ** 0.5)
+        self.own = nn.Parameter(own)
+        self.register_buffer("features", features, persistent=False)
+
+    def forward(self) -> Tensor:
+        return self.own if self.features is None else self.own + self.features @ self.mix
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, expansion: int, gated: bool) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.up = nn.Linear(width, expansion * width, bias=False)
+        self.gate = nn.Linear(width, expansion * width, bias=False) if gated else None
+        self.down = nn.Linear(expansion * width, width, bias=False)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        hidden = self.norm(hidden)
+        return self.down(gelu(self.up(hidden)) if self.gate is None else silu(self.gate(hidden)) * self.up(hidden))
+
+
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int, expansion: int, dropout: float, qk_norm: bool) -> None:
+    def __init__(self, width: int, heads: int, expansion: int, gated: bool, dropout: float, qk_norm: bool) -> None:
         super().__init__()
         self.heads = heads
         self.attention_norm = nn.LayerNorm(width)
         self.query, self.key, self.value, self.mix = (nn.Linear(width, width, bias=False) for _ in range(4))
         self.query_norm = nn.LayerNorm(width // heads) if qk_norm else nn.Identity()
         self.key_norm = nn.LayerNorm(width // heads, bias=False) if qk_norm else nn.Identity()
-        self.feed_forward = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, expansion * width, bias=False),
-            nn.GELU(),
-            nn.Linear(expansion * width, width, bias=False),
-        )
+        self.feed_forward = FeedForward(width, expansion, gated)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden: Tensor, bias: Tensor, rotation: tuple[Tensor, Tensor] | None, window: slice) -> Tensor:

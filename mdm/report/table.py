@@ -12,7 +12,7 @@ from rich.text import Text
 def results_table(results: Mapping[str, Any]) -> Group:
     cells = {(row["stratum"], row["decoder"]): row for row in results["rows"]}
     decoders = list(results["decoders"])
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     table.add_column("stratum")
     for title in ("n", *decoders):
         table.add_column(Text(title), justify="right", overflow="fold")
@@ -29,7 +29,7 @@ def results_table(results: Mapping[str, Any]) -> Group:
         *([f"{test_set['skipped']:,} invalid problems were skipped."] if test_set["skipped"] else []),
         *results["notes"],
     ]
-    return Group(Text(title, style="bold"), table, Text("\n".join(footer), style="dim"))
+    return Group(Text(f"{title}\n", style="bold"), table, Text("\n".join(["", *footer]), style="dim"))
 
 
 def _solved(row: Mapping[str, Any]) -> Text:

@@ -165,11 +165,14 @@ def _rescale(settings: Settings, ratio: float, leave: Mapping[str, Any]) -> None
     """Keeps a run's shape when its length changes. What the user set at the same time stays as set."""
     if ratio == 1:
         return
+    # A smoke test of a long preset should not validate after every step.
+    least_between_validations = min(settings.trainer.val_check_interval, 50, settings.trainer.max_steps // 3)
     for dotted in _STEP_COUNTS:
         section, key = dotted.split(".")
         steps = getattr(getattr(settings, section), key)
         if steps and dotted not in leave:
-            setattr(getattr(settings, section), key, max(1, round(steps * ratio)))
+            least = least_between_validations if key == "val_check_interval" else 1
+            setattr(getattr(settings, section), key, max(1, least, round(steps * ratio)))
     if settings.optimizer.ema_decay and "optimizer.ema_decay" not in leave:
         horizon = ratio / (1 - settings.optimizer.ema_decay)
         settings.optimizer.ema_decay = round(1 - 1 / max(horizon, 1), 12)

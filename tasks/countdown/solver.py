@@ -1,64 +1,66 @@
-"""Counts the ways to reach each value from some numbers, and checks chains of equations.
+"""Counts the ways to reach a target from some numbers, and checks chains of equations.
 
-A *way* is a sequence of moves, each of which picks two numbers a ≤ b and replaces them with
-a + b, a × b, b − a or an exact b ÷ a. Ways are counted over subsets of the numbers instead of one by
-one: two halves that are worked out apart combine once for each interleaving of their moves.
+A *way* is a sequence of moves, each of which picks two positions that hold a ≤ b and replaces them
+with a + b, b − a, a × b or an exact b ÷ a. The search tries every way; numba compiles it.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from math import comb
-from typing import NamedTuple
+from collections.abc import Sequence
 
+import numpy as np
+from numba import njit
+
+MAX_NUMBERS = 7  # trying every way takes a second for seven, and minutes for eight
+OPERATORS = "+-*/"
+
+# Ordered so that the pairs among the first n positions come first.
+_PAIRS = np.array([(i, j) for j in range(MAX_NUMBERS) for i in range(j)])
 _EQUATION = re.compile(r"([0-9]{1,60})([-+*/])([0-9]{1,60})=([0-9]{1,60})")
 
 
-class Reach(NamedTuple):
-    ways: int
-    peak: int  # the largest result in `chain`, the last apart; no other way has a smaller one
-    chain: tuple[tuple[int, str, int, int], ...]  # its equations: left, operator, right, result
+@njit(cache=True)
+def search(numbers: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each target from `low` to `high`: the number of ways, and the peak and chain of the simplest.
 
-
-def reachable(numbers: Sequence[int]) -> dict[int, Reach]:
-    """Every value that uses each of the numbers exactly once."""
-    return _reachable(tuple(sorted(numbers)))
-
-
-@lru_cache(maxsize=8192)
-def _reachable(numbers: tuple[int, ...]) -> dict[int, Reach]:
-    if len(numbers) == 1:
-        return {numbers[0]: Reach(1, 0, ())}
-    found: dict[int, Reach] = {}
-    for left, right in _halves(numbers):
-        interleavings = comb(len(numbers) - 2, len(left) - 1)
-        for a, first in _reachable(left).items():
-            for b, second in _reachable(right).items():
-                ways = first.ways * second.ways * interleavings
-                peak = max(first.peak, second.peak, a if first.chain else 0, b if second.chain else 0)
-                for equation in _moves(max(a, b), min(a, b)):
-                    known = found.get(equation[3])
-                    total = ways + (known.ways if known else 0)
-                    if known and known.peak <= peak:
-                        found[equation[3]] = Reach(total, known.peak, known.chain)
-                    else:
-                        found[equation[3]] = Reach(total, peak, (*first.chain, *second.chain, equation))
-    return found
-
-
-def _halves(numbers: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
-    """Each way to part the positions in two, once: the last number always goes right."""
-    for chosen in range(1, 2 ** (len(numbers) - 1)):
-        yield (
-            tuple(number for index, number in enumerate(numbers) if chosen >> index & 1),
-            tuple(number for index, number in enumerate(numbers) if not chosen >> index & 1),
-        )
-
-
-def _moves(high: int, low: int) -> list[tuple[int, str, int, int]]:
-    moves = [(high, "+", low, high + low), (high, "-", low, high - low), (high, "*", low, high * low)]
-    return [*moves, (high, "/", low, high // low)] if low and high % low == 0 else moves
+    A chain is rows of (b, operator, a, result), and its peak is its largest result but the last. The
+    simplest has the lowest peak, and then the lowest sum of results.
+    """
+    count, targets = len(numbers), high - low + 1
+    ways, peaks, sums = np.zeros((3, targets), np.int64)
+    chains = np.zeros((targets, count - 1, 4), np.int64)
+    chain = np.zeros((count - 1, 4), np.int64)
+    pools = np.zeros((count, count), np.int64)  # the numbers that are left at each depth
+    pools[0] = np.sort(numbers)
+    tried = np.zeros(count, np.int64)  # moves, at each depth
+    depth = 0
+    while depth >= 0:
+        left = count - depth
+        if tried[depth] == 2 * left * (left - 1):
+            tried[depth] = 0
+            depth -= 1
+            continue
+        pair, operator = tried[depth] >> 2, tried[depth] & 3
+        tried[depth] += 1
+        i, j = _PAIRS[pair, 0], _PAIRS[pair, 1]
+        a, b = min(pools[depth, i], pools[depth, j]), max(pools[depth, i], pools[depth, j])
+        if operator == 3 and (a == 0 or b % a):
+            continue
+        result = b + a if operator == 0 else b - a if operator == 1 else b * a if operator == 2 else b // a
+        chain[depth, 0], chain[depth, 1], chain[depth, 2], chain[depth, 3] = b, operator, a, result
+        if left > 2:
+            for place in range(left - 2):
+                pools[depth + 1, place] = pools[depth, place + (place >= i) + (place + 1 >= j)]
+            pools[depth + 1, left - 2] = result
+            depth += 1
+        elif low <= result <= high:
+            target, peak, total = result - low, 0, 0
+            for step in range(depth):
+                peak, total = max(peak, chain[step, 3]), total + chain[step, 3]
+            if ways[target] == 0 or (peak, total) < (peaks[target], sums[target]):
+                peaks[target], sums[target], chains[target] = peak, total, chain
+            ways[target] += 1
+    return ways, peaks, chains
 
 
 def fault_in(chain: str, numbers: Sequence[int], target: int) -> str | None:

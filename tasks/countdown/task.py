@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import permutations
+from math import prod
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
+import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt
 
@@ -17,13 +18,13 @@ from mdm.errors import InvalidProblem, UserError, quote
 from mdm.layout import Axis, Frame, Layout
 from mdm.task import Problem, Task
 
-from .solver import fault_in, reachable
+from .solver import MAX_NUMBERS, OPERATORS, fault_in, search
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-MAX_NUMBERS = 7  # counting the ways takes seconds for seven, and minutes for eight
 MAX_DIGITS = 6
+MAX_PRODUCT = 10**18  # of the numbers, each plus one: every result then fits in 64 bits
 _PUNCTUATION = ("=", ",")
 _ABSENT = "<absent>"
 _ATTEMPTS = 1000
@@ -32,15 +33,18 @@ _ATTEMPTS = 1000
 class NumberLayout(Layout["Countdown"]):
     """A token a number, and four positions an equation: a, operator, b, result.
 
-    The sorted numbers and the target are the context of every position.
+    Every position has the numbers and the target as context, each with the numbers in another
+    order. What the network learns about one way to combine them then serves for all the orders.
     """
 
     def __init__(self, task: Countdown) -> None:
         super().__init__(task)
         self.context_size = task.numbers + 1
+        orders = [order for order in permutations(range(task.numbers)) if order[0] < order[1]]
+        self.orders = [orders[place * len(orders) // self.length()] for place in range(self.length())]
 
     def vocabulary(self) -> list[str]:
-        return [_ABSENT, *"+-*/", *map(str, range(self.task.max_result + 1))]
+        return [_ABSENT, *OPERATORS, *map(str, range(self.task.max_result + 1))]
 
     def length(self) -> int:
         return 4 * (self.task.numbers - 1)
@@ -53,8 +57,17 @@ class NumberLayout(Layout["Countdown"]):
         numbers, target = _split(prompt)
         absent = self.task.numbers - len(numbers)
         places = range(4 * absent, self.length())
-        context = [*[_ABSENT] * absent, *map(str, sorted(numbers)), str(target)]
-        return Frame([None] * len(places), [[place] for place in places], [context] * len(places))
+        rising = [*[_ABSENT] * absent, *map(str, sorted(numbers))]
+        context = [[*(rising[index] for index in self.orders[place]), str(target)] for place in places]
+        return Frame([None] * len(places), [[place] for place in places], context)
+
+    def features(self) -> np.ndarray:
+        """A number's size, and its place in cycles of several lengths."""
+        values = np.arange(self.task.max_result + 1)[:, None]
+        angles = 2 * np.pi * values / np.array([2, 3, 4, 5, 7, 9, 13, 19, 29, 47, 83, 151, 401])
+        size = 6 * values / self.task.max_result - 1
+        features = np.hstack([np.sin(angles), np.cos(angles), size, np.log1p(values) - 2.5])
+        return np.pad(features, ((len(self.vocabulary()) - len(values), 0), (0, 0)))
 
     def distances(self, query: Tensor, key: Tensor) -> list[Tensor]:
         """Three heads read a position's own equation: a with the operator, b, and the result."""
@@ -98,6 +111,8 @@ class Countdown(Task):
     def __post_init__(self) -> None:
         if self.min_target > self.max_target:
             raise UserError(f"--task.min_target ({self.min_target}) is above --task.max_target ({self.max_target}).")
+        if (self.max_number + 1) ** self.numbers > MAX_PRODUCT:
+            raise UserError(f"The numbers' product may pass the limit of {MAX_PRODUCT:.0e}. Lower --task.max_number.")
         if self.max_result < max(self.max_number, self.max_target):
             raise UserError("--task.max_result must be at least --task.max_number and --task.max_target.")
 
@@ -113,15 +128,13 @@ class Countdown(Task):
 
     def generate(self, rng: Generator) -> Problem:
         for _ in range(_ATTEMPTS):
-            numbers = rng.integers(1, self.max_number + 1, self.numbers).tolist()
-            weights = {
-                value: reach.ways if self.targets == "by_ways" else 1
-                for value, reach in reachable(numbers).items()
-                if self.min_target <= value <= self.max_target and reach.peak <= self.max_result
-            }
-            if weights:
-                totals = list(accumulate(weights.values()))
-                return _solved(numbers, list(weights)[bisect(totals, rng.integers(totals[-1]))])
+            draws = rng.random(self.numbers + 1)  # one call: each costs as much as the search
+            numbers = (draws[1:] * self.max_number).astype(np.int64) + 1
+            ways, peaks, chains = search(numbers, self.min_target, self.max_target)
+            totals = ((ways if self.targets == "by_ways" else ways > 0) * (peaks <= self.max_result)).cumsum()
+            if totals[-1]:
+                target = totals.searchsorted(draws[0] * totals[-1], side="right")
+                return _problem(numbers.tolist(), ways[target], chains[target])
         raise UserError("The numbers never reach a target in range. Lower --task.min_target.")
 
     def solve(self, prompt: str) -> Problem:
@@ -131,7 +144,13 @@ class Countdown(Task):
                 raise InvalidProblem(f"{quote(word)} is not a whole number of at most {MAX_DIGITS} digits")
         if not 3 <= len(words) <= MAX_NUMBERS + 1:
             raise InvalidProblem(f"expected 2 to {MAX_NUMBERS} numbers and then a target, not {quote(prompt)}")
-        return _solved(*_split(",".join(words)))
+        numbers, target = _split(",".join(words))
+        if prod(number + 1 for number in numbers) > MAX_PRODUCT:
+            raise InvalidProblem(f"the product of the numbers is beyond the limit of {MAX_PRODUCT:.0e}")
+        ways, _, chains = search(np.array(numbers), target, target)
+        if not ways[0]:
+            raise InvalidProblem(f"{target} cannot be reached from {', '.join(map(str, numbers))} in whole numbers")
+        return _problem(numbers, ways[0], chains[0])
 
     def canonical(self, prompt: str) -> str:
         numbers, target = _split(prompt)
@@ -209,9 +228,7 @@ def _split(prompt: str) -> tuple[list[int], int]:
     return numbers, target
 
 
-def _solved(numbers: list[int], target: int) -> Problem:
-    reach = reachable(numbers).get(target)
-    if reach is None:
-        raise InvalidProblem(f"{target} cannot be reached from {', '.join(map(str, numbers))} in whole numbers")
-    chain = ",".join(f"{a}{operator}{b}={result}" for a, operator, b, result in reach.chain)
-    return Problem(",".join(map(str, [*numbers, target])), chain, reach.ways)
+def _problem(numbers: list[int], ways: np.integer, chain: np.ndarray) -> Problem:
+    equations = chain.tolist()
+    answer = ",".join([f"{b}{OPERATORS[operator]}{a}={result}" for b, operator, a, result in equations])
+    return Problem(",".join(map(str, [*numbers, equations[-1][3]])), answer, int(ways))
