@@ -17,6 +17,7 @@ from pydantic import PositiveInt
 from mdm.drawing import Cell, Drawing
 from mdm.errors import InvalidProblem, quote
 from mdm.layout import Axis, Frame, Layout
+from mdm.records import refuse_scientific_notation
 from mdm.strata import Stratum
 from mdm.task import Problem, Task
 
@@ -168,10 +169,7 @@ def _from_digits(operands: np.ndarray) -> Problem:
 
 def _whole_number(text: str) -> str:
     text = text.strip().removeprefix("'")  # a spreadsheet's mark for "keep this as text"
-    if re.fullmatch(r"[\d.,]+[eE][+-]?\d+", text):
-        raise InvalidProblem(
-            f"{quote(text)} is in scientific notation, so its digits are lost; save the column as text"
-        )
+    refuse_scientific_notation(text)
     if not re.fullmatch(r"[0-9]+", text):
         raise InvalidProblem(f"{quote(text)} is not a whole number of plain digits")
     return _trim(text)

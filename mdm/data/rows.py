@@ -126,7 +126,12 @@ def _table_rows(lines: Iterable[Line], delimiter: str, source: str) -> Iterator[
 def _cell(text: str) -> str:
     if "\n" in text:
         return text  # a drawing, whose spaces count
-    return re.sub(r'^="(.*)"$', r"\1", text.strip())  # how a spreadsheet is made to keep digits as text
+    return _whole(re.sub(r'^="(.*)"$', r"\1", text.strip()))  # how a spreadsheet is made to keep digits as text
+
+
+def _whole(text: str) -> str:
+    """`958.0` is 958, as long as a float holds it exactly. `958.000` might be thousands, and stays."""
+    return re.sub(r"^([0-9]{1,15})\.00?$", r"\1", text)
 
 
 def _json_rows(lines: Iterable[Line]) -> Iterator[Row]:
@@ -135,7 +140,7 @@ def _json_rows(lines: Iterable[Line]) -> Iterator[Row]:
             continue
         try:
             # Numbers stay text, so that long ones stay exact.
-            value = json.loads(text.strip().removesuffix(","), parse_int=str, parse_float=str)
+            value = json.loads(text.strip().removesuffix(","), parse_int=str, parse_float=_whole)
             fields = {_name(key): _flatten(item) for key, item in value.items() if item is not None}
         except (ValueError, RecursionError, AttributeError):
             yield Row(number, InvalidProblem("the line is not one JSON object"))

@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -22,8 +21,11 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _OTHER_FORMATS = {b"PK\x03\x04": "a zip archive or a workbook", b"\xd0\xcf\x11\xe0": "a workbook", b"PAR1": "Parquet"}
-_INVISIBLE = re.compile("[\ufeff\u200b\x1a]")  # marks of joined files, zero-width spaces, DOS's end of file
-_ODD_SPACE = re.compile("[\xa0\u2009\u202f\u3000]")
+_PLAIN = {
+    **dict.fromkeys((0xFEFF, 0x200B, 0x1A), ""),  # marks of joined files, zero-width spaces, DOS's end of file
+    **dict.fromkeys((0xA0, 0x2009, 0x202F, 0x3000), " "),
+    **{0xFEE0 + code: chr(code) for code in range(0x21, 0x7F)},  # the full-width forms of East Asian keyboards
+}
 
 
 def _as_windows_1252(error: Any) -> tuple[str, int]:
@@ -48,7 +50,7 @@ def read_lines(path: Path, on_progress: Callable[[int], None]) -> Iterator[Line]
                     raise UserError(f"{path}, line {number}: beyond the limit of {MAX_LINE_LENGTH:,} characters.")
                 if number % 256 == 0 and raw.seekable():
                     on_progress(raw.tell())
-                yield Line(number, _ODD_SPACE.sub(" ", _INVISIBLE.sub("", line)))
+                yield Line(number, line.translate(_PLAIN))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{path} is a damaged or cut-off gzip file ({error}).") from None
     except OSError as error:

@@ -205,7 +205,7 @@ class Countdown(Task):
         numbers = next((fields[name] for name in ("nums", "numbers", "puzzles") if name in fields), None)
         whole = super().prompt_from(fields)
         if "target" not in fields:
-            return f"{numbers},24" if "puzzles" in fields else whole  # the Game of 24's own table
+            return (numbers and f"{numbers},24") if "puzzles" in fields else whole  # the Game of 24's own table
         target = fields["target"].strip()
         if numbers is None and whole is None:
             return None

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from mdm.drawing import Cell, Drawing
 from mdm.errors import InvalidProblem, quote
 from mdm.layout import Axis, Frame, Layout
-from mdm.records import Line
+from mdm.records import Line, refuse_scientific_notation
 from mdm.strata import Stratum
 from mdm.task import Problem, Symmetry, Task
 
@@ -78,6 +78,7 @@ class Sudoku(Task):
         return (_solved(puzzle, limit=1) for puzzle in puzzles_in(stratum, rng))
 
     def solve(self, prompt: str) -> Problem:
+        refuse_scientific_notation(prompt)
         cells = files.cells_of(prompt)
         if stray := re.search(r"[^1-9.]", cells):
             raise InvalidProblem(f"{quote(stray[0])} in {quote(prompt)} is not a digit or a blank (0 . _)")
@@ -136,6 +137,7 @@ class Sudoku(Task):
         return files.parse_record(text)
 
     def with_answer(self, problem: Problem, answer: str) -> Problem:
+        refuse_scientific_notation(answer)
         return super().with_answer(problem, files.cells_of(answer))
 
 
