@@ -7,7 +7,7 @@ masking: uniform
 masking_options:
   papl: {alpha: 5}
   puma: {k_start: 4, k_end: 12, k_increment: 2}
-data: {batch_size: 128, train_size: 150000, validation_size: 500, test_size: 1000, stratum_size: 300}
-optimizer: {lr: 0.005, muon_lr: 0.015, weight_decay: 0.05}
-trainer: {max_steps: 6800, val_check_interval: 1700}
+data: {batch_size: 128, train_size: 300000, validation_size: 500, test_size: 1000, stratum_size: 300}
+optimizer: {lr: 0.005, muon_lr: 0.015, weight_decay: 0.05, schedule: cosine}
+trainer: {max_steps: 7400, val_check_interval: 1850}
 evaluation: {batch_size: 256}

@@ -5,6 +5,7 @@ from random import random
 
 import pytest
 import torch
+from mdm.tasks.addition import Addition, ColumnLayout
 from tiny import ROOT, SMALL_TASKS
 
 import mdm
@@ -13,7 +14,6 @@ from mdm.batch import encode
 from mdm.data.splits import draw
 from mdm.denoiser.base import predictor
 from mdm.denoiser.transformer import Transformer
-from mdm.tasks.addition import Addition, ColumnLayout
 
 VARIANTS = [
     *((name, {}) for name in SMALL_TASKS),
@@ -76,6 +76,8 @@ def test_logits_are_the_same_alone_in_a_padded_batch_and_without_a_window(name, 
     batch = encode(layout, problems).select(slice(None))
     assert batch.padding.any() == (name in ("countdown", "listops", "maze"))
     together = predictor(denoiser, batch.window)(batch.inputs(batch.maskable))
+    padded = denoiser(batch.inputs(batch.maskable), slice(None))  # as a GPU computes it: without trimming
+    torch.testing.assert_close(together[batch.maskable], padded[batch.maskable], atol=1e-4, rtol=0)
     assert together.shape[-1] == batch.mask_token  # the mask has no logit
     for row, problem in enumerate(problems):
         one = encode(layout, [problem]).select(slice(None))

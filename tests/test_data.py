@@ -4,15 +4,16 @@ from pathlib import Path
 
 import pytest
 import torch
+from mdm.tasks.addition import Addition
 from tiny import TINY
 
 from mdm.cluster import Cluster
+from mdm.data import generation
 from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import keys_of
 from mdm.run.config import resolve
 from mdm.run.loading import build_layout
-from mdm.tasks.addition import Addition
 
 CPU = Cluster(torch.device("cpu"))
 
@@ -37,6 +38,13 @@ def test_the_test_set_is_shared_between_seeds_and_the_training_set_is_not():
     first, second = sets_for(seed=1), sets_for(seed=2)
     assert first.test == second.test != sets_for(data__test_seed=1).test
     assert first.training != second.training
+
+
+def test_a_training_set_is_the_same_from_workers_and_from_one_process(monkeypatch):
+    shared = generation.generate(Addition(), "train", 0, 8500, None)
+    monkeypatch.setattr(generation, "_FEWEST_PARTS_FOR_WORKERS", 100)
+    assert generation.generate(Addition(), "train", 0, 8500, None) == shared
+    assert len(set(shared)) == 8500
 
 
 def test_a_stratum_that_cannot_be_filled_says_so():

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from mdm.tasks.addition import Addition, ColumnLayout
 from scipy.stats import binomtest
 from tiny import json_lines
 from torch.nn.functional import one_hot
@@ -20,7 +21,6 @@ from mdm.evaluation.metrics import wilson_interval
 from mdm.run.folder import RunFolder
 from mdm.run.loading import build_layout
 from mdm.settings import EvaluationSettings
-from mdm.tasks.addition import Addition, ColumnLayout
 
 
 @pytest.fixture
@@ -112,6 +112,12 @@ def test_two_files_of_one_name_keep_their_results_apart(run):
         Path(folder, "sums.txt").write_text("1+1")
         mdm.evaluate(run, data=f"{folder}/sums.txt")
     assert len(list(run.glob("eval-sums*"))) == 2
+
+
+def test_another_test_set_does_not_replace_the_runs_own_results(run):
+    mdm.evaluate(run, overrides={"data.test_size": 5})
+    loaded = mdm.load_run(run)
+    assert [loaded.results(name)["rows"][0]["n"] for name in ("eval", "eval-data.test_size=5")] == [13, 5]
 
 
 def test_a_rating_column_can_stratify(run):

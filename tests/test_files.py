@@ -48,6 +48,9 @@ FORMS = {
         f'source,question,answer,rating\n"a, b",{PUZZLE},{SOLUTION},2',
         f'Sudoku; my set\n\n Puzzle ; SOLUTION \n;\n="{ZEROS}";\n;',
         f"puzzle\n{ZEROS}",
+        f"[Hard]\n{PUZZLE}\n{SOLUTION}",
+        f"{FRAMED}\n\nSolution:\n" + "\n".join(SOLUTION[start : start + 9] for start in range(0, 81, 9)),
+        f"#,puzzle\n# a comment, not a row\n#1,{PUZZLE}",
         json.dumps({"Puzzle": [[int(cell) for cell in row.replace(".", "0")] for row in ROWS]}),
     ],
     ("addition", f"{LONG}+47", str(int(LONG) + 47)): [
@@ -56,6 +59,8 @@ FORMS = {
         f"a,b\n{LONG},47",
         f"Sums\nB\tid\tA\n47\t1\t{LONG}",
         f"{LONG};47",
+        f"a,b\n{LONG},47.0",
+        f"{LONG}\uff0b\uff14\uff17",
         f'{{"a": {LONG}, "b": "47"}}',
     ],
     ("listops", "[MAX 2 [MIN 3 4 ] 1 ]", "3 3"): [
@@ -65,6 +70,8 @@ FORMS = {
     ],
     ("countdown", "15,44,79,50", "44-15=29,79-29=50"): [
         "15 44 79 50",
+        "15 44 79 -> 50",
+        '#,input,target\n1,"15,44,79",50',
         "15,44,79,50\t44 - 15 = 29, 79 - 29 = 50",
         '{"input": "15,44,79,50", "output": "44-15=29,79-29=50"}',
         '{"target": 50, "nums": [15, 44, 79]}',
@@ -105,6 +112,7 @@ def test_every_form_reads_alike_however_it_is_saved_and_when_repeated(inspect, e
         ("sudoku", f"{PUZZLE}\n{PUZZLE[:80]}", 2, "80 cells"),
         ("sudoku", f"\n{PUZZLE[:-1]}x", 2, "'x'"),
         ("sudoku", "." * 18 + "7.7" + "." * 60, 1, "row 3 holds two 7s"),
+        ("sudoku", f"puzzle,solution\n{PUZZLE},1.23457E+80", 2, "scientific notation"),
         ("sudoku", "." * 81, 1, "more than one solution"),
         ("sudoku", "12345678." + "." * 8 + "9" + "." * 63, 1, "no solution"),
         ("sudoku", f"puzzle,solution\n{PUZZLE},{SOLUTION[::-1]}", 2, "is wrong"),
@@ -116,9 +124,16 @@ def test_every_form_reads_alike_however_it_is_saved_and_when_repeated(inspect, e
         ("addition", "a,b\n1,2\n1.2E+31,5", 3, "scientific notation"),
         ("addition", "1.2E+31+5", 1, "scientific notation"),
         ("addition", "a;b\n1,2E+31;5", 2, "scientific notation"),
+        ("sudoku", f"{PUZZLE} {SOLUTION}\n{SOLUTION}", 2, "no blanks"),
+        ("addition", "a,b\n1,2\n#N/A,5", 3, "'#N/A'"),
+        ("addition", "a,b,a+b\n1,2,4", 2, "is wrong"),
+        ("countdown", "24: 2 3 4 6", 1, "'24:'"),
+        ("countdown", '{"input": "2,3,6", "target": 6}', 1, "a number or the target"),
         ("addition", "1+1=3", 1, "is wrong"),
         ("addition", "1,000+2,000", 1, "no separators"),
         ("addition", "a,b\n1,000,2", 2, "3 cells"),
+        ("addition", f"a,b\n1,{LONG}.0", 2, "not a whole number"),
+        ("addition", "a;b\n1;2.000", 2, "not a whole number"),
         ("addition", "a,b\n1,", 2, "not a whole number"),
         ("addition", "-1+2", 1, "not a whole number"),
         ("addition", '{"a": 1, "b": 2}\n{"a": 1, "b"', 2, "not one JSON object"),
@@ -167,6 +182,12 @@ def test_a_file_that_cannot_be_read_says_why(inspect, content, cause):
     status, _, err = inspect("addition", content)
     assert status == 2
     assert cause in err
+
+
+def test_a_title_that_looks_like_a_damaged_problem_is_named(inspect):
+    status, problems, err = inspect("addition", 'problem": "5+5"}\n{"problem": "1+1"}')
+    assert (status, problems) == (0, [("1+1", "2")])
+    assert "file, line 1:" in err
 
 
 def test_skipping_names_and_counts_each_invalid_problem(inspect):

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-from mdm import InvalidProblem
-from mdm.data.splits import draw
 from mdm.tasks.addition import Addition
 from mdm.tasks.countdown import Countdown
-from mdm.tasks.countdown.solver import reachable
+from mdm.tasks.countdown.solver import search
 from mdm.tasks.listops import ListOps
 from mdm.tasks.maze import Maze
 from mdm.tasks.sudoku import Sudoku, solver, techniques
+
+from mdm import InvalidProblem
+from mdm.data.splits import draw
 
 
 def sample(task, count, stratum=None):
@@ -176,7 +176,8 @@ def ways_one_by_one(numbers):
 
 @given(st.lists(st.integers(0, 13), min_size=2, max_size=5))
 def test_countdown_counts_the_same_ways_as_trying_each(numbers):
-    assert {value: reach.ways for value, reach in reachable(numbers).items()} == ways_one_by_one(numbers)
+    expected = ways_one_by_one(numbers)
+    assert search(np.array(numbers), 0, 500)[0].tolist() == [expected[target] for target in range(501)]
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def noise_for(rows, seed=0):
 
 
 def checkpoint_of(run, name="last"):
-    return torch.load(Path(run, "checkpoints", f"{name}.ckpt"), weights_only=True)
+    return torch.load(Path(run, "checkpoints", f"{name}.ckpt"), map_location="cpu", weights_only=True)
 
 
 def metrics_of(run):

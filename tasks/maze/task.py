@@ -42,7 +42,7 @@ class OpenCellLayout(Layout["Maze"]):
 
     def axes(self) -> list[Axis]:
         """Row, column and the number of open neighbours, which attention cannot count among equal masks."""
-        return [Axis(self.task.side, "rotary"), Axis(self.task.side, "rotary"), Axis(5, "embedding")]
+        return [Axis(self.task.side, "relation"), Axis(self.task.side, "relation"), Axis(5, "embedding")]
 
     def frame(self, prompt: str) -> Frame:
         tokens = [clue for clue in self.task.clues(prompt) if clue != WALL]
@@ -51,10 +51,9 @@ class OpenCellLayout(Layout["Maze"]):
         return Frame(tokens, coordinates=np.column_stack([np.argwhere(is_open), exits]))
 
     def distances(self, query: Tensor, key: Tensor) -> list[Tensor]:
-        """Two heads see a cell and those that touch it, and a third a little further."""
+        """Two heads see only the cells that touch a cell. Further heads would see the whole maze."""
         steps = (query[0] - key[0]).abs() + (query[1] - key[1]).abs()
-        touching = 8.0 * (steps > 1)
-        return [touching, touching, steps]
+        return [16.0 * (steps != 1)] * 2
 
 
 @dataclass(kw_only=True)

@@ -1,0 +1,172 @@
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from tiny import ROOT, json_lines, tiny_config
+
+import mdm
+from mdm.run.config import presets, resolve
+from mdm.training.plan import Plan
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train", "No task is named"),
+        ("train --config additoin", "Did you mean 'addition'"),
+        ("train --config addition --masking pumba", "Did you mean 'puma'"),
+        ("train --config addition --layout grid", "inplace, sequence"),
+        ("train --config addition --trainer.max_step 5", "Did you mean 'trainer.max_steps'"),
+        ("train --config addition --trianer.max_steps 5", "Did you mean 'trainer'"),
+        ("train --config addition --task.digit 5", "Did you mean 'digits'"),
+        ("train --config addition --masking.alpha 2", "masking uniform"),
+        ("train --config addition --masking_options.pappl.alpha 2", "Did you mean 'papl'"),
+        ("train --config addition --masking papl --masking.alpha -1", "masking.alpha: it should be greater"),
+        ("train --config addition --masking puma --masking.k_end 1", "below --masking.k_start"),
+        ("train --config addition --trainer.max_steps 0", "trainer.max_steps: it should be greater than 0"),
+        ("train --config addition --trainer.max_steps", "trainer.max_steps: it should be a valid integer"),
+        ("train --config addition --trainer.devices 0", "trainer.devices: it should be greater than 0"),
+        ("train --config addition --optimizer.lr nan", "optimizer.lr"),
+        ("train --config addition --seed -1", "seed"),
+        ("train --config addition --denoiser.width 30", "multiple of twice"),
+        ("train --config addition --trainer.accumulate_grad_batches 5", "global batch"),
+        ("train --config addition --trainer.accelerator cuda --trainer.devices 64", "this machine has"),
+        ("train --config addition --trainer.num_nodes 2", "torchrun or srun"),
+        ("train --config addition --evaluation.decoders [oracel]", "Did you mean 'oracle'"),
+        ("train --config addition --evaluation.decoder_options.oracel.score logit", "Did you mean 'oracle'"),
+        ("train --config addition --data.train_file missing.csv", "missing.csv"),
+        ("train --config addition --data.keep [1,1]", "needs 11 shares"),
+        ("train --config addition --data.symmetries true", "no symmetries"),
+        ("train --config addition --plugin missing.py", "no such Python file"),
+        ("train --config addition --resume", "needs --out"),
+        ("train --resume --out missing", "no such folder"),
+        ("train --config addition --mask puma", "unrecognized arguments"),
+        ("evaluate missing", "no such folder"),
+        ("evaluate . ", "no config.yaml"),
+        ("evaluate RUN --decoders confidence:score=loudest", "'probability', 'logit', 'margin' or 'entropy'"),
+        ("evaluate RUN --decoders confidence:margin", "NAME:OPTION=VALUE"),
+        ("evaluate RUN --checkpoint worst", "It has: best, last"),
+        ("evaluate RUN --data missing.csv", "missing.csv"),
+        ("evaluate RUN --optimizer.lr 1", "belongs to training"),
+        ("solve RUN 12345+1", "the model holds 4"),
+        ("solve RUN twelve", "not a sum"),
+        ("inspect sudoko x", "Did you mean 'sudoku'"),
+        ("inspect sudoku .", "Is a directory"),
+        ("generate addition --count 0", "at least 1"),
+        ("generate addition --count 1 --stratum 5", "Choose from"),
+        ("generate addition --count 1 --data.batch_size 1", "only --task.OPTION"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_status_2_before_any_work(cli, tiny_run, monkeypatch, command, message):
+    monkeypatch.setenv("MDM_CACHE", "cache")
+    status, out, err = cli(*command.replace("RUN", str(tiny_run)).split())
+    assert (status, out) == (2, "")
+    assert message in err
+    assert not [*Path().glob("runs/*"), *Path().glob("cache/*")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("task: [", "not plain, valid YAML"),
+        ("- a list", "keys and values"),
+        ("task: addition\ntrainer: {max_stpes: 5}", "Did you mean 'trainer.max_steps'"),
+        ("task: addition\ntrainer: 5", "trainer"),
+        ("task: addition\nformat: 2", "Upgrade"),
+        ("task: !!python/object/apply:os.mkdir [made]", "not plain, valid YAML"),
+        ("task: os:mkdir", "Unknown task"),
+    ],
+)
+def test_a_faulty_config_file_is_explained_and_runs_no_code(cli, text, message):
+    Path("mine.yaml").write_text(text)
+    status, _, err = cli("train", "--config", "mine.yaml")
+    assert status == 2
+    assert message in err
+    assert not Path("made").exists()
+
+
+def test_an_existing_folder_is_never_overwritten(cli, tiny_run):
+    shutil.copytree(tiny_run, "run")
+    Path("notes").mkdir()
+    Path("notes/mine.txt").write_text("keep me")
+    config = tiny_config()
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    for out in ("run", "notes", "notes/mine.txt"):
+        status, _, err = cli("train", "--config", config, "--out", out)
+        assert status == 2
+        assert "never overwritten" in err
+    assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_default_folders_are_numbered_and_the_table_goes_to_standard_output(cli):
+    for _ in range(2):
+        status, out, _ = cli("train", "--config", tiny_config(), "--trainer.max_steps=2")
+    assert status == 0
+    assert sorted(path.name for path in Path("runs").iterdir()) == ["tiny-uniform-seed0", "tiny-uniform-seed0-2"]
+    assert re.search(r"stratum +n +confidence +oracle +random.*natural +13 .*\[0.0, ", out, re.DOTALL)
+    assert "(shortened)" in out
+
+
+def test_shortening_rescales_the_schedule_except_what_is_set_with_it():
+    short = resolve(["paper/addition"], {"trainer.max_steps": 3000, "trainer.save_interval": 77})
+    assert (short.optimizer.warmup_steps, short.optimizer.ema_decay) == (20, pytest.approx(0.99))
+    assert (short.trainer.val_check_interval, short.trainer.save_interval, short.shortened) == (50, 77, True)
+    assert resolve([short.model_dump(mode="json")], {}) == short
+    assert not resolve(["paper/addition"], {}).shortened
+    assert resolve(["paper/addition"], {"trainer.max_steps": 30}).trainer.val_check_interval == 10
+
+
+def test_flags_override_files_and_a_masking_brings_the_presets_options(cli):
+    Path("mine.yaml").write_text("masking: papl\nseed: 5\noptimizer.lr: 1e-4")
+    words = ["train", "--seed", "6", "--config", "paper/maze", "--config", "mine.yaml", "--print-config"]
+    config = yaml.safe_load(cli(*words)[1])
+    assert (config["seed"], config["optimizer"]["lr"], config["masking"]["alpha"]) == (6, 1e-4, 5)
+    Path("papl.yaml").write_text(yaml.safe_dump(config))
+    masking = resolve(["papl.yaml"], {"masking": "puma", "masking.k_end": 50}).masking
+    assert (masking.options["k_start"], masking.options["k_end"]) == (10, 50)
+    assert resolve(["papl.yaml"], {"masking_options.papl.alpha": 2}).masking.options["alpha"] == 2
+
+
+@pytest.mark.parametrize("masking", ["uniform", "papl", "puma"])
+@pytest.mark.parametrize("preset", presets())
+def test_every_preset_builds(preset, masking):
+    plan = Plan(resolve([preset], {"masking": masking}))
+    assert (plan.settings.preset, plan.settings.task.name) == (preset, preset.removeprefix("paper/"))
+    published = {"paper/addition": 99, "paper/maze": 883, "paper/sudoku": 163}
+    assert plan.layout.length() == published.get(preset, plan.layout.length())
+
+
+def test_generate_fills_a_stratum_and_says_when_it_runs_out(cli):
+    _, out, _ = cli("generate", "addition", "--count", 5, "--stratum", 28)
+    assert [line["stratum"] for line in json_lines(out)] == ["28+"] * 5
+    status, out, err = cli("generate", "addition", "--count", 100, "--task.digits", 1)
+    assert (status, len(out.splitlines())) == (2, 55)
+    assert "Only 55 distinct" in err
+
+
+@pytest.mark.parametrize("launcher", [["-m", "mdm", "train"], [ROOT / "train.py"], [ROOT / "evaluate.py"]])
+def test_help_lists_the_keys_without_importing_torch(launcher):
+    done = subprocess.run([sys.executable, "-X", "importtime", *launcher, "--help"], capture_output=True, text=True)
+    assert done.returncode == 0
+    assert "--evaluation.batch_size 64" in done.stdout
+    assert not re.search(r"\| +(torch|numpy|lightning)$", done.stderr, re.MULTILINE)
+
+
+def test_the_training_commands_in_the_docs_are_accepted(cli):
+    pages = "\n".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    commands = re.findall(r"^mdm (train .*--(?:config|task) .*)", pages, re.MULTILINE)
+    shutil.copytree(ROOT / "examples", "examples")
+    Path("mine.yaml").write_text("seed: 1")
+    assert len(commands) > 5
+    for command in commands:
+        status, _, err = cli(*shlex.split(command, comments=True), "--print-config")
+        assert status == 0, (command, err)
+
+
+def test_every_public_name_loads():
+    assert all(callable(getattr(mdm, name)) for name in mdm.__all__)

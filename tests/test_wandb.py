@@ -1,0 +1,33 @@
+"""The real W&B client, offline."""
+
+import json
+from pathlib import Path
+
+from processes import Job, die
+from tiny import checkpoint_of, tiny_config
+
+
+def test_wandb_gets_config_curves_and_tables_under_one_id_across_a_resume():
+    words = ["train", "--config", tiny_config(), "--wandb", "--out", "run"]
+    Job(*words, faults={0: (7, die)}).wait()
+    Job(*words, "--resume").succeed()
+
+    run_id = checkpoint_of("run")["record"]["run_id"]
+    stretches = sorted(Path("run/wandb").glob("offline-run-*"))
+    assert {stretch.name.rsplit("-", 1)[1] for stretch in stretches} == {run_id}
+    log = (stretches[-1] / f"run-{run_id}.wandb").read_bytes()
+    assert all(key in log for key in (b"masking_options", b"train/loss", b"val/hardest/oracle", b"test/oracle/natural"))
+    (table,) = stretches[-1].rglob("*.table.json")
+    rows = json.loads(Path("run/eval/results.json").read_text())["rows"]
+    assert json.loads(table.read_text())["data"] == [list(row.values()) for row in rows]
+
+
+def test_without_a_key_wandb_logs_offline_instead_of_prompting(monkeypatch):
+    from mdm.training.loggers import wandb_mode
+
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    monkeypatch.setenv("NETRC", "netrc")
+    assert wandb_mode() == "offline"
+    Path("netrc").write_text("machine api.wandb.ai login user password made-up")
+    assert wandb_mode() == "online"
