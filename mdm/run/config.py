@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -166,13 +167,13 @@ def _rescale(settings: Settings, ratio: float, leave: Mapping[str, Any]) -> None
     if ratio == 1:
         return
     # A smoke test of a long preset should not validate after every step.
-    least_between_validations = min(settings.trainer.val_check_interval, 50, settings.trainer.max_steps // 3)
+    least_between_validations = min(settings.trainer.val_check_interval, 50, ceil(settings.trainer.max_steps / 3))
     for dotted in _STEP_COUNTS:
         section, key = dotted.split(".")
         steps = getattr(getattr(settings, section), key)
         if steps and dotted not in leave:
             least = least_between_validations if key == "val_check_interval" else 1
-            setattr(getattr(settings, section), key, max(1, least, round(steps * ratio)))
+            setattr(getattr(settings, section), key, max(least, ceil(steps * ratio - 1e-9)))
     if settings.optimizer.ema_decay and "optimizer.ema_decay" not in leave:
         horizon = ratio / (1 - settings.optimizer.ema_decay)
         settings.optimizer.ema_decay = round(1 - 1 / max(horizon, 1), 12)

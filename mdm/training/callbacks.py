@@ -60,11 +60,12 @@ class Validate(AfterStep):
         for row in rows:
             metrics[f"val/{NATURAL if row['stratum'] == NATURAL else 'hardest'}/{row['decoder']}"] = row["solved"]
         module.pending_metrics |= metrics
-        by_stratum = (
-            f"{label}: " + ", ".join(f"{r['decoder']} {r['solved']:.0%}" for r in rows if r["stratum"] == label)
+        decoders = "/".join(method.label for method in self.methods)
+        by_stratum = ", ".join(
+            f"{label} " + "/".join(f"{row['solved']:.0%}" for row in rows if row["stratum"] == label)
             for label in self.held_out.rows
         )
-        say(f"Step {module.step:,}: validation loss {metrics['val/loss']:.3f} | {' | '.join(by_stratum)}")
+        say(f"Step {module.step:,}: val/loss {metrics['val/loss']:.3f}; {decoders}: {by_stratum}")
 
 
 @dataclass(eq=False)
