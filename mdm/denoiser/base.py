@@ -13,6 +13,7 @@ from mdm.layout import Specification
 Predict = Callable[[Inputs], Tensor]  # logits, (batch, length, vocabulary)
 
 _SHORTEST_CLASS = 16  # positions; each further class of length is twice as long
+_POSITIONS_AT_ONCE = 6000
 
 
 class Denoiser(nn.Module, ABC):
@@ -38,12 +39,12 @@ def predictor(denoiser: Denoiser, window: slice, *, bf16: bool = False) -> Predi
     """A function from inputs to logits at every position, of which only `window` is computed."""
 
     def predict(inputs: Inputs) -> Tensor:
-        # A GPU wants static shapes. A CPU pays for every padded position, so it takes like lengths together.
-        if inputs.tokens.device.type != "cpu" or torch.compiler.is_compiling() or not inputs.padding.any():
+        if inputs.tokens.device.type != "cpu" or torch.compiler.is_compiling():
+            return one_pass(inputs)  # static shapes
+        if inputs.tokens.numel() <= _POSITIONS_AT_ONCE and not inputs.padding.any():
             return one_pass(inputs)
         lengths = (~inputs.padding).sum(dim=-1)
-        classes = (lengths / _SHORTEST_CLASS).log2().ceil().clamp(min=0)
-        groups = [(classes == value).nonzero()[:, 0] for value in classes.unique()]
+        groups = _groups_for_cpu(lengths)
         parts = []
         for rows in groups:
             longest = int(lengths[rows].max())
@@ -60,3 +61,10 @@ def predictor(denoiser: Denoiser, window: slice, *, bf16: bool = False) -> Predi
         return logits if stop - start == length else pad(logits, (0, 0, start, length - stop))
 
     return predict
+
+
+def _groups_for_cpu(lengths: Tensor) -> list[Tensor]:
+    """Rows to compute together: of like length, as a CPU pays for padding, and few enough for its cache."""
+    classes = (lengths / _SHORTEST_CLASS).log2().ceil().clamp(min=0)
+    alike = [(classes == value).nonzero()[:, 0] for value in classes.unique()]
+    return [group for rows in alike for group in rows.split(max(1, _POSITIONS_AT_ONCE // int(lengths[rows].max())))]
