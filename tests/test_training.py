@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny import SMALL_TASKS, TINY, assert_same_weights, checkpoint_of, metrics_of, noise_for
+from tiny import ROOT, SMALL_TASKS, TINY, assert_same_weights, checkpoint_of, metrics_of, noise_for
 
 import mdm
 from mdm.batch import encode
@@ -106,6 +106,16 @@ def test_bf16_trains_close_to_float32(tiny_run):
     assert losses[0] == pytest.approx(losses[1], abs=0.02)
 
 
+def test_computing_a_batch_in_groups_keeps_the_loss_curve(monkeypatch):
+    options = {"task": "listops", "optimizer": "adamw", "data__stratum_size": 0}
+    monkeypatch.setattr("mdm.denoiser.base._POSITIONS_AT_ONCE", 20)
+    grouped = train("grouped", **options)
+    monkeypatch.setattr("mdm.denoiser.base._groups_for_cpu", lambda lengths: [torch.arange(len(lengths))])
+    whole = train("whole", **options)
+    losses = [[float(row["train/loss"]) for row in metrics_of(run)] for run in (grouped, whole)]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-5)
+
+
 def test_clipping_bounds_the_gradient():
     run = train("run", optimizer="adamw", trainer__gradient_clip_val=0.01, trainer__max_steps=1)
     first_moments = [state["exp_avg"].flatten() for state in checkpoint_of(run)["optimizer"]["state"].values()]
@@ -170,3 +180,15 @@ def test_compiled_and_uncompiled_runs_take_each_others_checkpoints(capsys):
         mdm.train(out=copy, resume=True, overrides={"trainer.compile": not flag}, skip_evaluation=True)
         assert f"no longer exact: compile was {flag}" in capsys.readouterr().err
         assert_same_weights(copy, runs[False], tolerance=1e-4)
+
+
+def test_the_benchmarks_baseline_is_the_same_network(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks.baseline import Model
+
+    plan = Plan(resolve(["paper/addition"], {}))
+    model = Model(plan.layout.specification, plan.settings).eval()
+    model.take_weights(plan.denoiser)
+    batch = encode(plan.layout, [plan.layout.task.solve("958+47")]).select(slice(None))
+    inputs = batch.inputs(batch.maskable)
+    torch.testing.assert_close(model(inputs.tokens, None), plan.denoiser.eval()(inputs, slice(None)))

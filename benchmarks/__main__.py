@@ -1,0 +1,29 @@
+"""Runs the benchmarks, on the GPU if there is one. Keep the machine otherwise idle."""
+
+import argparse
+import os
+
+import torch
+
+from benchmarks import decoding, start_up, training
+from benchmarks.harness import DEVICE
+
+MEASURES = {
+    "training": training.against_baseline,
+    "overheads": training.overheads,
+    "decoding": decoding.against_baseline,
+    "evaluation": decoding.growth,
+    "generation": start_up.generation,
+    "help": start_up.help_text,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES), help="default: all")
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes (default: 3)")
+    arguments = parser.parse_args()
+    device = torch.cuda.get_device_name() if DEVICE.type == "cuda" else "CPU"
+    print(f"{device}, {os.cpu_count()} cores, torch {torch.__version__}")
+    for name in arguments.only:
+        print(f"\n{name}: {MEASURES[name].__doc__}", flush=True)
+        MEASURES[name](arguments.rounds)

@@ -1,0 +1,75 @@
+"""The time of greedy decoding against the baseline, and how an evaluation grows with its size."""
+
+import tempfile
+from contextlib import redirect_stderr
+from functools import partial
+from importlib import import_module
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+
+import mdm
+from benchmarks import baseline
+from benchmarks.harness import DEVICE, Trial, clock, in_turn
+from mdm.batch import encode
+from mdm.cluster import Cluster
+from mdm.data.splits import draw
+from mdm.decoding.loop import decode
+from mdm.denoiser.base import predictor
+from mdm.evaluation.methods import method_from, problem_noise
+from mdm.run.config import resolve
+from mdm.training.plan import Plan
+
+
+def against_baseline(rounds: int) -> None:
+    """Confidence decoding of one batch of paper/addition, with the same untrained weights on both sides."""
+    timings = in_turn({name: partial(_time_decoding, name == "mdm") for name in ("baseline", "mdm")}, rounds)
+    theirs, ours = timings["baseline"], timings["mdm"]
+    same = sum(a == b for a, b in zip(theirs.output, ours.output, strict=True))
+    print(f"  mdm is {theirs.median / ours.median:.2f} × as fast; {same} of {len(ours.output)} answers are the same")
+
+
+def growth(rounds: int) -> None:
+    """`mdm.evaluate` of the preset addition by confidence, on a file of 300 sums and on one of 3,000."""
+    with tempfile.TemporaryDirectory() as folder:
+        small = {"data.train_size": 100, "data.stratum_size": 0, "trainer.max_steps": 1}
+        with redirect_stderr(StringIO()):
+            run = mdm.train("addition", overrides=small, out=Path(folder, "run"), skip_evaluation=True)
+        files = {count: Path(folder, f"{count}.txt") for count in (300, 3000)}
+        for count, file in files.items():
+            file.write_text("\n".join(problem.prompt for problem in islice(draw(run.task, 0, "test"), count)))
+        rivals = {f"{count:,} sums": partial(_time_evaluation, run.path, file) for count, file in files.items()}
+        few, many = in_turn(rivals, rounds).values()
+    memory = many.peak_megabytes / few.peak_megabytes
+    print(f"  ten times the problems take {many.median / few.median:.1f} × the time and {memory:.2f} × the memory")
+
+
+def _time_decoding(ours: bool) -> Trial:
+    plan = Plan(resolve(["paper/addition"], {}))
+    task, settings = plan.layout.task, plan.settings
+    problems = list(islice(draw(task, 0, "test"), settings.evaluation.batch_size))
+    batch = encode(plan.layout, problems).to(DEVICE).select(slice(None))
+    if ours:
+        Cluster.start(settings.trainer)
+        predict = predictor(plan.denoiser.to(DEVICE).eval(), batch.window)
+        decoder, noise = (
+            method_from("confidence", settings.evaluation).decoder,
+            problem_noise(task, problems, 0, DEVICE),
+        )
+        start = clock()
+        tokens = decode(predict, decoder, batch, noise).tokens
+    else:
+        model = baseline.Model(plan.layout.specification, settings).to(DEVICE).eval()
+        model.take_weights(plan.denoiser)
+        start = clock()
+        tokens = baseline.decode(model, batch)
+    return Trial(clock() - start, tokens.tolist())
+
+
+def _time_evaluation(run: Path, file: Path) -> Trial:
+    import_module("mdm.run.assessment")  # no part of the work
+
+    start = clock()
+    with redirect_stderr(StringIO()):
+        mdm.evaluate(run, data=file, decoders=["confidence"])
+    return Trial(clock() - start)

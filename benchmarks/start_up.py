@@ -1,0 +1,35 @@
+"""What comes before training: generating the data, and the command's own start."""
+
+import statistics
+import subprocess
+import sys
+
+from benchmarks.harness import clock
+from mdm.data.generation import generate
+from mdm.run.config import presets, resolve
+from mdm.run.loading import build_layout
+
+_SUDOKUS = 17_000  # a sample: the preset's half a million take minutes
+
+
+def generation(rounds: int) -> None:
+    """Each paper/ training set, once, on all cores, with numba's code already compiled."""
+    for preset in (name for name in presets() if name.startswith("paper/")):
+        settings = resolve([preset], {})
+        task = build_layout(settings).task
+        count = _SUDOKUS if settings.task.name == "sudoku" else settings.data.train_size
+        generate(task, "train", settings.seed, 1, None)
+        start = clock()
+        generate(task, "train", settings.seed, count, None)
+        seconds = clock() - start
+        print(f"  {preset}: {count:,} problems in {seconds:.1f} s, {count / seconds:,.0f} a second")
+
+
+def help_text(rounds: int) -> None:
+    """`mdm --help`."""
+    seconds = []
+    for _ in range(rounds):
+        start = clock()
+        subprocess.run([sys.executable, "-m", "mdm", "--help"], check=True, capture_output=True)
+        seconds.append(clock() - start)
+    print(f"  {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})")

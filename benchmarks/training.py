@@ -1,0 +1,109 @@
+"""The time of a training step: against the baseline, against a bare loop, and between maskings."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import redirect_stderr
+from functools import partial
+from io import StringIO
+from itertools import islice
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import mdm
+from benchmarks import baseline
+from benchmarks.harness import DEVICE, Trial, clock, in_turn, matrix_product_rate
+from mdm.batch import encode
+from mdm.cluster import Cluster
+from mdm.data.module import TaskDataModule
+from mdm.data.sets import ProblemSets
+from mdm.run.config import resolve
+from mdm.training.module import DiffusionModule
+from mdm.training.plan import Plan
+
+WARM_UP = 3  # steps that are not timed
+
+
+def against_baseline(rounds: int) -> None:
+    """A step of paper/addition in fp32."""
+    preset, steps = "paper/addition", 100 if DEVICE.type == "cuda" else 5
+    loops = {"baseline": _baseline_loop, "mdm": _bare_loop}
+    rivals = {"baseline": partial(_time_loop, _baseline_loop, preset, steps), "mdm": partial(_time_run, preset, steps)}
+    timings, rate = in_turn(rivals, rounds), matrix_product_rate()
+    for name, loop in loops.items():
+        with FlopCounterMode(display=False) as counter:
+            next(loop(_plan(preset, steps)))
+        share = counter.get_total_flops() / timings[name].median / rate
+        print(f"  {name} reaches {share:.0%} of the machine's {rate / 1e9:,.0f} GFLOP/s")
+    print(f"  mdm is {timings['baseline'].median / timings['mdm'].median:.2f} × as fast")
+
+
+def overheads(rounds: int) -> None:
+    """A step of the preset addition: in a bare loop, and through Lightning under each masking."""
+    preset, steps = "addition", 200
+    rivals = {"bare loop": partial(_time_loop, _bare_loop, preset, steps)}
+    rivals |= {name: partial(_time_run, preset, steps, masking=name) for name in ("uniform", "papl", "puma")}
+    timings = in_turn(rivals, rounds)
+    for name, reference in (("uniform", "bare loop"), ("papl", "uniform"), ("puma", "uniform")):
+        print(f"  {name} against {reference}: {timings[name].median / timings[reference].median - 1:+.1%}")
+
+
+def _overrides(steps: int) -> dict[str, Any]:
+    """Little data, and no validation or saving until the timed steps are over."""
+    total = WARM_UP + steps
+    return {
+        "data": {"train_size": 2000, "validation_size": 1, "test_size": 1, "stratum_size": 0},
+        "trainer": {"max_steps": total, "val_check_interval": total, "save_interval": total, "log_every_n_steps": 50},
+    }
+
+
+def _plan(preset: str, steps: int) -> Plan:
+    return Plan(resolve([preset], _overrides(steps)))
+
+
+def _time_run(preset: str, steps: int, **overrides: Any) -> Trial:
+    """A real `mdm.train`, with a clock read after the first and the last of the timed steps."""
+    original, marks = DiffusionModule.optimizer_step, []
+
+    def optimizer_step(module: DiffusionModule, *args: Any, **kwargs: Any) -> None:
+        original(module, *args, **kwargs)
+        if module.step in (WARM_UP, WARM_UP + steps):
+            marks.append(clock())
+
+    with (
+        patch.object(DiffusionModule, "optimizer_step", optimizer_step),
+        tempfile.TemporaryDirectory() as out,
+        redirect_stderr(StringIO()),
+    ):
+        mdm.train(preset, overrides=_overrides(steps) | overrides, out=out, skip_evaluation=True)
+    return Trial((marks[1] - marks[0]) / steps)
+
+
+def _time_loop(loop: Any, preset: str, steps: int) -> Trial:
+    running = loop(_plan(preset, steps))
+    list(islice(running, WARM_UP))
+    start = clock()
+    list(islice(running, steps))
+    return Trial((clock() - start) / steps)
+
+
+def _baseline_loop(plan: Plan) -> Iterator[None]:
+    model = baseline.Model(plan.layout.specification, plan.settings)
+    model.take_weights(plan.denoiser)
+    problems = encode(plan.layout, ProblemSets(plan.settings, plan.layout).training)
+    return baseline.training_steps(model.to(DEVICE), problems.to(DEVICE), plan.settings)
+
+
+def _bare_loop(plan: Plan) -> Iterator[None]:
+    """The product's own denoiser, data and optimiser, without Lightning."""
+    settings, cluster = plan.settings, Cluster.start(plan.settings.trainer)
+    data = TaskDataModule(settings, plan.layout, ProblemSets(settings, plan.layout).training, cluster)
+    module = DiffusionModule(settings, plan.denoiser, plan.masking, cluster)
+    for draw in data.train_dataloader():
+        module.optimizer.zero_grad()
+        module.training_step(draw).backward()
+        torch.nn.utils.clip_grad_norm_(module.denoiser.parameters(), settings.trainer.gradient_clip_val)
+        module.optimizer.step()
+        yield
