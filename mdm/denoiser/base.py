@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,10 @@ class Denoiser(nn.Module, ABC):
         The mask token lies beyond the vocabulary, so it is never predicted.
         """
 
+    def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
+        """Logits for each row's own `positions` (batch, count). Override it if that can save work in decoding."""
+        return self(inputs, slice(0, inputs.tokens.shape[1])).take_along_dim(positions[..., None], dim=1)
+
     def hidden_matrices(self) -> list[nn.Parameter]:
         """The weights that Muon updates, if it is the optimiser. AdamW takes all the others."""
         return []
@@ -38,6 +43,32 @@ class Denoiser(nn.Module, ABC):
 def predictor(denoiser: Denoiser, window: slice, *, bf16: bool = False) -> Predict:
     """A function from inputs to logits at every position, of which only `window` is computed."""
 
+    def one_pass(inputs: Inputs) -> Tensor:
+        length = inputs.tokens.shape[1]
+        start, stop, _ = window.indices(length)
+        # Without the cache, a pass under `no_grad` cannot leave gradient-free weights to the next one.
+        with torch.autocast(inputs.tokens.device.type, torch.bfloat16, cache_enabled=False) if bf16 else nullcontext():
+            logits = denoiser(inputs, slice(start, stop))
+        return logits if stop - start == length else pad(logits, (0, 0, start, length - stop))
+
+    return _in_groups(one_pass)
+
+
+def masked_predictor(denoiser: Denoiser) -> Predict:
+    """The same, but computed only where the inputs are masked. Its shapes vary, so it is not for training."""
+
+    def one_pass(inputs: Inputs) -> Tensor:
+        masked = inputs.tokens == denoiser.specification.mask_token
+        positions = (~masked).byte().argsort(dim=-1, stable=True)[:, : max(int(masked.sum(dim=-1).max()), 1)]
+        logits = denoiser.logits_at(inputs, positions)
+        return logits.new_zeros(*masked.shape, logits.shape[-1]).scatter_(
+            1, positions[..., None].expand_as(logits), logits
+        )
+
+    return _in_groups(one_pass)
+
+
+def _in_groups(one_pass: Predict) -> Predict:
     def predict(inputs: Inputs) -> Tensor:
         if inputs.tokens.device.type != "cpu" or torch.compiler.is_compiling():
             return one_pass(inputs)  # static shapes
@@ -51,14 +82,6 @@ def predictor(denoiser: Denoiser, window: slice, *, bf16: bool = False) -> Predi
             logits = one_pass(Inputs(*(tensor[rows, :longest] for tensor in inputs)))
             parts.append(pad(logits, (0, 0, 0, inputs.tokens.shape[1] - longest)))
         return torch.cat(parts)[torch.cat(groups).argsort()]
-
-    def one_pass(inputs: Inputs) -> Tensor:
-        length = inputs.tokens.shape[1]
-        start, stop, _ = window.indices(length)
-        # Without the cache, a pass under `no_grad` cannot leave gradient-free weights to the next one.
-        with torch.autocast(inputs.tokens.device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
-            logits = denoiser(inputs, slice(start, stop))
-        return logits if stop - start == length else pad(logits, (0, 0, start, length - stop))
 
     return predict
 

@@ -1,5 +1,8 @@
 """How attention learns where positions lie: rotary angles and distance penalties, from coordinates."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import torch
 from einops import rearrange
 from torch import Tensor
@@ -10,34 +13,59 @@ from mdm.layout import Specification
 _ROTARY_BASE = 100.0  # problems span tens of positions, not the thousands of a language model
 
 
-def rotary_angles(specification: Specification, coordinates: Tensor, head_width: int) -> Tensor | None:
-    """(batch, 1, length, head_width / 2): the rotary axes take the pairs of channels in turn."""
-    axes = [index for index, axis in enumerate(specification.axes) if axis.use == "rotary"]
-    if not axes:
-        return None
-    pairs = head_width // 2
-    frequencies = _ROTARY_BASE ** -(torch.arange(pairs, device=coordinates.device) / pairs)
-    values = torch.stack([coordinates[..., axes[pair % len(axes)]] for pair in range(pairs)], dim=-1)
-    return (values * frequencies)[:, None]
+class Relations(NamedTuple):
+    """What attention knows about the positions of a batch."""
+
+    bias: Tensor | None  # added to the scores; it broadcasts to (batch, heads, queries, keys)
+    rotation: tuple[Tensor, Tensor] | None  # cosines and sines, (batch, 1, length, head width / 2)
+
+
+@dataclass
+class Geometry:
+    specification: Specification
+    heads: int
+    head_width: int
+    strength: float
+    _last: tuple[Tensor, Tensor, Relations] | None = None
+
+    def __call__(self, inputs: Inputs) -> Relations:
+        """Decoding asks about the same positions at every pass, so a CPU keeps its last answer."""
+        if inputs.tokens.device.type != "cpu" or torch.compiler.is_compiling():
+            return self._relations(inputs, padded=True)  # looking at the values would wait for the device
+        last = self._last
+        if last is None or not (torch.equal(last[0], inputs.coordinates) and torch.equal(last[1], inputs.padding)):
+            relations = self._relations(inputs, padded=bool(inputs.padding.any()))
+            last = self._last = inputs.coordinates.clone(), inputs.padding.clone(), relations
+        return last[2]
+
+    def _relations(self, inputs: Inputs, padded: bool) -> Relations:
+        angles = self._angles(inputs.coordinates)
+        return Relations(self._bias(inputs, padded), None if angles is None else (angles.cos(), angles.sin()))
+
+    def _angles(self, coordinates: Tensor) -> Tensor | None:
+        """The rotary axes take the pairs of channels in turn."""
+        axes = [index for index, axis in enumerate(self.specification.axes) if axis.use == "rotary"]
+        if not axes:
+            return None
+        pairs = self.head_width // 2
+        frequencies = _ROTARY_BASE ** -(torch.arange(pairs, device=coordinates.device) / pairs)
+        values = torch.stack([coordinates[..., axes[pair % len(axes)]] for pair in range(pairs)], dim=-1)
+        return (values * frequencies)[:, None]
+
+    def _bias(self, inputs: Inputs, padded: bool) -> Tensor | None:
+        """It is not learned: a bias that needs a gradient would leave the fused attention kernels."""
+        bias = torch.where(inputs.padding, -torch.inf, 0.0)[:, None, None, :]
+        query = rearrange(inputs.coordinates.float(), "batch query coordinate -> coordinate batch query 1").contiguous()
+        distances = self.specification.distances(query, query.mT)[: self.heads] if self.strength else ()
+        if not distances:
+            return bias if padded else None
+        batch, length = inputs.tokens.shape
+        bias = bias.expand(batch, self.heads, length, length).clone()
+        for head, distance in enumerate(distances):
+            bias[:, head].sub_(distance, alpha=self.strength)
+        return bias
 
 
 def rotate(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     first, second = vectors.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1).to(vectors.dtype)
-
-
-def attention_bias(specification: Specification, inputs: Inputs, heads: int, strength: float) -> Tensor:
-    """What is added to the attention scores; it broadcasts to (batch, heads, queries, keys).
-
-    The bias is not learned: one that needs a gradient would leave the fused attention kernels.
-    """
-    bias = torch.where(inputs.padding, -torch.inf, 0.0)[:, None, None, :]
-    query = rearrange(inputs.coordinates.float(), "batch query coordinate -> coordinate batch query 1")
-    distances = specification.distances(query, query.mT)[:heads] if strength else ()
-    if not distances:
-        return bias
-    batch, length = inputs.tokens.shape
-    bias = bias.expand(batch, heads, length, length).clone()
-    for head, distance in enumerate(distances):
-        bias[:, head].sub_(distance, alpha=strength)
-    return bias

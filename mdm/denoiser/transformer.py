@@ -6,13 +6,16 @@ import torch
 from einops import rearrange
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import embedding, gelu, pad, scaled_dot_product_attention, silu
+from torch.nn.functional import embedding, gelu, pad, silu
 
 from mdm.batch import Inputs
 from mdm.denoiser.base import Denoiser
-from mdm.denoiser.geometry import attention_bias, rotary_angles, rotate
+from mdm.denoiser.dropout import Dropout, attention
+from mdm.denoiser.geometry import Geometry, Relations, rotate
 from mdm.errors import UserError
 from mdm.layout import Specification
+
+Window = slice | Tensor  # the same columns in every row, or each row's own positions: (batch, count)
 
 
 class Transformer(Denoiser):
@@ -45,7 +48,7 @@ class Transformer(Denoiser):
         super().__init__(specification)
         if width % (2 * heads):
             raise UserError(f"--denoiser.width ({width}) must be a multiple of twice --denoiser.heads ({heads}).")
-        self.heads, self.head_width, self.geometry = heads, width // heads, geometry
+        self.geometry = Geometry(specification, heads, width // heads, geometry)
         scale = 0.02 if tie_embeddings else 0.5  # tied embeddings start small, or the first logits would be huge
         slots = specification.context_size  # together they start as loud as the token itself
         self.token_table = TokenTable(specification, width, scale)
@@ -53,7 +56,7 @@ class Transformer(Denoiser):
         self.coordinate_embeddings = nn.ModuleDict(
             {str(i): nn.Embedding(a.size, width) for i, a in enumerate(specification.axes) if a.use == "embedding"}
         )
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.blocks = nn.ModuleList(Block(width, heads, expansion, gated, dropout, qk_norm) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
         self.head_table = None if tie_embeddings else TokenTable(specification, width, 0.02)
@@ -61,15 +64,15 @@ class Transformer(Denoiser):
             if isinstance(module, nn.Linear | nn.Embedding):
                 nn.init.normal_(module.weight, std=0.02 if isinstance(module, nn.Linear) else scale)
 
-    def forward(self, inputs: Inputs, window: slice) -> Tensor:
-        bias = attention_bias(self.specification, inputs, self.heads, self.geometry)
-        angles = rotary_angles(self.specification, inputs.coordinates, self.head_width)
-        rotation = None if angles is None else (angles.cos(), angles.sin())
-        hidden = self.embed(inputs)
+    def forward(self, inputs: Inputs, window: Window) -> Tensor:
+        relations, hidden = self.geometry(inputs), self.embed(inputs)
         for block in self.blocks:
             # Nothing reads the last block outside the window, so it is not computed there.
-            hidden = block(hidden, bias, rotation, window if block is self.blocks[-1] else slice(None))
+            hidden = block(hidden, relations, window if block is self.blocks[-1] else slice(None))
         return self.read_out(hidden)
+
+    def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
+        return self(inputs, positions)
 
     def embed(self, inputs: Inputs) -> Tensor:
         hidden = embedding(inputs.tokens, self.token_table())
@@ -128,22 +131,31 @@ class Block(nn.Module):
         self.query_norm = nn.LayerNorm(width // heads) if qk_norm else nn.Identity()
         self.key_norm = nn.LayerNorm(width // heads, bias=False) if qk_norm else nn.Identity()
         self.feed_forward = FeedForward(width, expansion, gated)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
-    def forward(self, hidden: Tensor, bias: Tensor, rotation: tuple[Tensor, Tensor] | None, window: slice) -> Tensor:
+    def forward(self, hidden: Tensor, relations: Relations, window: Window) -> Tensor:
         """(batch, length, width) to (batch, window, width)."""
-        hidden = hidden[:, window] + self.dropout(self.attend(self.attention_norm(hidden), bias, rotation, window))
+        attended = self.attend(self.attention_norm(hidden), relations, window)
+        hidden = _within(hidden, window) + self.dropout(attended)
         return hidden + self.dropout(self.feed_forward(hidden))
 
-    def attend(self, hidden: Tensor, bias: Tensor, rotation: tuple[Tensor, Tensor] | None, window: slice) -> Tensor:
-        by_head = (self.heads, -1)
-        query = self.query_norm(self.query(hidden[:, window]).unflatten(-1, by_head)).transpose(1, 2)
+    def attend(self, hidden: Tensor, relations: Relations, window: Window) -> Tensor:
+        (bias, rotation), by_head = relations, (self.heads, -1)
+        query = self.query_norm(self.query(_within(hidden, window)).unflatten(-1, by_head)).transpose(1, 2)
         key = self.key_norm(self.key(hidden).unflatten(-1, by_head)).transpose(1, 2)
         value = self.value(hidden).unflatten(-1, by_head).transpose(1, 2)  # (batch, head, position, channel)
         if rotation is not None:
             cos, sin = rotation
-            query, key = rotate(query, cos[:, :, window], sin[:, :, window]), rotate(key, cos, sin)
-        bias = bias if bias.shape[2] == 1 else bias[:, :, window]
-        dropout = self.dropout.p if self.training else 0.0
-        attended = scaled_dot_product_attention(query, key, value, attn_mask=bias, dropout_p=dropout)
+            query, key = rotate(query, _within(cos, window), _within(sin, window)), rotate(key, cos, sin)
+        bias = bias if bias is None or bias.shape[2] == 1 else _within(bias, window)
+        attended = attention(query, key, value, bias, self.dropout)
         return self.mix(rearrange(attended, "batch head query channel -> batch query (head channel)"))
+
+
+def _within(values: Tensor, window: Window) -> Tensor:
+    """(batch, ..., length, channels) to (batch, ..., window, channels)."""
+    if isinstance(window, slice):
+        return values[..., window, :]
+    starts = torch.arange(0, values.shape[:-1].numel(), values.shape[-2], device=values.device).view(len(values), -1, 1)
+    rows = values.flatten(end_dim=-2).index_select(0, (starts + window[:, None]).flatten())  # far faster than `gather`
+    return rows.view(*values.shape[:-2], window.shape[1], -1)
