@@ -14,8 +14,7 @@ from benchmarks.harness import DEVICE, Trial, clock, in_turn
 from mdm.batch import encode
 from mdm.cluster import Cluster
 from mdm.data.splits import draw
-from mdm.decoding.loop import decode
-from mdm.denoiser.base import predictor
+from mdm.decoding.loop import decode, predictor_for
 from mdm.evaluation.methods import method_from, problem_noise
 from mdm.run.config import resolve
 from mdm.training.plan import Plan
@@ -51,11 +50,11 @@ def _time_decoding(ours: bool) -> Trial:
     batch = encode(plan.layout, problems).to(DEVICE).select(slice(None))
     if ours:
         Cluster.start(settings.trainer)
-        predict = predictor(plan.denoiser.to(DEVICE).eval(), batch.window)
         decoder, noise = (
             method_from("confidence", settings.evaluation).decoder,
             problem_noise(task, problems, 0, DEVICE),
         )
+        predict = predictor_for(decoder, plan.denoiser.to(DEVICE).eval(), batch)
         start = clock()
         tokens = decode(predict, decoder, batch, noise).tokens
     else:

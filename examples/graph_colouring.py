@@ -4,6 +4,7 @@ mdm train --plugin examples/graph_colouring.py --task colouring
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 
@@ -50,6 +51,11 @@ class Colouring(mdm.Task):
     def verify(self, problem: mdm.Problem, answer: str) -> bool:
         is_colouring = re.fullmatch(f"[RGB]{{{len(NODES)}}}", answer) is not None
         return is_colouring and is_proper(answer, problem.prompt.split())
+
+    def faults(self, problem: mdm.Problem, units: Sequence[str]) -> list[list[int]]:
+        """For the diagnosis: an answer became invalid when both ends of an edge had one colour."""
+        ends = ([NODES.index(node) for node in link] for link in problem.prompt.split())
+        return [[a, b] for a, b in ends if b < len(units) and units[a] == units[b]]
 
     def prompt_symbols(self, prompt: str) -> list[str]:
         """A fixed place for each possible edge is easier to learn from than the default, the characters."""

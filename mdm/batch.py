@@ -35,6 +35,7 @@ class Batch:
     difficulty: Tensor  # (batch,)
     mask_token: int
     window: slice  # the columns outside it are never maskable, and need no logits
+    origin: Tensor | None = None  # (batch, 2) in training: the problem's place in the set, and its symmetry's
 
     def __len__(self) -> int:
         return len(self.tokens)

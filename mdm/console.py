@@ -34,8 +34,8 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress(title: str, total: int | None, *, show: bool = True) -> Iterator[Callable[..., None]]:
-    """Yields `update(done, note="")`: a bar on a terminal, and an occasional line in a log file."""
+def progress(title: str, total: int | None, *, show: bool = True, log: bool = True) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, note="")`: a bar on a terminal, and, if `log`, an occasional line in a file."""
     show = show and is_first_process()
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -55,7 +55,7 @@ def progress(title: str, total: int | None, *, show: bool = True) -> Iterator[Ca
     def update(done: int, note: str = "") -> None:
         nonlocal last_line
         bar.update(task, completed=done, note=note)
-        if show and bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
+        if show and log and bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
             last_line = time.monotonic()
             say(f"{title}: {f'{done / total:.0%}' if total else done} {note}".rstrip())
 

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle, islice, takewhile
+from itertools import cycle, groupby, islice, pairwise, takewhile
 from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -111,13 +111,11 @@ class Layout(ABC, Generic[TaskT]):
         """
         return ()
 
-    def write(self, problem: Problem) -> list[tuple[str, int]]:
-        """The token and the oracle rank of each slot."""
-        ranked = list(zip(self.task.units(problem), self.task.order(problem), strict=True))
-        clues = self.task.clues(problem.prompt)
-        if clues is None:
-            return ranked
-        return [pair for pair, clue in zip(ranked, clues, strict=True) if clue is None]
+    def write(self, problem: Problem) -> list[tuple[str, int | None]]:
+        """Each slot's token, and the answer unit that it belongs to. A slot of no unit ranks last."""
+        units = self.task.units(problem)
+        clues = self.task.clues(problem.prompt) or [None] * len(units)
+        return [(text, unit) for unit, (text, clue) in enumerate(zip(units, clues, strict=True)) if clue is None]
 
     def read(self, prompt: str, written: Sequence[str]) -> list[str]:
         """The answer units that the tokens in the slots stand for."""
@@ -151,7 +149,24 @@ class Layout(ABC, Generic[TaskT]):
             context = [[ids[token] for token in position] for position in frame.context]
         except KeyError as error:
             raise InvalidProblem(f"{quote(error.args[0])} is not in the model's vocabulary") from None
-        return Encoded(tokens, slots, [rank for _, rank in written], context, frame.coordinates)
+        order = self.task.order(problem)
+        last = max((order[unit] for _, unit in written if unit is not None), default=0) + 1
+        ranks = [last if unit is None else order[unit] for _, unit in written]
+        return Encoded(tokens, slots, ranks, context, frame.coordinates)
+
+    def dependencies(self, problem: Problem) -> list[list[int]]:
+        """For each slot, the slots that it is worked out from."""
+        units = [unit for _, unit in self.write(problem)]
+        slots_of: dict[int, list[int]] = {}
+        for slot, unit in enumerate(units):
+            if unit is not None:
+                slots_of.setdefault(unit, []).append(slot)
+        needs: Sequence[Sequence[int]] | dict[int, list[int]] | None = self.task.dependencies(problem)
+        if needs is None:
+            rank_of = self.task.order(problem).__getitem__
+            tiers = [[], *(list(tier) for _, tier in groupby(sorted(slots_of, key=rank_of), rank_of))]
+            needs = {unit: before for before, tier in pairwise(tiers) for unit in tier}
+        return [[] if unit is None else [s for other in needs[unit] for s in slots_of.get(other, ())] for unit in units]
 
     def decode(self, prompt: str, slot_tokens: Sequence[int]) -> str:
         """The answer that the token ids in the slots spell."""
@@ -180,13 +195,12 @@ class SequenceLayout(Layout[Task]):
         tokens = [*self.task.prompt_symbols(prompt), "=", *answer]
         return Frame(tokens, coordinates=[[position] for position in range(len(tokens))])
 
-    def write(self, problem: Problem) -> list[tuple[str, int]]:
-        spelled = [(character, rank) for unit, rank in super().write(problem) for character in unit]
+    def write(self, problem: Problem) -> list[tuple[str, int | None]]:
+        spelled = [(character, unit) for text, unit in super().write(problem) for character in text]
         if self.task.clues(problem.prompt) is not None:
             return spelled
-        last = max((rank for _, rank in spelled), default=0) + 1
         room = max(self.task.answer_length - len(spelled), 0)
-        return spelled + [(token, last) for token in [END, *islice(cycle(FILLERS), room)][:room]]
+        return spelled + [(token, None) for token in [END, *islice(cycle(FILLERS), room)][:room]]
 
     def read(self, prompt: str, written: Sequence[str]) -> list[str]:
         if self.task.clues(prompt) is None:

@@ -41,11 +41,13 @@ BUILT_IN = {
         "uniform": "mdm.masking.uniform:Uniform",
         "papl": "mdm.masking.papl:PAPL",
         "puma": "mdm.masking.puma:PUMA",
+        "oracle": "mdm.masking.oracle:OraclePrefix",
     },
     "decoder": {
         "confidence": "mdm.decoding.confidence:Confidence",
         "oracle": "mdm.decoding.oracle:Oracle",
         "random": "mdm.decoding.random:Random",
+        "remask": "mdm.decoding.remask:Remask",
     },
     "denoiser": {"transformer": "mdm.denoiser.transformer:Transformer"},
 }

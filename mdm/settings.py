@@ -30,6 +30,8 @@ EVALUATION_KEYS = (
     "evaluation.batch_size",
     "evaluation.decoder",
     "evaluation.selective_reveal",
+    "evaluation.diagnose",
+    "evaluation.report",
     "trainer.accelerator",
     "trainer.devices",
     "trainer.num_nodes",
@@ -137,6 +139,8 @@ class TrainerSettings(Section):
     """Of training; auto is bf16 where the hardware has it. Decoding is always float32."""
     compile: bool = False
     """Train through torch.compile."""
+    cuda_graphs: bool = True
+    """Replay a compiled step as a CUDA graph. It is not used with accumulation."""
     accumulate_grad_batches: PositiveInt = 1
     """Compute each batch in this many parts, to save memory."""
     gradient_clip_val: NonNegativeFloat = 1.0
@@ -149,8 +153,8 @@ class TrainerSettings(Section):
     """Steps between checkpoints that are kept, as step-N.ckpt."""
     log_every_n_steps: PositiveInt = 50
     """Steps between rows of metrics.csv."""
-    select_by: Literal["solved", "loss"] = "solved"
-    """What best.ckpt is best at, on natural validation problems."""
+    select_by: Literal["solved", "loss", "step"] = "solved"
+    """What best.ckpt is best at: solved or loss, on natural validation problems; step takes the latest."""
     enable_progress_bar: bool = True
     """Show the progress of training."""
 
@@ -166,6 +170,10 @@ class EvaluationSettings(Section):
     """Problems that a device decodes at once."""
     selective_reveal: bool = False
     """Also show a random half of each reference answer, and score the rest from one pass."""
+    diagnose: bool = True
+    """Explain the failures. That takes the oracle decoder, which then runs even if it is not listed."""
+    report: bool = True
+    """Write report.html. `mdm report` can do so later."""
 
 
 class WandbSettings(Section):

@@ -51,6 +51,7 @@ class Task(ABC):
     symbols: ClassVar[Sequence[str]]  # every symbol of a prompt, and every character of an answer
     layouts: ClassVar[Mapping[str, type[Layout]]] = {}  # the task's own, beside `sequence`
     fewer_is_harder: ClassVar[bool] = False  # true if the hardest stratum is the lowest
+    caveat: ClassVar[str | None] = None  # what a reader of the oracle's scores must know; shown beside them
     # What users' files call the columns, in lower case without punctuation.
     problem_columns: ClassVar[Sequence[str]] = ("problem", "question", "prompt", "input")
     answer_columns: ClassVar[Sequence[str]] = ("answer", "solution", "output")
@@ -106,8 +107,23 @@ class Task(ABC):
         """The oracle's rank of each answer unit: from 0, lowest first, ties allowed."""
 
     def dependencies(self, problem: Problem) -> Sequence[Sequence[int]] | None:
-        """For each answer unit, the units that it is worked out from. They rank before it."""
+        """For each answer unit, the units that it is worked out from. They rank before it.
+
+        Without these, a unit is taken to depend on those of the rank before its own.
+        """
         return None
+
+    def faults(self, problem: Problem, units: Sequence[str]) -> Sequence[Sequence[int]] | None:
+        """For a task with several right answers: groups of a wrong answer's `units` that cannot stand together.
+
+        The commit that first completes a group made the answer invalid. Without this, the blame goes
+        to the first commit that differs from the reference answer.
+        """
+        return None
+
+    def describe_error(self, problem: Problem, units: Sequence[str], first: int | None) -> Mapping[str, str | int]:
+        """Facts about a wrong answer, whose values the diagnosis counts. `first` is the first wrong commit's unit."""
+        return {}
 
     # Text and units
 

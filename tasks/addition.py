@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import ClassVar
 
 import numpy as np
@@ -104,6 +105,19 @@ class Addition(Task):
         """A digit needs the one below it only if that column passes a carry on."""
         below = columns(problem.prompt, self.answer_length)[1:]
         return [[unit + 1] if int(a) + int(b) == 9 else [] for unit, (a, b) in enumerate(below)] + [[]]
+
+    def describe_error(self, problem: Problem, units: Sequence[str], first: int | None) -> dict[str, str | int]:
+        """The top of a chain is the digit that takes the carry which the chain passes on."""
+        right = self.units(problem)
+        facts: dict[str, str | int] = {"wrong digits": sum(a != b for a, b in zip(units, right, strict=True))}
+        if first is None:
+            return facts
+        nines = [int(a) + int(b) == 9 for a, b in columns(problem.prompt, self.answer_length)]
+        below = len(list(takewhile(bool, nines[first + 1 :])))
+        place = "inside a chain" if nines[first] else "top of a chain" if below else "outside any chain"
+        miss = (int(units[first]) - int(right[first])) % 10 if units[first] in tuple(DIGITS) else None
+        off_by = "no digit" if miss is None else min(miss, 10 - miss)
+        return facts | {"off by": off_by, "place": place, "chain columns below it": below}
 
     def prompt_symbols(self, prompt: str) -> list[str]:
         return list("+".join(operand.zfill(self.digits) for operand in prompt.split("+")))

@@ -88,6 +88,7 @@ def test_logits_are_the_same_alone_in_a_padded_batch_and_without_a_window(name, 
 def test_a_sequence_ends_with_maskable_fillers_that_rank_last():
     task = registry.build("task", "listops", {})
     layout = registry.build_layout("sequence", task)
-    written = layout.write(task.solve("[MAX 2 [MIN 3 4 ] 1 ]"))
+    problem = task.solve("[MAX 2 [MIN 3 4 ] 1 ]")
+    written = list(zip((token for token, _ in layout.write(problem)), layout.encode(problem).ranks, strict=True))
     fillers = [f"<pad{index % 16}>" for index in range(17)]
     assert written == [("3", 0), ("3", 1), *((token, 2) for token in ["<end>", *fillers])]

@@ -7,6 +7,7 @@ from mdm.decoding.confidence import Confidence
 from mdm.decoding.loop import MAX_PASSES_PER_POSITION, decode
 from mdm.decoding.oracle import Oracle
 from mdm.decoding.random import Random
+from mdm.decoding.remask import Remask
 from mdm.decoding.scores import SCORES
 from mdm.noise import Noise
 
@@ -110,3 +111,31 @@ def test_a_decoder_that_never_finishes_is_capped():
     decoded = decode(scripted([[1, 0, 0]] * 2), Dither(), batch_of([[0, 0]]), noise_for(1), record=True)
     assert decoded.passes.tolist() == [2 * MAX_PASSES_PER_POSITION]
     assert [event[:3] for event in decoded.trajectories[0][:3]] == [(0, 0, 0), (1, 0, 3), (1, 1, 0)]
+
+
+def believer(wishes):
+    """Wants `wishes[0]` at each position while the last one is hidden, and `wishes[1]` once it shows."""
+
+    def predict(inputs):
+        wanted = torch.tensor(wishes)[(inputs.tokens[:, -1] != 3).long()]
+        return torch.nn.functional.one_hot(wanted, 3) * (9.0 - torch.arange(len(wishes[0])))[:, None]
+
+    return predict
+
+
+def test_remask_redoes_what_the_model_no_longer_believes_and_pays_for_it():
+    batch = batch_of([[0] * 4] * 2, maskable=[[1, 1, 1, 1], [0, 1, 1, 1]])
+    predict = believer([[1, 0, 0, 2], [2, 0, 0, 2]])
+    assert decode(predict, Confidence(), batch, noise_for(2)).tokens[0].tolist() == [1, 0, 0, 2]
+    decoded = decode(predict, Remask(groups=2), batch, noise_for(2), record=True)
+    assert decoded.tokens.tolist() == [[2, 0, 0, 2], [0, 0, 0, 2]]
+    assert decoded.passes.tolist() == [4 + 2 + 1 + 2, 3 + 2]  # decode, review, redo, review; the second needs no redo
+    withdrawn, redone = decoded.trajectories[0][4:]
+    assert (withdrawn[:3], redone[:3]) == ((5, 0, 3), (6, 0, 2))
+    assert withdrawn.probability < 0.001
+
+
+@pytest.mark.parametrize(("rounds", "passes"), [(1, 3 + 6), (2, 3 + 12), (100, 21)])
+def test_remask_ends_with_a_whole_answer_even_if_it_always_doubts(rounds, passes):
+    decoded = decode(scripted([[0.1, 0, 0]] * 3), Remask(rounds=rounds), batch_of([[0] * 3]), noise_for(1))
+    assert (decoded.tokens.tolist(), decoded.passes.item()) == ([[0, 0, 0]], passes)

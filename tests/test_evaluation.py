@@ -17,7 +17,7 @@ from mdm.data.held_out import HeldOut
 from mdm.data.sets import ProblemSets
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import methods_from
-from mdm.evaluation.metrics import wilson_interval
+from mdm.evaluation.statistics import wilson_interval
 from mdm.run.folder import RunFolder
 from mdm.run.loading import build_layout
 from mdm.settings import EvaluationSettings
@@ -37,14 +37,15 @@ def score_without_carries(settings):
     """A denoiser that forgets every carry, on three sums: it gets 3, 2 and 0 of their 3 digits right."""
     task, seen = Addition(digits=2), []
 
-    def denoiser(inputs, window):
-        seen.append(inputs.tokens)
-        return one_hot(inputs.context.sum(dim=-1) % 10, 10).float()[:, window]
+    class Forgetful(mdm.Denoiser):
+        def forward(self, inputs, window):
+            seen.append(inputs.tokens)
+            return one_hot(inputs.context.sum(dim=-1) % 10, 10).float()[:, window]
 
     problems = [task.solve(text) for text in ("12+34", "15+15", "99+1")]
     held_out = HeldOut("test", problems, ["easy", "easy", "hard"], ["all", "easy", "hard"])
     evaluator = Evaluator(ColumnLayout(task), Cluster(torch.device("cpu")), batch_size=2, seed=0)
-    return evaluator.score(denoiser, held_out, methods_from(settings)[-1]), seen
+    return evaluator.score(Forgetful(evaluator.layout.specification), held_out, methods_from(settings)[-1]), seen
 
 
 def test_scores_match_a_worked_example():

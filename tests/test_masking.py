@@ -5,6 +5,7 @@ import torch
 from tiny import batch_of, noise_for
 
 from mdm.masking.base import TrainingState, TrainingStep
+from mdm.masking.oracle import OraclePrefix
 from mdm.masking.papl import PAPL
 from mdm.masking.puma import PUMA
 from mdm.masking.uniform import Uniform
@@ -94,3 +95,20 @@ def test_noise_follows_the_row_and_differs_by_purpose():
     assert torch.equal(noise.uniform("a", 5)[7, :3], type(noise)(noise.keys[7:8]).uniform("a", 3)[0])
     draws = torch.cat([noise.uniform("a", 2), noise.uniform("b", 2)], dim=1)
     torch.testing.assert_close(draws.T.corrcoef(), torch.eye(4), atol=0.06, rtol=0)
+
+
+def test_the_oracle_masking_reveals_uniformly_long_prefixes_with_ties_shuffled():
+    rows = 6000
+    batch = batch_of([[0] * 4] * rows, maskable=[[1, 0, 1, 1]] * rows, ranks=[[5, 0, 2, 2]] * rows)
+    states, counts = (
+        OraclePrefix(rho=1).prepare(batch, step_at(rows=rows)).masked.int().unique(dim=0, return_counts=True)
+    )
+    assert states.tolist() == [[1, 0, 0, 0], [1, 0, 0, 1], [1, 0, 1, 0], [1, 0, 1, 1]]
+    assert (counts / rows).tolist() == pytest.approx([1 / 3, 1 / 6, 1 / 6, 1 / 3], abs=0.02)
+
+    uniform = Uniform().prepare(batch, step_at(rows=rows)).masked
+    assert torch.equal(OraclePrefix(rho=0).prepare(batch, step_at(rows=rows)).masked, uniform)
+    last_shown = [
+        (~m[:, 0]).float().mean() for m in (uniform, OraclePrefix(rho=0.25).prepare(batch, step_at(rows=rows)).masked)
+    ]
+    assert last_shown[1] / last_shown[0] == pytest.approx(0.75, abs=0.03)

@@ -8,7 +8,14 @@ import torch
 import yaml
 
 from mdm.batch import Batch
+from mdm.cluster import Cluster
+from mdm.data.module import TaskDataModule
+from mdm.data.sets import ProblemSets
 from mdm.noise import Noise
+from mdm.run.config import resolve
+from mdm.training.coverage import Coverage
+from mdm.training.module import DiffusionModule
+from mdm.training.plan import Plan
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,7 +35,7 @@ TINY = {
         "save_interval": 5,
         "log_every_n_steps": 2,
     },
-    "evaluation": {"batch_size": 4},
+    "evaluation": {"batch_size": 4, "report": False},
 }
 
 # Small enough for a test, and large enough to have every stratum.
@@ -45,6 +52,18 @@ def tiny_config(folder="."):
     path = Path(folder, "tiny.yaml").absolute()
     path.write_text(yaml.safe_dump(TINY))
     return path
+
+
+def module_for(overrides):
+    """The parts of a run, without a Trainer."""
+    plan, cluster = Plan(resolve([TINY], overrides)), Cluster(torch.device("cpu"))
+    sets = ProblemSets(plan.settings, plan.layout)
+    data = TaskDataModule(plan.settings, plan.layout, sets.training, cluster)
+    return (
+        plan,
+        data,
+        DiffusionModule(plan.settings, plan.denoiser, plan.masking, Coverage(sets, data, cluster), cluster),
+    )
 
 
 def batch_of(tokens, maskable=None, ranks=None, vocabulary=3):
@@ -81,5 +100,7 @@ def json_lines(text):
 def assert_same_weights(run, other, *, tolerance=0.0):
     first, second = checkpoint_of(run), checkpoint_of(other)
     assert first["step"] == second["step"]
+    if first["masking"] and "origin" not in second["masking"]:  # the oldest checkpoints lack it
+        del first["masking"]["origin"]
     for part in ("weights", "ema", "masking"):
         torch.testing.assert_close(first[part], second[part], rtol=0, atol=tolerance)

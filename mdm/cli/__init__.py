@@ -5,12 +5,19 @@ import os
 import sys
 from collections.abc import Sequence
 
-from mdm.cli import evaluate, generate, inspect, solve, train
+from mdm.cli import evaluate, generate, inspect, solve, study, train
 from mdm.cli.arguments import split_overrides
 from mdm.console import stderr
 from mdm.errors import RunFailure, UserError
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "solve": solve, "inspect": inspect, "generate": generate}
+_COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "solve": solve,
+    "study": study,
+    "inspect": inspect,
+    "generate": generate,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

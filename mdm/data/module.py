@@ -66,10 +66,11 @@ class TaskDataModule(LightningDataModule):
         return batch  # it was gathered there
 
     def _fresh(self, noise: Noise) -> Batch:
-        batch = self.problems.select(noise.integers("problem", len(self.problems)))
+        rows = noise.integers("problem", len(self.problems))
+        chosen = torch.zeros_like(rows) if self.symmetries is None else noise.integers("symmetry", _SYMMETRIES)
+        batch = replace(self.problems.select(rows), origin=torch.stack([rows, chosen], dim=1))
         if self.symmetries is None:
             return batch
-        chosen = noise.integers("symmetry", _SYMMETRIES)
         positions, names = (table[chosen] for table in self.symmetries)
         return replace(
             batch,

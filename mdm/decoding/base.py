@@ -1,7 +1,8 @@
 """The `Decoder` interface: from a half-written answer, what to write next."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
 import torch
@@ -24,6 +25,8 @@ class DecodingState:
     ranks: Tensor | None  # the oracle's order, for a decoder that `needs_ranks`
     noise: Noise  # seeded by the problem
     step: int  # the moves made so far
+    mask_token: int
+    memory: Mapping[str, Tensor] = field(default_factory=dict)  # what the last move left
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Move:
     tokens: Tensor
     logits: Tensor  # (batch, length, vocabulary): what the tokens were chosen from
     remask: Tensor | None = None
+    memory: Mapping[str, Tensor] = field(default_factory=dict)  # for the next state; each has one row a problem
 
 
 @dataclass(kw_only=True)
@@ -47,6 +51,7 @@ class Decoder(ABC):
     """
 
     needs_ranks: ClassVar[bool] = False
+    reads_only_masked: ClassVar[bool] = False  # if true, the logits of revealed positions are not computed
 
     per_pass: PositiveInt = 1
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None

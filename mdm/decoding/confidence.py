@@ -18,6 +18,8 @@ class Confidence(Decoder):
             probabilities, or `entropy`, lowest first.
     """
 
+    reads_only_masked = True
+
     score: Literal["probability", "logit", "margin", "entropy"] = "probability"
 
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The one decoding loop. It asks a decoder for moves, counts and caps passes, and records events."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from mdm.batch import Batch, Inputs
 from mdm.decoding.base import Decoder, DecodingState, Move
-from mdm.denoiser.base import Predict
+from mdm.denoiser.base import Denoiser, Predict, masked_predictor, predictor
 from mdm.noise import Noise
 
 MAX_PASSES_PER_POSITION = 8  # stops a decoder that never finishes; what is still masked then is wrong
@@ -30,6 +31,10 @@ class Decoded:
     trajectories: list[list[Event]]  # one a problem; empty unless recorded
 
 
+def predictor_for(decoder: Decoder, denoiser: Denoiser, batch: Batch) -> Predict:
+    return masked_predictor(denoiser) if decoder.reads_only_masked else predictor(denoiser, batch.window)
+
+
 @torch.no_grad()
 def decode(
     predict: Predict,
@@ -47,6 +52,7 @@ def decode(
     cap = MAX_PASSES_PER_POSITION * batch.maskable.sum(dim=-1)
     trajectories: list[list[Event]] = [[] for _ in range(len(batch))]
     rows = torch.arange(len(batch), device=tokens.device)
+    memory: Mapping[str, Tensor] = {}
 
     def state_at(step: int) -> DecodingState:
         return DecodingState(
@@ -56,6 +62,8 @@ def decode(
             ranks=batch.ranks[rows] if decoder.needs_ranks else None,
             noise=Noise(noise.keys[rows]),
             step=step,
+            mask_token=batch.mask_token,
+            memory=memory,
         )
 
     def counted_predict(inputs: Inputs) -> Tensor:
@@ -63,26 +71,29 @@ def decode(
         return predict(inputs)
 
     for step in range(int(cap.max())):
-        rows = rows[~decoder.finished(state_at(step)) & (passes[rows] < cap[rows])]
-        if len(rows) == 0:
-            break
         state = state_at(step)
+        running = ~decoder.finished(state) & (passes[rows] < cap[rows])
+        if not running.all():
+            rows, memory = rows[running], {name: value[running] for name, value in memory.items()}
+            if len(rows) == 0:
+                break
+            state = state_at(step)
         move = decoder.move(state, counted_predict)
         written = move.tokens.where(move.commit & state.maskable, state.inputs.tokens)
         if move.remask is not None:
             written = written.masked_fill(move.remask & state.maskable, batch.mask_token)
         if record:
-            for row, event in _events(state, move, written, batch.mask_token):
-                trajectories[int(rows[row])].append(event)
-        tokens[rows] = written
+            for row, event in _events(rows, state, move, written):
+                trajectories[row].append(event)
+        tokens[rows], memory = written, move.memory
     return Decoded(tokens, passes, trajectories)
 
 
-def _events(state: DecodingState, move: Move, after: Tensor, mask_token: int) -> list[tuple[int, Event]]:
+def _events(in_batch: Tensor, state: DecodingState, move: Move, after: Tensor) -> list[tuple[int, Event]]:
     before = state.inputs.tokens
     rows, positions = (after != before).nonzero(as_tuple=True)
-    at_stake = before.where(after == mask_token, after)[rows, positions]
+    at_stake = before.where(after == state.mask_token, after)[rows, positions]
     probabilities = move.logits[rows, positions].softmax(dim=-1).gather(-1, at_stake[:, None])[:, 0]
-    columns = (rows, positions, after[rows, positions], probabilities)
+    columns = (in_batch[rows], positions, after[rows, positions], probabilities)
     changes = zip(*(column.tolist() for column in columns), strict=True)
     return [(row, Event(state.step, position, token, p)) for row, position, token, p in changes]

@@ -11,5 +11,7 @@ from mdm.decoding.base import Decoder, DecodingState
 class Random(Decoder):
     """Commits positions in a uniformly random order, which depends only on the problem and the seed."""
 
+    reads_only_masked = True
+
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
         return state.noise.uniform("order", state.masked.shape[1])

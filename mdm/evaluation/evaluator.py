@@ -11,10 +11,11 @@ from mdm.batch import Batch, encode
 from mdm.cluster import Cluster
 from mdm.console import progress
 from mdm.data.held_out import HeldOut
-from mdm.decoding.loop import decode
+from mdm.decoding.loop import decode, predictor_for
 from mdm.denoiser.base import Denoiser, predictor
 from mdm.evaluation.methods import Method, problem_noise
 from mdm.evaluation.metrics import COUNTS, StratifiedAccuracy
+from mdm.evaluation.trace import Examination, Trace, traces_of
 from mdm.layout import Layout
 from mdm.task import Problem
 
@@ -24,6 +25,7 @@ class Scores:
     rows: list[dict[str, Any]]  # one a stratum
     answers: list[str]  # one a problem
     solved: list[bool]
+    examinations: list[Examination]  # one a problem, if they were asked for
 
 
 @dataclass
@@ -35,17 +37,21 @@ class Evaluator:
     batch_size: int
     seed: int
 
-    def score(self, denoiser: Denoiser, held_out: HeldOut, method: Method, *, show: bool = True) -> Scores:
+    def score(
+        self, denoiser: Denoiser, held_out: HeldOut, method: Method, *, show: bool = True, examine: bool = False
+    ) -> Scores:
         task = self.layout.task
         metric = StratifiedAccuracy(held_out.rows).to(self.cluster.device)
         metric.update([], dict.fromkeys(COUNTS, ()))  # a process whose shard is empty takes part too
         outcomes: dict[int, tuple[str, bool]] = {}
+        examined: dict[int, Examination] = {}
         with progress(f"Decoding by {method.label}", len(held_out.problems), show=show) as update:
             for rows, batch in self._shard(held_out.problems):
                 problems = held_out.problems[rows]
                 noise = problem_noise(task, problems, self.seed, self.cluster.device)
                 hidden = method.hide(batch, noise)
-                decoded = decode(predictor(denoiser, batch.window), method.decoder, batch, noise, masked=hidden)
+                predict = predictor_for(method.decoder, denoiser, batch)
+                decoded = decode(predict, method.decoder, batch, noise, masked=hidden, record=examine)
                 written = zip(problems, decoded.tokens.cpu(), batch.maskable.cpu(), strict=True)
                 answers = [self.layout.decode(p.prompt, tokens[slots].tolist()) for p, tokens, slots in written]
                 solved = [bool(task.verify(p, answer)) for p, answer in zip(problems, answers, strict=True)]
@@ -59,12 +65,17 @@ class Evaluator:
                 }
                 metric.update(held_out.labels[rows], counts)
                 outcomes.update(enumerate(zip(answers, solved, strict=True), rows.start))
+                if examine:
+                    traces = traces_of(self.layout, problems, batch, decoded)
+                    examined.update(enumerate(map(Trace.examine, traces, solved), rows.start))
                 update(rows.start + len(problems))
-        for shard in self.cluster.gather(outcomes):
-            outcomes.update(shard)
+        for their_outcomes, their_examinations in self.cluster.gather((outcomes, examined)):
+            outcomes.update(their_outcomes)
+            examined.update(their_examinations)
         in_order = [outcomes[index] for index in range(len(held_out.problems))]
         table = [{"decoder": method.label, **row} for row in metric.compute()]
-        return Scores(table, [answer for answer, _ in in_order], [solved for _, solved in in_order])
+        examinations = [examined[index] for index in sorted(examined)]
+        return Scores(table, [answer for answer, _ in in_order], [solved for _, solved in in_order], examinations)
 
     @torch.no_grad()
     def fully_masked_loss(self, denoiser: Denoiser, problems: list[Problem]) -> float:

@@ -19,12 +19,21 @@ from mdm.settings import EvaluationSettings
 from mdm.task import Problem, Task
 
 
+def _whole_answer(batch: Batch, noise: Noise) -> Tensor:
+    return batch.maskable
+
+
 @dataclass(frozen=True)
 class Method:
     label: str
     decoder: Decoder
     options: dict[str, Any]
-    hide: Callable[[Batch, Noise], Tensor] = lambda batch, _: batch.maskable  # where decoding starts
+    hide: Callable[[Batch, Noise], Tensor] = _whole_answer  # where decoding starts
+
+    @property
+    def solves_alone(self) -> bool:
+        """False if it is shown a part of the answer."""
+        return self.hide is _whole_answer
 
 
 def method_from(label: str, settings: EvaluationSettings) -> Method:

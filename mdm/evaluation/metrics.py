@@ -1,8 +1,6 @@
 """Counts by stratum, summed over processes, and what follows from them."""
 
-import math
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist
 from typing import Any
 
 import torch
@@ -10,6 +8,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from mdm.data.held_out import ALL
+from mdm.evaluation.statistics import wilson_interval
 
 COUNTS = ("problems", "solved", "exact", "right_tokens", "tokens", "passes")
 
@@ -48,11 +47,3 @@ class StratifiedAccuracy(Metric):
                 }
             )
         return rows
-
-
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """The 95% score interval, which stays honest at 0% and 100%."""
-    z = NormalDist().inv_cdf(0.975)
-    centre = (successes + z**2 / 2) / (trials + z**2)
-    spread = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
-    return (centre - spread if successes else 0.0), (centre + spread if successes < trials else 1.0)

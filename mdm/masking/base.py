@@ -7,6 +7,7 @@ single batch. Shapes are (batch, length).
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -26,6 +27,9 @@ class TrainingState:
     def inputs(self) -> Inputs:
         return self.batch.inputs(self.masked)
 
+    def true_log_probs(self, logits: Tensor) -> Tensor:
+        return logits.log_softmax(dim=-1).gather(-1, self.batch.tokens[..., None])[..., 0]
+
 
 @dataclass(frozen=True)
 class TrainingStep:
@@ -39,13 +43,15 @@ class TrainingStep:
 class Masking(ABC):
     """The arguments of the constructor are the scheme's options: `--masking.NAME VALUE`."""
 
+    solver_supervised: ClassVar[bool] = False  # true if it reads the oracle's ranks; results then say so
+
     @abstractmethod
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
         """The state to train on: usually the fresh problems with some maskable positions hidden."""
 
     def loss(self, state: TrainingState, logits: Tensor) -> Tensor:
         """(batch,): the loss of each problem."""
-        true_log_probs = logits.log_softmax(dim=-1).gather(-1, state.batch.tokens[..., None])[..., 0]
+        true_log_probs = state.true_log_probs(logits)
         return -(self.loss_weights(true_log_probs, state.masked) * true_log_probs).sum(dim=-1)
 
     def loss_weights(self, true_log_probs: Tensor, masked: Tensor) -> Tensor:

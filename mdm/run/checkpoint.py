@@ -6,7 +6,7 @@ version or on the number of devices.
 
 import io
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import torch
 from torch import Tensor
@@ -27,6 +27,16 @@ class Record(TypedDict):
     skipped: int  # invalid problems in the training file
     digest: str  # of the training problems
     tiers: dict[str, Any] | None
+    solver_supervised: NotRequired[bool]  # whether the masking reads the oracle's order
+
+
+class Effort(TypedDict):
+    """What training has spent so far, and on what."""
+
+    passes: int  # forward passes of the global batch
+    seconds: float  # with validation and saving
+    strata: list[str]
+    coverage: Tensor  # (2, strata, 2): the sums of `Coverage`, up to the last row of metrics.csv and since then
 
 
 class Checkpoint(TypedDict):
@@ -40,6 +50,7 @@ class Checkpoint(TypedDict):
     best_score: float | None
     pending_loss: float  # summed over the steps since the last row of metrics.csv
     hardware: dict[str, Any]  # whatever changes rounding or dropout
+    effort: NotRequired[Effort]
 
 
 def save_checkpoint(checkpoint: Checkpoint, paths: list[Path]) -> None:

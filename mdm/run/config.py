@@ -28,7 +28,8 @@ _STEP_COUNTS = (
 
 def presets() -> dict[str, Path]:
     root = Path(str(resources.files("mdm.configs")))
-    return {path.relative_to(root).with_suffix("").as_posix(): path for path in sorted(root.rglob("*.yaml"))}
+    paths = sorted([*root.glob("*.yaml"), *root.glob("paper/*.yaml")])
+    return {path.relative_to(root).with_suffix("").as_posix(): path for path in paths}
 
 
 def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings:
@@ -78,6 +79,10 @@ def validate(values: Mapping[str, Any]) -> Settings:
 
 
 def load_yaml(path: Path) -> dict[str, Any]:
+    return _nested(read_yaml(path))
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
     try:
         values = yaml.safe_load(path.read_bytes())
     except OSError as error:
@@ -87,7 +92,7 @@ def load_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UserError(f"{path} should hold keys and values, such as `task: addition`.")
     check_format({"format": CONFIG_FORMAT} | values, CONFIG_FORMAT, path)
-    return _nested(values)
+    return values
 
 
 def to_yaml(settings: Settings) -> str:

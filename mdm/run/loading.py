@@ -8,8 +8,8 @@ import torch
 
 from mdm import registry
 from mdm.batch import encode
-from mdm.decoding.loop import Event, decode
-from mdm.denoiser.base import Denoiser, predictor
+from mdm.decoding.loop import Event, decode, predictor_for
+from mdm.denoiser.base import Denoiser
 from mdm.errors import UserError
 from mdm.evaluation.methods import method_from, problem_noise
 from mdm.layout import Layout
@@ -73,7 +73,8 @@ class Model:
         device = next(self.denoiser.parameters()).device
         batch = encode(self.layout, [problem]).to(device).select(slice(None))
         noise = problem_noise(self.layout.task, [problem], self.settings.data.test_seed, device)
-        decoded = decode(predictor(self.denoiser, batch.window), method.decoder, batch, noise, record=True)
+        predict = predictor_for(method.decoder, self.denoiser, batch)
+        decoded = decode(predict, method.decoder, batch, noise, record=True)
         slots = batch.maskable[0].nonzero()[:, 0].tolist()
         answer = self.layout.decode(problem.prompt, decoded.tokens[0, slots].tolist())
         return Solution(problem, answer, slots, decoded.trajectories[0])

@@ -1,9 +1,9 @@
-"""An evaluation folder: results.json and predictions.jsonl."""
+"""An evaluation folder: results.json, and the JSON Lines files beside it."""
 
 import json
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,25 +33,27 @@ def folder_for(run: Path, test_set_changes: Mapping[str, Any]) -> Path:
     return folder
 
 
-def write_results(folder: Path, results: dict[str, Any], held_out: HeldOut, scores: Mapping[str, "Scores"]) -> None:
-    def predictions() -> Iterator[bytes]:
-        for decoder, scored in scores.items():
-            for index, problem in enumerate(held_out.problems):
-                line = {
-                    "format": FORMAT,
-                    "id": index,
-                    **({"line": held_out.lines[index]} if held_out.lines else {}),
-                    "problem": problem.prompt,
-                    "answer": scored.answers[index],
-                    "decoder": decoder,
-                    "difficulty": problem.difficulty,
-                    "stratum": held_out.labels[index],
-                    "solved": scored.solved[index],
-                }
-                yield f"{json.dumps(line, default=float)}\n".encode()
+def predictions(held_out: HeldOut, scores: Mapping[str, "Scores"]) -> Iterator[dict[str, Any]]:
+    for decoder, scored in scores.items():
+        for index, problem in enumerate(held_out.problems):
+            yield {
+                "id": index,
+                **({"line": held_out.lines[index]} if held_out.lines else {}),
+                "problem": problem.prompt,
+                "answer": scored.answers[index],
+                "decoder": decoder,
+                "difficulty": problem.difficulty,
+                "stratum": held_out.labels[index],
+                "solved": scored.solved[index],
+            }
 
-    write_atomically(folder / "predictions.jsonl", predictions())
-    write_atomically(folder / "results.json", f"{json.dumps(results, indent=2)}\n".encode())
+
+def write_results(folder: Path, results: dict[str, Any], **files: Iterable[dict[str, Any]]) -> None:
+    """Each further argument becomes NAME.jsonl. results.json comes last: it marks the evaluation as finished."""
+    for name, lines in files.items():
+        encoded = (f"{json.dumps({'format': FORMAT} | line, default=float)}\n".encode() for line in lines)
+        write_atomically(folder / f"{name}.jsonl", encoded)
+    write_atomically(folder / "results.json", f"{json.dumps(results, indent=2, default=float)}\n".encode())
 
 
 def read_results(folder: Path) -> dict[str, Any]:

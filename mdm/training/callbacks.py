@@ -83,6 +83,7 @@ class Log(AfterStep):
             loss = module.cluster.total(module.pending_loss).item() / module.cluster.size / steps
             module.pending_loss.zero_()
             metrics = {"train/loss": loss, "train/lr": module.optimizer.param_groups[0]["lr"], **metrics}
+            metrics |= {f"coverage/{label}": share for label, share in module.coverage.flush().items()}
             self.note = f"loss {loss:.4f}"
         if metrics:
             with module.cluster.together():
@@ -120,7 +121,8 @@ class Save(AfterStep):
         settings, metrics = module.settings.trainer, module.pending_metrics
         names = []
         if metrics:
-            score = metrics[self.score_key] if settings.select_by == "solved" else -metrics["val/loss"]
+            scores = {"solved": metrics[self.score_key], "loss": -metrics["val/loss"], "step": module.step}
+            score = scores[settings.select_by]
             if module.best_score is None or score >= module.best_score:  # of equals, the longer trained
                 module.best_score = score
                 names.append("best")

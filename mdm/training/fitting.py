@@ -25,6 +25,7 @@ from mdm.run.config import to_yaml
 from mdm.run.folder import RunFolder
 from mdm.storage import write_atomically
 from mdm.training.callbacks import Log, Save, Validate
+from mdm.training.coverage import Coverage
 from mdm.training.loggers import MetricsFile, start_wandb
 from mdm.training.module import DiffusionModule
 from mdm.training.plan import Plan
@@ -45,7 +46,8 @@ class Training:
             self.sets = ProblemSets(self.settings, plan.layout)
             self.test, self.validation = self.sets.test, self.sets.validation
             self.data = TaskDataModule(self.settings, plan.layout, self.sets.training, cluster)
-            self.module = DiffusionModule(self.settings, plan.denoiser, plan.masking, cluster)
+            coverage = Coverage(self.sets, self.data, cluster)
+            self.module = DiffusionModule(self.settings, plan.denoiser, plan.masking, coverage, cluster)
             self.record = self._record()
             if checkpoint is not None:
                 check_checkpoint(checkpoint, self.record, self.module.hardware())
@@ -130,6 +132,7 @@ class Training:
             skipped=self.sets.skipped_in_training,
             digest=digest(self.sets.training),
             tiers=asdict(self.sets.tiers) if self.sets.tiers else None,
+            solver_supervised=self.plan.masking.solver_supervised,
         )
 
     def _announce(self) -> None:

@@ -1,5 +1,6 @@
 """The one LightningModule: a denoiser, trained under a masking scheme."""
 
+import time
 from copy import deepcopy
 from typing import Any
 
@@ -8,23 +9,26 @@ from lightning import LightningModule
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from mdm.batch import Batch
+from mdm.batch import Batch, Inputs
 from mdm.cluster import Cluster, uses_bf16
 from mdm.data.module import Draw, rows_of
 from mdm.denoiser.base import Denoiser, predictor
 from mdm.masking.base import Masking, TrainingStep
 from mdm.noise import Noise
-from mdm.run.checkpoint import FORMAT, Checkpoint, Record
+from mdm.run.checkpoint import FORMAT, Checkpoint, Effort, Record
 from mdm.settings import Settings
+from mdm.training.coverage import Coverage
 from mdm.training.optimizer import Optimizer, rate_factor
 
 
 class DiffusionModule(LightningModule):
     """`step` counts optimiser steps over the whole run; Lightning's own count restarts with each resume."""
 
-    def __init__(self, settings: Settings, denoiser: Denoiser, masking: Masking, cluster: Cluster) -> None:
+    def __init__(
+        self, settings: Settings, denoiser: Denoiser, masking: Masking, coverage: Coverage, cluster: Cluster
+    ) -> None:
         super().__init__()
-        self.settings, self.cluster = settings, cluster
+        self.settings, self.coverage, self.cluster = settings, coverage, cluster
         self.bf16 = uses_bf16(settings.trainer, cluster.device)
         self.denoiser = denoiser.to(cluster.device)
         # The average is a network of its own, so validation never swaps weights in and out.
@@ -36,21 +40,47 @@ class DiffusionModule(LightningModule):
         self.best_score: float | None = None
         self.pending_loss = torch.zeros((), device=cluster.device)  # since the last logged row
         self.pending_metrics: dict[str, float] = {}
-        self.compute_loss = torch.compile(self.loss_of) if settings.trainer.compile else self.loss_of
+        self.passes, self.seconds = 0, 0.0
+        self._timed_since: float | None = None
+        # A replay reuses the memory of the last one's gradients, so they cannot be accumulated.
+        replays = settings.trainer.cuda_graphs and cluster.device.type == "cuda" and len(self.maskings) == 1
+        self.cuda_graphs = settings.trainer.compile and replays
+        mode = "reduce-overhead" if self.cuda_graphs else None
+        self.compute_loss = torch.compile(self.loss_of, mode=mode) if settings.trainer.compile else self.loss_of
 
-    def loss_of(self, masking: Masking, fresh: Batch, noise: Noise, progress: Tensor) -> Tensor:
-        step = TrainingStep(progress, noise, predictor(self.denoiser, fresh.window, bf16=self.bf16))
+    def loss_of(self, masking: Masking, fresh: Batch, noise: Noise, progress: Tensor) -> tuple[Tensor, Tensor, int]:
+        """The loss, the sums that `Coverage` keeps, and the number of forward passes."""
+        forward, passes = predictor(self.denoiser, fresh.window, bf16=self.bf16), 0
+
+        def predict(inputs: Inputs) -> Tensor:
+            nonlocal passes
+            passes += 1
+            return forward(inputs)
+
+        step = TrainingStep(progress, noise, predict)
         state = masking.prepare(fresh, step)
-        logits = step.predict(state.inputs)
+        logits = predict(state.inputs)
         loss = masking.loss(state, logits).mean()
+        with torch.no_grad():
+            covered = self.coverage.of(state, masking.loss_weights(state.true_log_probs(logits), state.masked))
         masking.observe(state, logits.detach(), step)
-        return loss
+        return loss, covered, passes
+
+    def on_train_start(self) -> None:
+        self._timed_since = time.monotonic()
 
     def training_step(self, draw: Draw) -> Tensor:
         _seed_dropout(draw.dropout_seed, self.cluster.device)
         progress = torch.full((), self.step / self.settings.trainer.max_steps, device=self.cluster.device)
-        loss = self.compute_loss(self.maskings[draw.part], draw.fresh, draw.noise, progress)
+        masking = self.maskings[draw.part]
+        if self.cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        loss, covered, passes = self.compute_loss(masking, draw.fresh, draw.noise, progress)
+        if self.cuda_graphs and (state := masking.state_dict()):  # the next replay overwrites this one's outputs
+            masking.load_state_dict({name: value.clone() for name, value in state.items()})
         self.pending_loss += loss.detach() / len(self.maskings)
+        self.coverage.pending += covered
+        self.passes += passes if draw.part == 0 else 0
         return loss
 
     def configure_optimizers(self) -> Optimizer:
@@ -86,6 +116,7 @@ class DiffusionModule(LightningModule):
         own = [{name: value.cpu() for name, value in masking.state_dict().items()} for masking in self.maskings]
         parts = [part for process in self.cluster.gather(own) for part in process]
         losses = self.cluster.gather(self.pending_loss.item())
+        seconds = self.seconds + (0 if self._timed_since is None else time.monotonic() - self._timed_since)
         return Checkpoint(
             format=FORMAT,
             record=record,
@@ -97,11 +128,17 @@ class DiffusionModule(LightningModule):
             best_score=self.best_score,
             pending_loss=sum(losses) / len(losses),
             hardware=self.hardware(),
+            effort=Effort(
+                passes=self.passes, seconds=seconds, strata=self.coverage.labels, coverage=self.coverage.state()
+            ),
         )
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.step, self.best_score = checkpoint["step"], checkpoint["best_score"]
         self.pending_loss.fill_(checkpoint["pending_loss"])
+        if effort := checkpoint.get("effort"):
+            self.passes, self.seconds = effort["passes"], effort["seconds"]
+            self.coverage.restore(effort["coverage"])
         self.denoiser.load_state_dict(checkpoint["weights"])
         if self.ema is not None and checkpoint["ema"] is not None:
             self.ema.load_state_dict(checkpoint["ema"])

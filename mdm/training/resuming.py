@@ -14,6 +14,8 @@ _FREE = (
     "evaluation.decoders",
     "evaluation.batch_size",
     "evaluation.selective_reveal",
+    "evaluation.diagnose",
+    "evaluation.report",
     "wandb.",
     "masking_options.",
     "data.train_file",
@@ -22,6 +24,7 @@ _FREE = (
     "trainer.num_nodes",
     "trainer.precision",
     "trainer.compile",
+    "trainer.cuda_graphs",
     "trainer.accumulate_grad_batches",
     "trainer.save_interval",
     "trainer.snapshot_interval",
@@ -29,12 +32,17 @@ _FREE = (
 )
 
 
-def check_settings(stored: Settings, given: Settings) -> None:
+def changed_settings(stored: Settings, given: Settings) -> str:
+    """The differences that make another experiment, in words; empty if there are none."""
     before, now = (
         {key: value for key, value in flatten(settings.model_dump()).items() if not key.startswith(_FREE)}
         for settings in (stored, given)
     )
-    if changes := _differences(before, now):
+    return _differences(before, now)
+
+
+def check_settings(stored: Settings, given: Settings) -> None:
+    if changes := changed_settings(stored, given):
         raise UserError(
             f"The run began with other settings: {changes}. Resume without those changes "
             "(`--resume --out RUN` alone is enough), or start a new run with another --out."

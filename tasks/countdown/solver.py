@@ -7,6 +7,7 @@ with a + b, b − a, a × b or an exact b ÷ a. The search tries every way; numb
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -63,21 +64,27 @@ def search(numbers: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.nda
     return ways, peaks, chains
 
 
-def fault_in(chain: str, numbers: Sequence[int], target: int) -> str | None:
+class Fault(NamedTuple):
+    equation: int  # from 1
+    kind: str
+    message: str
+
+
+def fault_in(chain: str, numbers: Sequence[int], target: int) -> Fault | None:
     """What is wrong with a chain of equations, or None if it solves the problem."""
     available = Counter(numbers)
     for index, text in enumerate(chain.split(","), 1):
         equation = _EQUATION.fullmatch(text)
         if not equation:
-            return f"step {index} is not an equation such as 3+4=7"
+            return Fault(index, "no equation", f"step {index} is not an equation such as 3+4=7")
         a, b, result = int(equation[1]), int(equation[3]), int(equation[4])
         available.subtract([a, b])
         if missing := [number for number in (a, b) if available[number] < 0]:
-            return f"step {index} uses {missing[0]}, which is not available"
+            return Fault(index, "number not available", f"step {index} uses {missing[0]}, which is not available")
         exact_quotient = a // b if b and a % b == 0 else None
         if result != {"+": a + b, "-": a - b, "*": a * b, "/": exact_quotient}[equation[2]]:
-            return f"step {index}, {text}, is false"
+            return Fault(index, "false arithmetic", f"step {index}, {text}, is false")
         available[result] += 1
     if available.total() > 1:
-        return "it leaves a number unused"
-    return None if available[target] else f"it does not end at {target}"
+        return Fault(index, "number unused", "it leaves a number unused")
+    return None if available[target] else Fault(index, "target missed", f"it does not end at {target}")

@@ -74,8 +74,8 @@ class NumberLayout(Layout["Countdown"]):
         elsewhere, role = query[0] // 4 != key[0] // 4, key[0] % 4
         return [8.0 * (elsewhere | other_role) for other_role in (role > 1, role != 2, role != 3)]
 
-    def write(self, problem: Problem) -> list[tuple[str, int]]:
-        return [(unit, rank) for unit, rank in super().write(problem) if unit not in _PUNCTUATION]
+    def write(self, problem: Problem) -> list[tuple[str, int | None]]:
+        return [(text, unit) for text, unit in super().write(problem) if text not in _PUNCTUATION]
 
     def read(self, prompt: str, written: Sequence[str]) -> list[str]:
         equations = (written[start : start + 4] for start in range(0, len(written), 4))
@@ -175,6 +175,16 @@ class Countdown(Task):
             unused.setdefault(units[start + 4], []).append(start + 4)
         return needs
 
+    def faults(self, problem: Problem, units: Sequence[str]) -> list[range]:
+        """The first invalid equation, with the comma or the end that closes it."""
+        fault = fault_in("".join(units), *_split(problem.prompt))
+        ends = [-1, *(unit for unit, text in enumerate(units) if text == ","), len(units)]
+        return [range(ends[fault.equation - 1] + 1, ends[fault.equation] + 1)] if fault else []
+
+    def describe_error(self, problem: Problem, units: Sequence[str], first: int | None) -> dict[str, str | int]:
+        fault = fault_in("".join(units), *_split(problem.prompt))
+        return {"first invalid equation": fault.equation, "fault": fault.kind} if fault else {}
+
     def units(self, problem: Problem) -> list[str]:
         return re.findall(r"\d+|\D", problem.answer)
 
@@ -219,7 +229,7 @@ class Countdown(Task):
         spelled = answer.strip().translate(str.maketrans("×xX÷−;\n", "***/-,,"))
         chain = ",".join(re.sub(r"\s*([-+*/=,])\s*", r"\1", spelled).split())
         if fault := fault_in(chain, *_split(problem.prompt)):
-            raise InvalidProblem(f"the given answer {quote(answer)} is wrong: {fault}")
+            raise InvalidProblem(f"the given answer {quote(answer)} is wrong: {fault.message}")
         return Problem(problem.prompt, chain, problem.difficulty)
 
 

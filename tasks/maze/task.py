@@ -70,6 +70,7 @@ class Maze(Task):
 
     symbols = WALL + OPEN + PATH + "SE"
     layouts: ClassVar = {"inplace": OpenCellLayout}
+    caveat = "A maze's oracle order carries the answer, so what the oracle recovers is no evidence of reasoning."
     problem_columns = (*Task.problem_columns, "maze")
 
     @property
@@ -116,6 +117,17 @@ class Maze(Task):
             [other for other in others if other >= 0 and free[cell] and free[other] and ranks[other] < ranks[cell]]
             for cell, others in enumerate(table.tolist())
         ]
+
+    def describe_error(self, problem: Problem, units: Sequence[str], first: int | None) -> dict[str, str | int]:
+        """The cells that the answer takes off the path or adds to it, and the connected pieces that they form."""
+        from scipy.ndimage import label  # slow to import, and only a diagnosis needs it
+
+        right = _characters(problem.answer) == ord(PATH)
+        drawn = np.array([unit == PATH for unit in units]).reshape(right.shape)
+        facts: dict[str, str | int] = {}
+        for name, cells in (("removed", right & ~drawn), ("added", drawn & ~right)):
+            facts |= {f"cells {name}": int(cells.sum()), f"pieces {name}": label(cells)[1]}
+        return facts
 
     def prompt_symbols(self, prompt: str) -> list[str]:
         return list(prompt.replace("\n", ""))

@@ -1,0 +1,1 @@
+"""The studies that `mdm study --config NAME` knows."""

@@ -1,0 +1,63 @@
+"""Train and evaluate tasks × arms × seeds, then write one report.
+
+  mdm study --config studies/shortcut
+  mdm study --config mine.yaml --out runs/mine --seeds 0 1 2 3 4 --trainer.max_steps 500
+  mdm study --config studies/paper --slurm --slurm.partition gpu
+
+Run the same command again to go on: finished runs are skipped, and the others resumed. A config key
+given as a flag applies to every run. docs/studies.md describes a study's file.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from mdm.console import stdout
+from mdm.errors import RunFailure, UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--config",
+        required=True,
+        metavar="NAME_OR_FILE",
+        help="studies/demo, studies/shortcut, studies/fast, studies/paper, or a YAML file",
+    )
+    add("--out", type=Path, metavar="DIR", help="default: runs/study-NAME")
+    add("--seeds", nargs="+", metavar="N", help="instead of the study's own")
+    add("--jobs", type=int, metavar="N", help="runs at one time (default: one for each GPU, or for each core)")
+    add("--slurm", action="store_true", help="submit a job array, and wait; --slurm.KEY VALUE sets its parameters")
+    add("--dry-run", action="store_true", help="list the runs and their states, and stop")
+
+
+def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    from mdm import registry
+    from mdm.study.design import file_name, jobs_of, load_study
+    from mdm.study.running import StudyFolder, run_study
+
+    if arguments.jobs is not None and arguments.jobs < 1:
+        raise UserError("--jobs must be at least 1.")
+    registry.load_plugins(arguments.plugin)
+    study = load_study(arguments.config, **({"seeds": arguments.seeds} if arguments.seeds else {}))
+    for key in [key for key in overrides if key.startswith("slurm.")]:
+        if not arguments.slurm:
+            raise UserError(f"--{key} has no effect without --slurm.")
+        value = overrides.pop(key)
+        study.slurm[key.removeprefix("slurm.")] = int(value) if str(value).isdecimal() else value
+    jobs = jobs_of(study, overrides)
+    folder = StudyFolder(arguments.out or Path("runs", f"study-{file_name(study.name)}"))
+    if arguments.dry_run:
+        for job in jobs:
+            print(f"{folder.state(job):9}{job.settings.trainer.max_steps:>8,} steps  {folder.run(job).path}")
+        return
+
+    plugins = [Path(plugin).absolute() for plugin in arguments.plugin]
+    failed = run_study(study, jobs, folder, at_once=arguments.jobs, slurm=arguments.slurm, plugins=plugins)
+    if len(failed) < len(jobs):
+        from mdm.report.page import write_report
+        from mdm.report.terminal import study_summary
+
+        stdout.print(study_summary(write_report([folder.path], folder.path / "report.html")))
+    if failed:
+        raise RunFailure(f"{len(failed)} of {len(jobs)} runs failed. The same command tries them again.")

@@ -1,0 +1,90 @@
+"""Why answers are wrong, by decoder and stratum. docs/diagnosis.md defines each measure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import TYPE_CHECKING, Any
+
+from mdm.data.held_out import ALL, NATURAL, HeldOut
+from mdm.evaluation.statistics import paired_difference
+
+if TYPE_CHECKING:
+    from mdm.evaluation.evaluator import Scores
+
+ORACLE = "oracle"  # the label of the decoder that the others are set against
+CONFIDENT = 0.9  # a wrong commit of at least this probability is a confident error
+_REPLAYS = 4
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    held_out: HeldOut
+    scores: Mapping[str, "Scores"]  # by decoder; those without examinations are passed over
+    by_oracle: Sequence[bool]  # whether the oracle's order solves each problem
+
+    def rows(self) -> list[dict[str, Any]]:
+        labels = self.held_out.labels
+        members = {row: [i for i, label in enumerate(labels) if row in (label, ALL)] for row in self.held_out.rows}
+        return [
+            {"decoder": decoder, "stratum": stratum, **self._summary(scored, ids)}
+            for decoder, scored in self.scores.items()
+            if scored.examinations
+            for stratum, ids in members.items()
+        ]
+
+    def failures(self) -> Iterator[dict[str, Any]]:
+        for decoder, scored in self.scores.items():
+            for index, examined in enumerate(scored.examinations):
+                if not scored.solved[index]:
+                    yield {
+                        "id": index,
+                        "decoder": decoder,
+                        "stratum": self.held_out.labels[index],
+                        "failure": "trajectory" if self.by_oracle[index] else "representation",
+                        "first_wrong": examined.first_wrong and examined.first_wrong._asdict(),
+                        "error": examined.error,
+                    }
+
+    def worth_replaying(self, decoder: str, fewer_is_harder: bool) -> list[int]:
+        """The first failure of each kind in the hardest strata that have any; failing that, a hardest problem."""
+        strata = [row for row in self.held_out.rows if row not in (ALL, NATURAL)]
+        place = {label: i for i, label in enumerate([*(strata if fewer_is_harder else strata[::-1]), NATURAL])}
+        hardness = [place[label] for label in self.held_out.labels]
+        first: dict[tuple[int, bool], int] = {}
+        for index, solved in enumerate(self.scores[decoder].solved):
+            if not solved:
+                first.setdefault((hardness[index], not self.by_oracle[index]), index)
+        return [first[kind] for kind in sorted(first)[:_REPLAYS]] or [hardness.index(min(hardness))]
+
+    def _summary(self, scored: "Scores", ids: list[int]) -> dict[str, Any]:
+        pairs = Counter((self.by_oracle[i], scored.solved[i]) for i in ids)
+        gap = paired_difference(pairs[True, True], pairs[True, False], pairs[False, True], pairs[False, False])
+        examined = [scored.examinations[i] for i in ids]
+        wrong = [each.first_wrong for each in examined if each.first_wrong]
+        commits = sum(each.commits for each in examined)
+        taus = [each.tau for each in examined if each.tau is not None]
+        return {
+            "n": len(ids),
+            "trajectory_failures": pairs[True, False],
+            "representation_failures": pairs[False, False],
+            "oracle_gap": gap.value,
+            "gap_low": gap.low,
+            "gap_high": gap.high,
+            "premature_commits": sum(each.premature for each in examined) / commits if commits else None,
+            "kendall_tau": fmean(taus) if taus else None,
+            "confident_errors": sum(commit.probability >= CONFIDENT for commit in wrong),
+            "premature_errors": sum(commit.premature for commit in wrong),
+            "first_wrong_step": median(commit.step for commit in wrong) if wrong else None,
+            "first_wrong_probability": median(commit.probability for commit in wrong) if wrong else None,
+            "errors": _counted(each.error for each in examined if each.error),
+        }
+
+
+def _counted(errors: Iterable[Mapping[str, str | int]]) -> dict[str, dict[str, int]]:
+    """For each fact that the task reports, how often it has each value."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for error in errors:
+        for fact, value in error.items():
+            counts[fact][str(value)] += 1
+    return {fact: dict(values.most_common()) for fact, values in counts.items()}

@@ -1,0 +1,35 @@
+"""Training along the task's own order. It needs a solver, so it is no rival on equal terms."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from mdm.batch import Batch
+from mdm.decoding.scores import places
+from mdm.masking.base import TrainingState, TrainingStep
+from mdm.masking.uniform import Uniform
+
+
+@dataclass(kw_only=True)
+class OraclePrefix(Uniform):
+    """With probability ρ, reveals a uniformly long prefix of the oracle's order; otherwise masks uniformly.
+
+    Equal ranks are shuffled, and at least the last position stays masked.
+
+    Options:
+        rho: ρ; 0 is uniform masking.
+    """
+
+    solver_supervised = True
+
+    rho: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+    def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
+        length = fresh.tokens.shape[1]
+        shuffled = places(step.noise.uniform("ties", length), fresh.maskable)
+        order = places(-(fresh.ranks * length + shuffled).float(), fresh.maskable)
+        revealed = (step.noise.uniform("prefix") * fresh.maskable.sum(dim=-1, keepdim=True)).floor()
+        follows_oracle = step.noise.uniform("follow") < self.rho
+        masked = (fresh.maskable & (order >= revealed)).where(follows_oracle, super().prepare(fresh, step).masked)
+        return TrainingState(fresh, masked)

@@ -1,0 +1,138 @@
+"""Reads what a report is made from: evaluation folders, runs, studies and audits."""
+
+import csv
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mdm.errors import UserError
+from mdm.storage import check_format
+
+STUDY_FILE, AUDIT_FILE = "study.json", "audit.json"
+RESULTS_FORMAT = STUDY_FORMAT = AUDIT_FORMAT = 1
+
+Curves = dict[str, list[list[float]]]  # by column of metrics.csv: [step, value] pairs
+_POINTS = 60  # the most that a curve keeps
+
+
+@dataclass
+class Entry:
+    """One evaluation of one run."""
+
+    results: dict[str, Any]
+    curves: Curves
+    folder: Path  # the evaluation's; it may be gone
+    task: str | None = None  # the labels that a study gave it
+    arm: str | None = None
+
+    @property
+    def seed(self) -> int:
+        return self.results["seed"]
+
+    def row(self, decoder: str, stratum: str, part: str = "rows") -> dict[str, Any] | None:
+        """Of `rows` or of `diagnosis`."""
+        return next((r for r in self.results.get(part, ()) if (r["decoder"], r["stratum"]) == (decoder, stratum)), None)
+
+    def replays(self) -> list[dict[str, Any]]:
+        path = self.folder / "replays.jsonl"
+        if not path.exists():
+            return []
+        with reading(path):
+            return [json.loads(line) for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+
+
+@dataclass
+class Sources:
+    name: str | None = None  # of the study, if there is one
+    entries: list[Entry] = field(default_factory=list)
+    failed: list[dict[str, Any]] = field(default_factory=list)
+    audits: list[dict[str, Any]] = field(default_factory=list)
+
+
+def read_sources(paths: Sequence[Path]) -> Sources:
+    """A run stands for its `eval` and `audit` folders."""
+    sources, seen = Sources(), set()
+    for path in paths:
+        files = [path] if path.is_file() else [path / name for name in _NAMES if (path / name).is_file()]
+        if not files:
+            cause = f"it holds no results.json, {STUDY_FILE} or {AUDIT_FILE}" if path.exists() else "it does not exist"
+            raise UserError(f"Nothing to report on in {path}: {cause}. `mdm evaluate`, `study` and `audit` write them.")
+        for file in files:
+            if file.resolve() not in seen:
+                seen.add(file.resolve())
+                _add(sources, file)
+    return sources
+
+
+def study_entry(task: str, arm: str, study: Path, run: Path) -> dict[str, Any]:
+    """A run's part of study.json."""
+    results = _load(study / run / "eval/results.json")
+    return _rounded(
+        {"task": task, "arm": arm, "run": run.as_posix(), "results": results, "curves": _curves(study / run)}
+    )
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, csv.Error) as error:
+        if isinstance(error, UserError):
+            raise
+        raise UserError(f"{path} is damaged or cut off. Run the command that wrote it again.") from None
+
+
+_NAMES = (STUDY_FILE, "results.json", "eval/results.json", AUDIT_FILE, f"audit/{AUDIT_FILE}")
+
+
+def _add(sources: Sources, file: Path) -> None:
+    stored = _load(file)
+    with reading(file):
+        if "runs" in stored:
+            sources.name = stored["name"]
+            sources.failed += stored["failed"]
+            for run in stored["runs"]:
+                folder = file.parent / run["run"] / "eval"
+                sources.entries.append(Entry(run["results"], run["curves"], folder, run["task"], run["arm"]))
+        elif "rows" in stored:
+            sources.entries.append(Entry(stored, _curves(file.absolute().parent.parent), file.parent))
+        else:
+            sources.audits.append(stored | {"subject": stored["subject"]})
+
+
+def _load(path: Path) -> dict[str, Any]:
+    with reading(path):
+        stored = json.loads(path.read_bytes())
+    check_format(stored, max(RESULTS_FORMAT, STUDY_FORMAT, AUDIT_FORMAT), path)
+    return stored
+
+
+def _curves(run: Path) -> Curves:
+    """A long curve is cut into stretches, each of which becomes its mean at its last step."""
+    path = run / "metrics.csv"
+    if not (path.exists() and (run / "config.yaml").exists()):
+        return {}
+    curves: Curves = {}
+    with reading(path):
+        for row in csv.DictReader(path.read_text(encoding="utf-8-sig").split("\n")[:-1]):
+            for name, value in row.items():
+                if value and name not in ("step", "train/lr"):
+                    curves.setdefault(name, []).append([int(row["step"]), float(value)])
+    for name, points in curves.items():
+        size = -(-len(points) // _POINTS)
+        stretches = (points[start : start + size] for start in range(0, len(points), size))
+        curves[name] = [[part[-1][0], sum(value for _, value in part) / len(part)] for part in stretches]
+    return curves
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: each if key == "config" else _rounded(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_rounded(each) for each in value]
+    return float(f"{value:.6g}") if isinstance(value, float) else value

@@ -1,0 +1,119 @@
+"""What a study is to run: its config, and the settings of each of its runs."""
+
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, field_validator
+
+from mdm import registry
+from mdm.errors import UserError, quote, unknown
+from mdm.run.config import flatten, presets, read_yaml, resolve
+from mdm.settings import CONFIG_FORMAT, TEST_SET_KEYS, Settings
+
+Overrides = dict[str, Any]
+
+# If arms differed in these, they would not be trained as long, or not be asked the same questions.
+_SHARED_KEYS = ("trainer.max_steps", *TEST_SET_KEYS)
+
+
+class Study(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)  # an arm may be labelled 0.5
+
+    format: int = CONFIG_FORMAT
+    name: str
+    tasks: Annotated[dict[str, Overrides | None], Field(min_length=1)]
+    """By label. `config` is a preset or a file, by default the label itself; the other keys override it."""
+    arms: Annotated[dict[str, Overrides | None], Field(min_length=1)]
+    """By label. The others are compared with the first."""
+    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0, 1, 2]
+    overrides: Overrides = {}
+    """For every run. A task's own keys, and then an arm's, go on top."""
+    slurm: Overrides = {}
+    """submitit's parameters for each job, such as `partition`, `time` and `gpus_per_node`."""
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _presets_by_name(cls, tasks: Any) -> Any:
+        return dict.fromkeys(map(str, tasks)) if isinstance(tasks, list) else tasks
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str
+    arm: str
+    settings: Settings
+
+    @property
+    def name(self) -> str:
+        """A relative path."""
+        return f"{file_name(self.task)}/{file_name(self.arm)}/seed{self.settings.seed}"
+
+
+def studies() -> dict[str, Path]:
+    root = Path(str(resources.files("mdm.configs.studies")))
+    return {f"studies/{path.stem}": path for path in sorted(root.glob("*.yaml"))}
+
+
+def load_study(config: str, **changes: Any) -> Study:
+    path = studies().get(config) or studies().get(f"studies/{config}") or Path(config)
+    if not path.is_file():
+        raise UserError(f"{unknown('study', config, studies())} There is no file of that name either.")
+    values = {"name": path.stem} | read_yaml(path) | changes
+    for key in values.keys() - Study.model_fields.keys():
+        raise unknown("key of a study:", str(key), Study.model_fields)
+    try:
+        study = Study.model_validate(values)
+    except ValidationError as error:
+        raise UserError(f"{path}: {registry.explain(error)}") from None
+    for label, task in study.tasks.items():
+        named = str((task or {}).get("config", label))
+        beside = path.parent / named  # a task's file is looked for beside the study's first
+        study.tasks[label] = (task or {}) | {
+            "config": str(beside) if named not in presets() and beside.is_file() else named
+        }
+    return study
+
+
+def jobs_of(study: Study, flags: Mapping[str, Any]) -> list[Job]:
+    """Seed by seed, so that a study which is cut short has whole comparisons. `flags` override everything."""
+    jobs = []
+    for seed in dict.fromkeys(study.seeds):
+        for task in study.tasks:
+            arms = [Job(task, arm, _settings(study, task, arm, {**flags, "seed": seed})) for arm in study.arms]
+            for job in arms[1:]:
+                _check_comparable(arms[0], job)
+            jobs += arms
+    return jobs
+
+
+def file_name(label: str) -> str:
+    """The label itself if that is safe on any file system, and otherwise a form that no other label shares."""
+    plain = re.sub(r"[^a-z0-9_.=-]+", "-", label.lower()).strip("-.")[:60]
+    return label if label and plain == label else f"{plain or 'label'}-{zlib.crc32(label.encode()):08x}"
+
+
+def _settings(study: Study, task: str, arm: str, flags: Mapping[str, Any]) -> Settings:
+    own = dict(study.tasks[task] or {})
+    layers = [own.pop("config"), study.overrides, own, study.arms[arm] or {}]
+    try:
+        if any("seed" in layer for layer in layers[1:]):
+            raise UserError("A study sets the seed of its runs. List them under `seeds`.")
+        return resolve(layers, flags)
+    except UserError as error:
+        raise UserError(f"Task {quote(task)}, arm {quote(arm)}: {error}") from None
+
+
+def _check_comparable(first: Job, other: Job) -> None:
+    ours, theirs = (flatten(job.settings.model_dump()) for job in (first, other))
+    shared = _SHARED_KEYS if first.settings.data.test_file else (*_SHARED_KEYS, "data.train_file")
+    for key in ours | theirs:
+        if key.startswith(shared) and ours.get(key) != theirs.get(key):
+            raise UserError(
+                f"The arms {quote(first.arm)} and {quote(other.arm)} differ in {key}. Arms share their steps and "
+                "their test set: set it under `overrides`, or make it a further task."
+            )

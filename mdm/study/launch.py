@@ -1,0 +1,116 @@
+"""Runs `mdm train` commands: side by side on this machine, or as a SLURM job array."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mdm.errors import Interrupted, UserError
+
+Environment = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Command:
+    config: Path
+    run: Path
+    log: Path
+    plugins: Sequence[Path]
+
+    def start(self, environment: Environment) -> subprocess.Popen[bytes]:
+        """Resumes the run, if it has begun."""
+        words = [sys.executable, "-m", "mdm", "train", f"--config={self.config}", f"--out={self.run}"]
+        words += [f"--plugin={plugin}" for plugin in self.plugins]
+        words += ["--resume"] if (self.run / "config.yaml").exists() else []
+        with self.log.open("ab") as log:
+            return subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | environment
+            )
+
+    def __call__(self) -> int:
+        """What a SLURM job does."""
+        return self.start({}).wait()
+
+    def checkpoint(self) -> Any:
+        """submitit asks for this when a job runs out of time or is pre-empted, and queues it again."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def local_slots(kind: str, present: int, devices: int, jobs: int | None) -> list[Environment]:
+    """An environment for each run that may go on at one time. `present` counts GPUs, and a run takes `devices`."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    groups = max((cores if kind == "cpu" else present) // devices, 1)
+    count = jobs or groups
+    slots = [{"OMP_NUM_THREADS": str(max(cores // (count * devices), 1))} for _ in range(count)]
+    if kind == "cuda":
+        names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(present)))).split(",")
+        for index, slot in enumerate(slots):
+            slot["CUDA_VISIBLE_DEVICES"] = ",".join(names[index % groups * devices :][:devices])
+    return slots
+
+
+def run_locally(commands: Sequence[Command], slots: Sequence[Environment]) -> Iterator[tuple[Command, int]]:
+    """Yields each command as it ends, with its exit status. If this process is stopped, the runs save and stop."""
+    waiting, running = list(commands), dict[int, tuple[Command, subprocess.Popen[bytes]]]()
+    try:
+        with _sigterm_raises():
+            while waiting or running:
+                for slot, environment in enumerate(slots):
+                    if waiting and slot not in running:
+                        command = waiting.pop(0)
+                        running[slot] = command, command.start(environment)
+                time.sleep(0.1)
+                for slot, (command, process) in list(running.items()):
+                    if process.poll() is not None:
+                        del running[slot]
+                        yield command, process.returncode
+    finally:
+        for _, process in running.values():
+            process.terminate()
+        for _, process in running.values():
+            process.wait()
+
+
+def run_on_slurm(
+    commands: Sequence[Command], folder: Path, parameters: Mapping[str, Any], jobs: int | None
+) -> Iterator[tuple[Command, int]]:
+    """The same, for a job array. Stopping this process cancels what is left of it."""
+    try:
+        import submitit
+    except ImportError:
+        raise UserError("--slurm needs submitit. Install the extra: pip install '.[submitit]'") from None
+    try:
+        executor = submitit.SlurmExecutor(folder, max_num_timeout=100)
+        executor.update_parameters(**{"job_name": "mdm", "time": 240, "array_parallelism": jobs or 256, **parameters})
+        submitted = dict(zip(executor.submit_array(commands), commands, strict=True))  # type: ignore[arg-type]
+    except (RuntimeError, ValueError, TypeError, OSError) as error:
+        raise UserError(f"The study could not be submitted to SLURM: {error}") from None
+    try:
+        with _sigterm_raises():
+            while submitted:
+                time.sleep(1)
+                for job in [job for job in submitted if job.done()]:
+                    yield submitted.pop(job), 1 if job.exception() else job.result()
+    finally:
+        for job in submitted:
+            job.cancel(check=False)
+
+
+@contextmanager
+def _sigterm_raises() -> Iterator[None]:
+    def stop(number: int, _: object) -> None:
+        raise Interrupted(128 + number)
+
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

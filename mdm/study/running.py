@@ -1,0 +1,142 @@
+"""Takes a study's folder from whatever state it is in to the report.
+
+The runs are the only state: what is finished is skipped, and the rest is started or resumed.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from mdm.cluster import hardware
+from mdm.console import progress, say, warn
+from mdm.errors import UserError, quote
+from mdm.evaluation.methods import methods_from
+from mdm.report.sources import STUDY_FILE, STUDY_FORMAT, study_entry
+from mdm.run.config import to_yaml
+from mdm.run.folder import RunFolder
+from mdm.run.results import read_results
+from mdm.storage import write_atomically
+from mdm.study.design import Job, Study
+from mdm.study.launch import Command, local_slots, run_locally, run_on_slurm
+from mdm.training.plan import Plan
+from mdm.training.resuming import changed_settings
+
+_LOCK = ".study.lock"
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    def run(self, job: Job) -> RunFolder:
+        return RunFolder(self.path / "runs" / job.name)
+
+    def state(self, job: Job) -> str:
+        """`new`, `begun` or `finished`."""
+        run = self.run(job)
+        if not run.config.exists():
+            return "new"
+        if changes := changed_settings(run.settings(), job.settings):
+            raise UserError(f"{run.path} began with other settings: {changes}. Undo that, or choose another --out.")
+        try:
+            results = read_results(run.path / "eval")
+        except UserError:
+            return "begun"
+        # `mdm evaluate` may have written these results, for other weights or decoders.
+        trained = (results.get("training") or {}).get("steps") == job.settings.trainer.max_steps
+        weights = ("best.ckpt", "ema" if job.settings.optimizer.ema_decay else "raw")
+        decoders = {method.label: method.options for method in methods_from(job.settings.evaluation)}
+        as_planned = (results["checkpoint"], results["weights"]) == weights and results["decoders"] == decoders
+        return "finished" if trained and as_planned else "begun"
+
+    def command(self, job: Job, plugins: Sequence[Path]) -> Command:
+        config = self.path.absolute() / "jobs" / f"{job.name}.yaml"
+        write_atomically(config, to_yaml(job.settings).encode())
+        return Command(config, self.run(job).path.absolute(), config.with_suffix(".log"), plugins)
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        ours = any((self.path / name).exists() for name in (_LOCK, STUDY_FILE, "jobs"))
+        if self.path.is_file() or (not ours and any(self.path.glob("*"))):
+            raise UserError(f"{self.path} exists, and is not a study. Choose another --out.")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / _LOCK).acquire(timeout=0)
+        except Timeout:
+            raise UserError(f"Another study is running in {self.path} now.") from None
+        except OSError as error:
+            raise UserError(f"Cannot create {self.path}: {error.strerror}. Choose another --out.") from None
+        with lock:
+            yield
+
+
+def run_study(
+    study: Study, jobs: Sequence[Job], folder: StudyFolder, *, at_once: int | None, slurm: bool, plugins: Sequence[Path]
+) -> list[dict[str, Any]]:
+    """Writes study.json, and returns the runs that failed."""
+    for job in {(job.task, job.arm): job for job in jobs}.values():
+        _check(job, slurm)
+    with folder.claim():
+        left = {job.name: job for job in jobs if folder.state(job) != "finished"}
+        say(f"Study {study.name} in {folder.path}: {len(jobs)} runs, of which {len(jobs) - len(left)} are finished.")
+        commands = {folder.command(job, tuple(plugins)): job for job in left.values()}
+        failed = []
+        if commands:
+            if slurm:
+                endings = run_on_slurm(list(commands), folder.path.absolute() / "slurm", study.slurm, at_once)
+            else:
+                kind, devices = max((hardware(job.settings.trainer) for job in left.values()), key=_demand)
+                present = torch.cuda.device_count() if kind == "cuda" else 1
+                endings = run_locally(list(commands), local_slots(kind, present, devices, at_once))
+            with closing(endings), progress("Runs", len(commands), log=False) as update:
+                for done, (command, status) in enumerate(endings, 1):
+                    job = commands[command]
+                    if status == 0:
+                        say(f"{done}/{len(commands)} finished: {job.name}")
+                    else:
+                        cause = _cause(command.log, status)
+                        warn(f"{done}/{len(commands)} failed: {job.name}. {cause} See {command.log}")
+                        failed.append({"task": job.task, "arm": job.arm, "seed": job.settings.seed, "cause": cause})
+                    update(done)
+        finished = [job for job in jobs if folder.state(job) == "finished"]
+        if finished:
+            _write_summary(study, folder, finished, failed)
+    return failed
+
+
+def _check(job: Job, slurm: bool) -> None:
+    """Finds a mistake now, and not hours into the study. A cluster's login node lacks the runs' hardware."""
+    try:
+        methods_from(job.settings.evaluation) if slurm else Plan(job.settings)
+        if job.settings.trainer.num_nodes > 1:
+            raise UserError("A study gives each run one node. Leave trainer.num_nodes at 1.")
+    except UserError as error:
+        raise UserError(f"Task {quote(job.task)}, arm {quote(job.arm)}: {error}") from None
+
+
+def _demand(hardware: tuple[str, int]) -> tuple[bool, int]:
+    kind, devices = hardware
+    return kind != "cpu", devices
+
+
+def _cause(log: Path, status: int) -> str:
+    if status < 0:
+        return f"It was ended by signal {-status}."
+    lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+    return lines[-1].removeprefix("Error: ") if lines else f"It ended with status {status}."
+
+
+def _write_summary(study: Study, folder: StudyFolder, finished: Sequence[Job], failed: list[dict[str, Any]]) -> None:
+    """One line a run, so that the file can be kept under version control."""
+    tasks, arms = list(study.tasks), list(study.arms)
+    in_order = sorted(finished, key=lambda job: (tasks.index(job.task), arms.index(job.arm), job.settings.seed))
+    runs = [study_entry(job.task, job.arm, folder.path, Path("runs", job.name)) for job in in_order]
+    head = json.dumps({"format": STUDY_FORMAT, "name": study.name, "failed": failed})
+    lines = ",\n".join(json.dumps(run, separators=(",", ":")) for run in runs)
+    write_atomically(folder.path / STUDY_FILE, f'{head[:-1]}, "runs": [\n{lines}\n]}}\n'.encode())
