@@ -5,13 +5,16 @@ import os
 
 import torch
 
-from benchmarks import decoding, start_up, training
+from benchmarks import decoding, learning, products, start_up, training
 from benchmarks.harness import DEVICE
 
 MEASURES = {
+    "products": products.back_ends,
     "training": training.against_baseline,
     "overheads": training.overheads,
     "decoding": decoding.against_baseline,
+    "thresholds": learning.thresholds,
+    "learning": learning.equal_time,
     "evaluation": decoding.growth,
     "generation": start_up.generation,
     "help": start_up.help_text,

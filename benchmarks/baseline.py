@@ -80,8 +80,8 @@ def training_steps(model: Model, problems: Batch, settings: Settings) -> Iterato
 
 
 @torch.no_grad()
-def decode(model: Model, batch: Batch) -> Tensor:
-    """Most confident first, by the top logit."""
+def decode(model: Model, batch: Batch, *, give_up: bool = False) -> Tensor:
+    """Most confident first, by the top logit. `give_up` stops once every row has a wrong token: for scoring only."""
     tokens = batch.tokens.masked_fill(batch.maskable, batch.mask_token)
     padding = batch.padding if batch.padding.any() else None
     rows = torch.arange(len(batch), device=tokens.device)
@@ -90,4 +90,6 @@ def decode(model: Model, batch: Batch) -> Tensor:
         scores, guesses = model(tokens, padding).max(dim=-1)
         best = scores.masked_fill(~masked, -torch.inf).argmax(dim=1)
         tokens[rows, best] = guesses[rows, best].where(masked[rows, best], tokens[rows, best])
+        if give_up and ((tokens != batch.tokens) & (tokens != batch.mask_token)).any(dim=1).all():
+            break
     return tokens

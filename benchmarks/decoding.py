@@ -11,6 +11,7 @@ from pathlib import Path
 import mdm
 from benchmarks import baseline
 from benchmarks.harness import DEVICE, Trial, clock, in_turn
+from benchmarks.products import print_shares
 from mdm.batch import encode
 from mdm.cluster import Cluster
 from mdm.data.splits import draw
@@ -22,19 +23,21 @@ from mdm.training.plan import Plan
 
 def against_baseline(rounds: int) -> None:
     """Confidence decoding of one batch of paper/addition, with the same untrained weights on both sides."""
-    timings = in_turn({name: partial(_time_decoding, name == "mdm") for name in ("baseline", "mdm")}, rounds)
+    rivals = {name: partial(_time_decoding, name == "mdm") for name in ("baseline", "mdm")}
+    timings = in_turn(rivals, rounds)
+    print_shares(timings, rivals)
     theirs, ours = timings["baseline"], timings["mdm"]
     same = sum(a == b for a, b in zip(theirs.output, ours.output, strict=True))
     print(f"  mdm is {theirs.median / ours.median:.2f} × as fast; {same} of {len(ours.output)} answers are the same")
 
 
 def growth(rounds: int) -> None:
-    """`mdm.evaluate` of the preset addition by confidence, on a file of 300 sums and on one of 3,000."""
+    """`mdm.evaluate` of the preset addition by confidence, diagnosed, on a file of 100 sums and on one of 1,000."""
     with tempfile.TemporaryDirectory() as folder:
         small = {"data.train_size": 100, "data.stratum_size": 0, "trainer.max_steps": 1}
         with redirect_stderr(StringIO()):
             run = mdm.train("addition", overrides=small, out=Path(folder, "run"), skip_evaluation=True)
-        files = {count: Path(folder, f"{count}.txt") for count in (300, 3000)}
+        files = {count: Path(folder, f"{count}.txt") for count in (100, 1000)}
         for count, file in files.items():
             file.write_text("\n".join(problem.prompt for problem in islice(draw(run.task, 0, "test"), count)))
         rivals = {f"{count:,} sums": partial(_time_evaluation, run.path, file) for count, file in files.items()}
@@ -70,5 +73,5 @@ def _time_evaluation(run: Path, file: Path) -> Trial:
 
     start = clock()
     with redirect_stderr(StringIO()):
-        mdm.evaluate(run, data=file, decoders=["confidence"])
+        mdm.evaluate(run, data=file, decoders=["confidence"], overrides={"evaluation.report": False})
     return Trial(clock() - start)

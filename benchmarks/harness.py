@@ -59,17 +59,6 @@ def clock() -> float:
     return time.perf_counter()
 
 
-def matrix_product_rate() -> float:
-    """The best rate of large float32 products, in operations a second."""
-    size = 8192 if DEVICE.type == "cuda" else 1536
-    matrix, seconds = torch.randn(size, size, device=DEVICE), []
-    for _ in range(10):
-        start = clock()
-        torch.mm(matrix, matrix)
-        seconds.append(clock() - start)
-    return 2 * size**3 / min(seconds)
-
-
 def _peak() -> float:
     if DEVICE.type == "cuda" and torch.cuda.is_initialized():
         return torch.cuda.max_memory_allocated() / 1e6

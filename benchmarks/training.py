@@ -6,48 +6,56 @@ from contextlib import redirect_stderr
 from functools import partial
 from io import StringIO
 from itertools import islice
+from statistics import quantiles
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 import mdm
 from benchmarks import baseline
-from benchmarks.harness import DEVICE, Trial, clock, in_turn, matrix_product_rate
+from benchmarks.harness import DEVICE, Trial, clock, in_turn
+from benchmarks.products import HAS_BF16, print_shares
 from mdm.batch import encode
 from mdm.cluster import Cluster
 from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
 from mdm.run.config import resolve
+from mdm.training.coverage import Coverage
 from mdm.training.module import DiffusionModule
 from mdm.training.plan import Plan
 
-WARM_UP = 3  # steps that are not timed
+WARM_UP = 10 if DEVICE.type == "cuda" else 2  # steps that are not timed
 
 
 def against_baseline(rounds: int) -> None:
-    """A step of paper/addition in fp32."""
-    preset, steps = "paper/addition", 100 if DEVICE.type == "cuda" else 5
-    loops = {"baseline": _baseline_loop, "mdm": _bare_loop}
-    rivals = {"baseline": partial(_time_loop, _baseline_loop, preset, steps), "mdm": partial(_time_run, preset, steps)}
-    timings, rate = in_turn(rivals, rounds), matrix_product_rate()
-    for name, loop in loops.items():
-        with FlopCounterMode(display=False) as counter:
-            next(loop(_plan(preset, steps)))
-        share = counter.get_total_flops() / timings[name].median / rate
-        print(f"  {name} reaches {share:.0%} of the machine's {rate / 1e9:,.0f} GFLOP/s")
-    print(f"  mdm is {timings['baseline'].median / timings['mdm'].median:.2f} × as fast")
+    """A step of paper/addition. The baseline stays in fp32."""
+    preset, steps = "paper/addition", 100 if DEVICE.type == "cuda" else 4
+    variants: dict[str, dict[str, Any]] = {"mdm": {}}
+    if HAS_BF16:
+        variants["mdm in bf16"] = {"trainer.precision": "bf16"}
+    else:
+        print("  This machine has no bf16 instructions, so bf16 is left out.")
+    if DEVICE.type == "cuda":
+        variants["mdm compiled"] = {"trainer.precision": "auto", "trainer.compile": True}
+    rivals = {name: partial(time_run, preset, steps, **overrides) for name, overrides in variants.items()}
+    timings = in_turn({"baseline": partial(_time_loop, _baseline_loop, preset, steps)} | rivals, rounds)
+    loops = {"baseline": _baseline_loop} | dict.fromkeys(variants, _bare_loop)
+    print_shares(timings, {name: loop(_plan(preset, steps)).__next__ for name, loop in loops.items()})
+    for name in variants:
+        print(f"  {name} is {timings['baseline'].median / timings[name].median:.2f} × as fast")
 
 
 def overheads(rounds: int) -> None:
     """A step of the preset addition: in a bare loop, and through Lightning under each masking."""
-    preset, steps = "addition", 200
+    preset, steps = "addition", 50
     rivals = {"bare loop": partial(_time_loop, _bare_loop, preset, steps)}
-    rivals |= {name: partial(_time_run, preset, steps, masking=name) for name in ("uniform", "papl", "puma")}
-    timings = in_turn(rivals, rounds)
+    rivals |= {name: partial(time_run, preset, steps, masking=name) for name in ("uniform", "papl", "puma")}
+    timings = in_turn(rivals, 4 * rounds)  # many short turns: the differences are smaller than a machine's drift
     for name, reference in (("uniform", "bare loop"), ("papl", "uniform"), ("puma", "uniform")):
-        print(f"  {name} against {reference}: {timings[name].median / timings[reference].median - 1:+.1%}")
+        turns = zip(timings[name].seconds, timings[reference].seconds, strict=True)
+        low, median, high = quantiles([ours / theirs - 1 for ours, theirs in turns])
+        print(f"  {name} against {reference}, turn by turn: {median:+.1%} (quartiles {low:+.1%} and {high:+.1%})")
 
 
 def _overrides(steps: int) -> dict[str, Any]:
@@ -63,7 +71,7 @@ def _plan(preset: str, steps: int) -> Plan:
     return Plan(resolve([preset], _overrides(steps)))
 
 
-def _time_run(preset: str, steps: int, **overrides: Any) -> Trial:
+def time_run(preset: str, steps: int, **overrides: Any) -> Trial:
     """A real `mdm.train`, with a clock read after the first and the last of the timed steps."""
     original, marks = DiffusionModule.optimizer_step, []
 
@@ -99,8 +107,9 @@ def _baseline_loop(plan: Plan) -> Iterator[None]:
 def _bare_loop(plan: Plan) -> Iterator[None]:
     """The product's own denoiser, data and optimiser, without Lightning."""
     settings, cluster = plan.settings, Cluster.start(plan.settings.trainer)
-    data = TaskDataModule(settings, plan.layout, ProblemSets(settings, plan.layout).training, cluster)
-    module = DiffusionModule(settings, plan.denoiser, plan.masking, cluster)
+    sets = ProblemSets(settings, plan.layout)
+    data = TaskDataModule(settings, plan.layout, sets.training, cluster)
+    module = DiffusionModule(settings, plan.denoiser, plan.masking, Coverage(sets, data, cluster), cluster)
     for draw in data.train_dataloader():
         module.optimizer.zero_grad()
         module.training_step(draw).backward()

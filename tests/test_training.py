@@ -4,16 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny import ROOT, SMALL_TASKS, TINY, assert_same_weights, checkpoint_of, metrics_of, noise_for
+from tiny import SMALL_TASKS, TINY, assert_same_weights, checkpoint_of, metrics_of
 
 import mdm
-from mdm.batch import encode
-from mdm.cluster import Cluster
 from mdm.data.held_out import HeldOut
-from mdm.data.sets import ProblemSets
 from mdm.run.config import resolve
 from mdm.settings import OptimizerSettings
-from mdm.training.module import DiffusionModule
 from mdm.training.optimizer import Optimizer, rate_factor
 from mdm.training.plan import Plan
 
@@ -106,16 +102,6 @@ def test_bf16_trains_close_to_float32(tiny_run):
     assert losses[0] == pytest.approx(losses[1], abs=0.02)
 
 
-def test_computing_a_batch_in_groups_keeps_the_loss_curve(monkeypatch):
-    options = {"task": "listops", "optimizer": "adamw", "data__stratum_size": 0}
-    monkeypatch.setattr("mdm.denoiser.base._POSITIONS_AT_ONCE", 20)
-    grouped = train("grouped", **options)
-    monkeypatch.setattr("mdm.denoiser.base._groups_for_cpu", lambda lengths: [torch.arange(len(lengths))])
-    whole = train("whole", **options)
-    losses = [[float(row["train/loss"]) for row in metrics_of(run)] for run in (grouped, whole)]
-    assert losses[0] == pytest.approx(losses[1], abs=1e-5)
-
-
 def test_clipping_bounds_the_gradient():
     run = train("run", optimizer="adamw", trainer__gradient_clip_val=0.01, trainer__max_steps=1)
     first_moments = [state["exp_avg"].flatten() for state in checkpoint_of(run)["optimizer"]["state"].values()]
@@ -156,21 +142,6 @@ def test_schedules(schedule, factors):
     assert [rate_factor(settings, step, 110) for step in (0, 9, 10, 60, 109)] == pytest.approx(factors, abs=2e-3)
 
 
-@pytest.mark.parametrize("masking", ["uniform", "papl", "puma"])
-def test_a_step_compiles_as_one_graph_with_static_shapes(masking):
-    plan = Plan(resolve([TINY], {"masking": masking}))
-    module = DiffusionModule(plan.settings, plan.denoiser, plan.masking, Cluster(torch.device("cpu")))
-    problems = encode(plan.layout, ProblemSets(plan.settings, plan.layout).training)
-    graphs = []
-    torch.compiler.reset()
-    compiled = torch.compile(module.loss_of, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g)
-    eager = deepcopy(plan.masking)
-    for step in range(6):
-        arguments = (problems.select(slice(8 * step, 8 * step + 8)), noise_for(8, step), torch.tensor(step / 6))
-        assert compiled(module.maskings[0], *arguments) == module.loss_of(eager, *arguments)
-    assert len(graphs) == (2 if masking == "puma" else 1)  # PUMA's first step starts the chains
-
-
 def test_compiled_and_uncompiled_runs_take_each_others_checkpoints(capsys):
     options = {"optimizer": "adamw", "trainer__snapshot_interval": 12}
     runs = {flag: train(f"compile-{flag}", trainer__compile=flag, **options) for flag in (True, False)}
@@ -180,15 +151,3 @@ def test_compiled_and_uncompiled_runs_take_each_others_checkpoints(capsys):
         mdm.train(out=copy, resume=True, overrides={"trainer.compile": not flag}, skip_evaluation=True)
         assert f"no longer exact: compile was {flag}" in capsys.readouterr().err
         assert_same_weights(copy, runs[False], tolerance=1e-4)
-
-
-def test_the_benchmarks_baseline_is_the_same_network(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT)
-    from benchmarks.baseline import Model
-
-    plan = Plan(resolve(["paper/addition"], {}))
-    model = Model(plan.layout.specification, plan.settings).eval()
-    model.take_weights(plan.denoiser)
-    batch = encode(plan.layout, [plan.layout.task.solve("958+47")]).select(slice(None))
-    inputs = batch.inputs(batch.maskable)
-    torch.testing.assert_close(model(inputs.tokens, None), plan.denoiser.eval()(inputs, slice(None)))

@@ -1,0 +1,56 @@
+"""The machine's rate of matrix products, which bounds everything else."""
+
+from collections.abc import Callable, Mapping
+from math import prod
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.harness import DEVICE, Timing, clock
+from mdm.cluster import Cluster, uses_bf16
+from mdm.settings import TrainerSettings
+
+HAS_BF16 = uses_bf16(TrainerSettings(), DEVICE)
+
+
+def back_ends(rounds: int) -> None:
+    """A feed-forward product of paper/addition, 6,000 × 128 by 128 × 512, through each library."""
+    Cluster.start(TrainerSettings())
+    hidden, weight = torch.randn(6000, 128, device=DEVICE), torch.randn(512, 128, device=DEVICE)
+    rivals: dict[str, Callable[[], Any]] = {"torch's default": lambda: hidden @ weight.T}
+    if HAS_BF16:
+        halves = hidden.bfloat16(), weight.bfloat16()
+        rivals["torch's default, in bf16"] = lambda: halves[0] @ halves[1].T
+    if DEVICE.type == "cpu":
+        if torch.backends.mkldnn.is_available():
+            rivals["oneDNN"] = lambda: torch.ops.mkldnn._linear_pointwise(hidden, weight, None, "none", [], "")
+        rivals["NumPy's BLAS"] = lambda: hidden.numpy() @ weight.numpy().T
+    for name, product in rivals.items():
+        print(f"  {name}: {2 * hidden.numel() * len(weight) / _fastest(product, 30 * rounds) / 1e9:,.0f} GFLOP/s")
+
+
+def print_shares(timings: Mapping[str, Timing], work: Mapping[str, Callable[[], Any]]) -> None:
+    """Counts the products in each rival's `work`, and sets them against the best rate of large float32 ones."""
+    size = 8192 if DEVICE.type == "cuda" else 1536
+    matrix = torch.randn(size, size, device=DEVICE)
+    rate = 2 * size**3 / _fastest(lambda: matrix @ matrix, 20)
+    uncounted = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_operations}
+    for name, run in work.items():
+        with FlopCounterMode(display=False, custom_mapping=uncounted) as counter:
+            run()
+        share = counter.get_total_flops() / timings[name].median / rate
+        print(f"  {name} reaches {share:.0%} of the machine's {rate / 1e9:,.0f} GFLOP/s")
+
+
+def _attention_operations(query: torch.Size, key: torch.Size, *_: Any, **__: Any) -> int:
+    return 4 * prod(query) * key[-2]
+
+
+def _fastest(run: Callable[[], Any], tries: int) -> float:
+    seconds = []
+    for _ in range(tries):
+        start = clock()
+        run()
+        seconds.append(clock() - start)
+    return min(seconds)

@@ -1,0 +1,148 @@
+"""What makes training and decoding fast must change nothing else. Nothing is timed here."""
+
+from copy import deepcopy
+from itertools import islice
+
+import pytest
+import torch
+from tiny import ROOT, SMALL_TASKS, TINY, metrics_of, module_for
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import mdm
+from mdm import registry
+from mdm.batch import encode
+from mdm.denoiser.base import masked_predictor, predictor
+from mdm.denoiser.dropout import Dropout, attention
+from mdm.denoiser.geometry import Geometry
+from mdm.denoiser.transformer import Transformer
+from mdm.run.config import resolve
+from mdm.training.module import DiffusionModule
+from mdm.training.plan import Plan
+
+MASKINGS = list(registry.BUILT_IN["masking"])
+
+
+def loss_curve(**overrides):
+    options = {"optimizer": "adamw", "data.stratum_size": 0, "data.validation_size": 1}
+    return [
+        float(row["train/loss"])
+        for row in metrics_of(mdm.train(TINY, overrides=options | overrides, skip_evaluation=True).path)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("task", "layout"), [("listops", "inplace"), ("addition", "inplace"), ("addition", "sequence")]
+)
+def test_the_speed_ups_keep_the_loss_curve(monkeypatch, task, layout):
+    """Against a pass over every position of the whole batch, with its geometry worked out afresh."""
+    options = {"task": task, "layout": layout, "denoiser.layers": 2}
+    monkeypatch.setattr("mdm.denoiser.base._POSITIONS_AT_ONCE", 100)
+    fast = loss_curve(**options)
+    monkeypatch.setattr("mdm.denoiser.base._in_groups", lambda one_pass: one_pass)
+    monkeypatch.setattr(Geometry, "__call__", lambda self, inputs: self._relations(inputs, padded=True))
+    monkeypatch.setattr(
+        Transformer, "forward", lambda self, inputs, window: self.probe(inputs, lambda _, h: h)[:, window]
+    )
+    monkeypatch.delattr(Transformer, "logits_at")
+    assert fast == pytest.approx(loss_curve(**options), abs=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["inplace", "sequence"])
+@pytest.mark.parametrize("task", SMALL_TASKS)
+def test_computing_only_the_masked_positions_gives_the_same_logits(task, layout):
+    options = {
+        "task": {"name": task, **SMALL_TASKS[task]},
+        "layout": layout,
+        "data.train_size": 20,
+        "denoiser.layers": 2,
+    }
+    plan, data, module = module_for(options)
+    draw = next(data.train_dataloader())
+    masked = draw.fresh.maskable & (draw.noise.uniform("test", draw.fresh.tokens.shape[1]) < 0.5)
+    inputs = draw.fresh.inputs(masked)
+    whole = predictor(module.denoiser, slice(None))(inputs)
+    torch.testing.assert_close(masked_predictor(plan.denoiser)(inputs)[masked], whole[masked])
+
+
+def test_our_dropout_drops_its_share_independently_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = Dropout(0.1)(torch.ones(100_001, 4))
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.9], abs=1e-4)
+    assert (dropped == 0).float().mean(dim=0).tolist() == pytest.approx([0.1] * 4, abs=0.004)  # each part of a draw
+    assert (dropped.T.corrcoef() - torch.eye(4)).abs().max() < 0.015
+    assert torch.equal(Dropout(0.1).eval()(dropped), dropped)
+
+
+def test_our_attention_is_torchs_when_nothing_is_dropped():
+    query, key, value, bias = torch.randn(4, 2, 3, 5, 5, generator=torch.Generator().manual_seed(0))
+    ours = attention(query, key, value, bias, Dropout(1e-9))
+    torch.testing.assert_close(ours, attention(query, key, value, bias, Dropout(0)))
+    assert not torch.allclose(ours, attention(query, key, value, bias, Dropout(0.5)))
+
+
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_a_step_compiles_as_one_graph_with_static_shapes(masking):
+    plan, data, module = module_for({"masking": masking, "task": "listops"})
+    graphs = []
+    torch.compiler.reset()
+    compiled = torch.compile(module.loss_of, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g)
+    eager = deepcopy(plan.masking)
+    for step, draw in enumerate(islice(data.train_dataloader(), 6)):
+        arguments = (draw.fresh, draw.noise, torch.tensor(step / 6))
+        torch.testing.assert_close(compiled(module.maskings[0], *arguments), module.loss_of(eager, *arguments))
+    assert len(graphs) == (2 if masking == "puma" else 1)  # PUMA's first step starts the chains
+
+
+class HostReads(TorchDispatchMode):
+    """Notes the operations for which a GPU would make the host wait: their results or shapes depend on values."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags)
+        if operation is torch.ops.aten.index.Tensor:
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        self.seen += [str(operation)] * bool(waits)
+        return operation(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(
+    ("masking", "expected"), [*((name, []) for name in MASKINGS), ("peeking", ["aten._local_scalar_dense.default"] * 3)]
+)
+def test_no_step_between_two_logged_ones_reads_a_value_back(monkeypatch, masking, expected):
+    """Lightning's whole loop is watched, with the shortcuts that only a CPU takes turned off."""
+
+    @mdm.register("peeking")
+    class Peeking(registry.lookup("masking", "uniform")):
+        def observe(self, state, logits, step):
+            logits.sum().item()
+
+    monkeypatch.setattr("mdm.denoiser.base._in_groups", lambda one_pass: one_pass)
+    monkeypatch.setattr(Geometry, "__call__", lambda self, inputs: self._relations(inputs, padded=True))
+    reads = HostReads()
+
+    def watch(module, *_):
+        if module.step in (2, 5):
+            reads.__enter__() if module.step == 2 else reads.__exit__(None, None, None)
+
+    monkeypatch.setattr(DiffusionModule, "on_train_batch_end", watch)
+    intervals = dict.fromkeys(("max_steps", "log_every_n_steps", "save_interval", "val_check_interval"), 6)
+    data = {"symmetries": True, "train_size": 20, "stratum_size": 0, "validation_size": 1, "test_size": 1}
+    mdm.train(
+        TINY, overrides={"masking": masking, "task": "sudoku", "trainer": intervals, "data": data}, skip_evaluation=True
+    )
+    assert reads.seen == expected
+
+
+def test_the_benchmarks_baseline_is_the_same_network(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks.baseline import Model
+
+    plan = Plan(resolve(["paper/addition"], {}))
+    model = Model(plan.layout.specification, plan.settings).eval()
+    model.take_weights(plan.denoiser)
+    batch = encode(plan.layout, [plan.layout.task.solve("958+47")]).select(slice(None))
+    inputs = batch.inputs(batch.maskable)
+    torch.testing.assert_close(model(inputs.tokens, None), plan.denoiser.eval()(inputs, slice(None)))
