@@ -8,21 +8,17 @@ from typing import Any
 from mdm import registry
 from mdm.cluster import Cluster
 from mdm.data.held_out import HeldOut
-from mdm.data.sets import ProblemSets, Tiers
 from mdm.errors import UserError
-from mdm.evaluation.methods import methods_from
-from mdm.run.config import Config, flatten, override, resolve
+from mdm.evaluation.methods import Method, methods_from
+from mdm.run.config import Config, flatten, resolve
 from mdm.run.folder import RunFolder
-from mdm.run.loading import Model, Run, Weights
+from mdm.run.loading import Model, Run, Weights, settings_to_evaluate
 from mdm.run.results import folder_for
-from mdm.settings import EVALUATION_KEYS, TEST_SET_KEYS
+from mdm.settings import TEST_SET_KEYS
 from mdm.training.plan import Plan
 from mdm.training.resuming import check_settings
 
 Plugins = Iterable[str | Path]
-
-# An evaluation takes its hardware from the machine that it runs on, not from the one that trained.
-_HARDWARE = {"trainer.accelerator": "auto", "trainer.devices": 1, "trainer.num_nodes": 1}
 
 
 def train(
@@ -65,7 +61,6 @@ def train(
         assert folder is not None
 
         # Lightning and torchmetrics take seconds to import, so mistakes are reported before that.
-        from mdm.run.assessment import assess
         from mdm.training.fitting import Training
         from mdm.training.loggers import log_results
 
@@ -74,7 +69,7 @@ def train(
         training.fit()
         model = Model(folder, plan.settings, checkpoint=None, weights=None)
         if not skip_evaluation:
-            results = assess(model, training.test, plan.test_methods, cluster, folder_for(folder.path, {}))
+            results = _assess(model, training.test, plan.test_methods, cluster, folder_for(folder.path, {}))
             if training.wandb is not None:
                 log_results(training.wandb, results)
     return Run(model)
@@ -112,24 +107,14 @@ def evaluate(
     if decoders is not None:
         changes["evaluation.decoders"] = [decoders] if isinstance(decoders, str) else list(decoders)
     folder = RunFolder(Path(run))
-    settings = override(folder.settings(), _HARDWARE | changes)
-    for key in changes:
-        if not key.startswith(EVALUATION_KEYS):
-            raise UserError(f"{key} belongs to training, and cannot be changed in an evaluation.")
+    settings = settings_to_evaluate(folder, changes)
     model, methods = Model(folder, settings, checkpoint, weights), methods_from(settings.evaluation)
     test_set_changes = {key: value for key, value in changes.items() if key.startswith(TEST_SET_KEYS)}
 
     cluster = Cluster.start(settings.trainer)
     with cluster.together():
-        if folder.test_set.exists() and not test_set_changes:
-            held_out = HeldOut.load(folder.test_set)
-        else:
-            tiers = model.record["tiers"] if "data.percentiles" not in changes else None
-            held_out = ProblemSets(settings, model.layout, Tiers(**tiers) if tiers else None).test
-
-    from mdm.run.assessment import assess
-
-    return assess(model, held_out, methods, cluster, Path(out or folder_for(folder.path, test_set_changes)))
+        held_out = model.test_set(test_set_changes)
+    return _assess(model, held_out, methods, cluster, Path(out or folder_for(folder.path, test_set_changes)))
 
 
 def load_run(
@@ -139,3 +124,17 @@ def load_run(
     registry.load_plugins(plugins)
     folder = RunFolder(Path(path))
     return Run(Model(folder, folder.settings(), checkpoint, weights))
+
+
+def _assess(model: Model, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path) -> dict[str, Any]:
+    from mdm.run.assessment import assess
+
+    results = assess(model, held_out, methods, cluster, out)
+    with cluster.together():
+        if cluster.is_first and model.settings.evaluation.report:
+            from mdm.report.page import write_report
+
+            write_report([out / "results.json"], out / "report.html")
+        elif cluster.is_first:
+            (out / "report.html").unlink(missing_ok=True)  # it would describe an earlier evaluation
+    return results

@@ -1,6 +1,10 @@
 """Writing files so that a crash or a full disk never leaves half of one, and checking their formats."""
 
+import json
 import os
+import re
+import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +40,11 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
             partial.unlink(missing_ok=True)
 
 
+def write_json_lines(path: Path, lines: Iterable[dict[str, Any]], format_number: int) -> None:
+    texts = (json.dumps({"format": format_number} | line, default=float) for line in lines)
+    write_atomically(path, (f"{text}\n".encode() for text in texts))
+
+
 def check_format(stored: Any, supported: int, path: str | Path) -> None:
     number = stored.get("format") if isinstance(stored, dict) else None
     if not isinstance(number, int) or number < 1:
@@ -44,3 +53,17 @@ def check_format(stored: Any, supported: int, path: str | Path) -> None:
         raise UserError(
             f"{path} has format {number}, and this version of mdm reads up to {supported}. Upgrade mdm-reasoning."
         )
+
+
+def file_name(label: str) -> str:
+    """The label itself if that is safe on any file system, and otherwise a form that no other label shares."""
+    plain = re.sub(r"[^a-z0-9_.=-]+", "-", label.lower()).strip("-.")[:60]
+    return label if label and plain == label else f"{plain or 'label'}-{zlib.crc32(label.encode()):08x}"
+
+
+def check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+NATURAL, ALL = "natural", "all"  # the labels of the training distribution, and of a whole file
+
 
 @dataclass(frozen=True)
 class Stratum:

@@ -15,12 +15,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
-    """One thread, a cache of the tests' own, and a W&B client that never reaches out."""
+    """One thread, a cache of the tests' own, and clients of W&B and Hugging Face that never reach out."""
     torch.set_num_threads(1)
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("MDM_CACHE", str(home / "cache"))
+        patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("WANDB_MODE", "offline")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         for name in ("CACHE", "CONFIG", "DATA"):

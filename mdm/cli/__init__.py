@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from mdm.cli import evaluate, generate, inspect, solve, study, train
+from mdm.cli import audit, evaluate, generate, inspect, report, solve, study, train
 from mdm.cli.arguments import split_overrides
 from mdm.console import stderr
 from mdm.errors import RunFailure, UserError
@@ -15,6 +15,8 @@ _COMMANDS = {
     "evaluate": evaluate,
     "solve": solve,
     "study": study,
+    "audit": audit,
+    "report": report,
     "inspect": inspect,
     "generate": generate,
 }

@@ -48,8 +48,8 @@ def add_skip_invalid(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--skip-invalid", action="store_true", help="name and count unusable problems, and go on")
 
 
-def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+def add_run(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    parser.add_argument("run", nargs=None if required else "?", metavar="RUN", help="a run folder")
     parser.add_argument("--checkpoint", metavar="C", help="best (the default), last, a snapshot's name, or a path")
     parser.add_argument("--weights", choices=["ema", "raw"], help="default: the average, if the run kept one")
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from mdm.console import stdout
 from mdm.errors import RunFailure, UserError
+from mdm.storage import file_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm import registry
-    from mdm.study.design import file_name, jobs_of, load_study
+    from mdm.study.design import jobs_of, load_study
     from mdm.study.running import StudyFolder, run_study
 
     if arguments.jobs is not None and arguments.jobs < 1:
@@ -56,8 +57,8 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     failed = run_study(study, jobs, folder, at_once=arguments.jobs, slurm=arguments.slurm, plugins=plugins)
     if len(failed) < len(jobs):
         from mdm.report.page import write_report
-        from mdm.report.terminal import study_summary
+        from mdm.report.terminal import findings_text
 
-        stdout.print(study_summary(write_report([folder.path], folder.path / "report.html")))
+        stdout.print(findings_text(write_report([folder.path], folder.path / "report.html")))
     if failed:
         raise RunFailure(f"{len(failed)} of {len(jobs)} runs failed. The same command tries them again.")

@@ -15,7 +15,7 @@ from typing import Any
 from mdm.cli.arguments import add_skip_invalid, given
 from mdm.cli.keys import describe_keys
 from mdm.console import is_first_process, stdout
-from mdm.report.table import results_table
+from mdm.report.terminal import results_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

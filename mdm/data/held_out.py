@@ -12,11 +12,10 @@ from mdm.data.cache import DAMAGE, pack, unpack
 from mdm.data.reader import ProblemFile
 from mdm.errors import UserError
 from mdm.storage import check_format, write_atomically
-from mdm.strata import Stratum, label_of
+from mdm.strata import ALL, Stratum, label_of
 from mdm.task import Problem
 
 FORMAT = 1
-NATURAL, ALL = "natural", "all"
 
 
 @dataclass

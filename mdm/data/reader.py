@@ -1,7 +1,7 @@
 """A user's file as solved problems. Each row is either used, or named with its line and cause."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +29,17 @@ class ProblemFile:
     rated: bool = False  # the difficulties are the file's own ratings
 
 
+def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
+    prompt = task.prompt_from(fields)
+    if prompt is None:
+        raise InvalidProblem(f"none of the fields {quote(', '.join(fields))} holds the problem")
+    if not prompt.strip():
+        raise InvalidProblem("the problem is empty")
+    problem = task.solve(prompt)
+    answer = next((fields[name] for name in task.answer_columns if fields.get(name, "").strip()), None)
+    return problem if answer is None else task.with_answer(problem, answer)
+
+
 def read_problems(
     task: Task,
     path: Path,
@@ -37,6 +48,7 @@ def read_problems(
     skip_invalid: bool = False,
     by_rating: bool = False,
     most_warnings: int | None = 20,
+    parse: Callable[[Task, Mapping[str, str]], Problem] = _problem_from,
 ) -> ProblemFile:
     """Solves every problem and verifies any given answer. With a layout, each must also fit the model."""
     file = ProblemFile()
@@ -46,7 +58,7 @@ def read_problems(
             try:
                 if isinstance(fields, InvalidProblem):
                     raise fields
-                problem = _problem_from(task, fields)
+                problem = parse(task, fields)
                 if layout is not None:
                     layout.encode(problem)
                 if by_rating and not file.problems:
@@ -69,17 +81,6 @@ def read_problems(
     if by_rating and not file.rated:
         warn(f"{path} has no rating column, so difficulty is the task's own.")
     return file
-
-
-def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
-    prompt = task.prompt_from(fields)
-    if prompt is None:
-        raise InvalidProblem(f"none of the fields {quote(', '.join(fields))} holds the problem")
-    if not prompt.strip():
-        raise InvalidProblem("the problem is empty")
-    problem = task.solve(prompt)
-    answer = next((fields[name] for name in task.answer_columns if fields.get(name, "").strip()), None)
-    return problem if answer is None else task.with_answer(problem, answer)
 
 
 def _rating(fields: Mapping[str, str]) -> float:

@@ -12,13 +12,13 @@ import numpy as np
 
 from mdm.console import say, warn
 from mdm.data.cache import Source
-from mdm.data.held_out import NATURAL, HeldOut
+from mdm.data.held_out import HeldOut
 from mdm.data.reader import ProblemFile, read_problems
 from mdm.data.splits import Split, key_of, keys_of, split_of, stream
 from mdm.errors import UserError
 from mdm.layout import Layout
 from mdm.settings import Settings
-from mdm.strata import Stratum, strata_from
+from mdm.strata import NATURAL, Stratum, strata_from
 from mdm.task import Problem
 
 

@@ -1,6 +1,6 @@
 """The one decoding loop. It asks a decoder for moves, counts and caps passes, and records events."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,8 +44,12 @@ def decode(
     *,
     masked: Tensor | None = None,
     record: bool = False,
+    on_move: Callable[[Tensor, DecodingState, Move], None] | None = None,
 ) -> Decoded:
-    """Fills in the positions in `masked`: by default the whole answer. Finished rows leave the batch."""
+    """Fills in the positions in `masked`: by default the whole answer. Finished rows leave the batch.
+
+    `on_move` sees each move, after the numbers of the rows that it is for.
+    """
     inputs = batch.inputs(batch.maskable if masked is None else masked)
     tokens = inputs.tokens
     passes = torch.zeros(len(batch), dtype=torch.long, device=tokens.device)
@@ -82,6 +86,8 @@ def decode(
         written = move.tokens.where(move.commit & state.maskable, state.inputs.tokens)
         if move.remask is not None:
             written = written.masked_fill(move.remask & state.maskable, batch.mask_token)
+        if on_move is not None:
+            on_move(rows, state, move)
         if record:
             for row, event in _events(rows, state, move, written):
                 trajectories[row].append(event)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from mdm.batch import Inputs
+from mdm.errors import UserError
 from mdm.layout import Specification
 
 Predict = Callable[[Inputs], Tensor]  # logits, (batch, length, vocabulary)
@@ -34,6 +35,18 @@ class Denoiser(nn.Module, ABC):
     def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
         """Logits for each row's own `positions` (batch, count). Override it if that can save work in decoding."""
         return self(inputs, slice(0, inputs.tokens.shape[1])).take_along_dim(positions[..., None], dim=1)
+
+    def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
+        """For the audit: logits at every position, from a pass that goes on with what `visit` returns.
+
+        `visit(layer, hidden)` is handed the residual stream, (batch, length, width): as layer 0 the
+        embeddings, and then the output of each block.
+        """
+        raise _not_exposed(self)
+
+    def read_out(self, hidden: Tensor) -> Tensor:
+        """For the audit: the logits that the head gives for the residual stream of any layer."""
+        raise _not_exposed(self)
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         """The weights that Muon updates, if it is the optimiser. AdamW takes all the others."""
@@ -91,3 +104,7 @@ def _groups_for_cpu(lengths: Tensor) -> list[Tensor]:
     classes = (lengths / _SHORTEST_CLASS).log2().ceil().clamp(min=0)
     alike = [(classes == value).nonzero()[:, 0] for value in classes.unique()]
     return [group for rows in alike for group in rows.split(max(1, _POSITIONS_AT_ONCE // int(lengths[rows].max())))]
+
+
+def _not_exposed(denoiser: Denoiser) -> UserError:
+    return UserError(f"An audit needs the layers of {type(denoiser).__name__}. Give it `probe` and `read_out`.")

@@ -1,5 +1,6 @@
 """A bidirectional pre-norm transformer. It has no time input: the masks tell it how far along it is."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import torch
@@ -73,6 +74,12 @@ class Transformer(Denoiser):
 
     def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
         return self(inputs, positions)
+
+    def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
+        relations, hidden = self.geometry(inputs), visit(0, self.embed(inputs))
+        for layer, block in enumerate(self.blocks, 1):
+            hidden = visit(layer, block(hidden, relations, slice(None)))
+        return self.read_out(hidden)
 
     def embed(self, inputs: Inputs) -> Tensor:
         hidden = embedding(inputs.tokens, self.token_table())

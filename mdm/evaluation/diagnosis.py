@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
-from mdm.data.held_out import ALL, NATURAL, HeldOut
 from mdm.evaluation.statistics import paired_difference
+from mdm.strata import ALL, NATURAL
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a report reads the constants below, and should not wait for torch
+    from mdm.data.held_out import HeldOut
     from mdm.evaluation.evaluator import Scores
 
 ORACLE = "oracle"  # the label of the decoder that the others are set against
@@ -19,7 +20,7 @@ _REPLAYS = 4
 
 @dataclass(frozen=True)
 class Diagnosis:
-    held_out: HeldOut
+    held_out: "HeldOut"
     scores: Mapping[str, "Scores"]  # by decoder; those without examinations are passed over
     by_oracle: Sequence[bool]  # whether the oracle's order solves each problem
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from mdm.data.held_out import ALL
 from mdm.evaluation.statistics import wilson_interval
+from mdm.strata import ALL
 
 COUNTS = ("problems", "solved", "exact", "right_tokens", "tokens", "passes")
 

@@ -76,12 +76,14 @@ def study_entry(task: str, arm: str, study: Path, run: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(
+    path: Path | str, errors: tuple[type[Exception], ...] = (ValueError, KeyError, TypeError, csv.Error)
+) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, csv.Error) as error:
+    except errors as error:
         if isinstance(error, UserError):
             raise
         raise UserError(f"{path} is damaged or cut off. Run the command that wrote it again.") from None

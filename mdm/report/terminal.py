@@ -1,12 +1,15 @@
-"""results.json as a table of strata × decoders."""
+"""Results for a terminal: an evaluation as a table of strata × decoders, and a report's findings."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from mdm.report.section import Section
 
 
 def results_table(results: Mapping[str, Any]) -> Group:
@@ -21,15 +24,27 @@ def results_table(results: Mapping[str, Any]) -> Group:
         table.add_row(Text(stratum), f"{rows[0]['n']:,}", *map(_solved, rows))
 
     length = f"step {results['step']:,}" + (" (shortened)" if results["shortened"] else "")
-    title = f"Preset {results['preset']}, {results['masking']} masking, seed {results['seed']}, {length}"
+    masking = f"{results['masking']} masking" + (" (solver-supervised)" if results["solver_supervised"] else "")
+    title = f"Preset {results['preset']}, {masking}, seed {results['seed']}, {length}"
     test_set = results["test_set"]
     footer = [
         "Percent solved, with Wilson 95% intervals.",
         f"Training problems: {results['training_set']['source']}. Test problems: {test_set['source']}.",
         *([f"{test_set['skipped']:,} invalid problems were skipped."] if test_set["skipped"] else []),
         *results["notes"],
+        *filter(None, [results["caveat"]]),
     ]
     return Group(Text(f"{title}\n", style="bold"), table, Text("\n".join(["", *footer]), style="dim"))
+
+
+def findings_text(sections: Sequence["Section"]) -> Group:
+    parts: list[Text | Table] = []
+    for section in sections:
+        bullets = Table.grid(padding=(0, 1))
+        for finding in section.findings:
+            bullets.add_row("•", Text(finding))
+        parts += [Text(f"\n{section.title}", style="bold"), bullets, Text(" ".join(section.caveats), style="dim")]
+    return Group(*parts)
 
 
 def _solved(row: Mapping[str, Any]) -> Text:

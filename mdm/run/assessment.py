@@ -1,7 +1,6 @@
 """Evaluates a stored run on a test set, and writes what was found."""
 
 import platform
-import tempfile
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -22,6 +21,7 @@ from mdm.evaluation.replays import replays
 from mdm.run.checkpoint import load_checkpoint
 from mdm.run.loading import Model
 from mdm.run.results import FORMAT, predictions, write_results
+from mdm.storage import check_writable
 
 
 def assess(model: Model, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def assess(model: Model, held_out: HeldOut, methods: list[Method], cluster: Clus
     settings = model.settings
     with cluster.together():
         if cluster.is_first:
-            _check_writable(out)
+            check_writable(out)
     overlap = _seen_in_training(model, held_out)
     notes = list(held_out.notes)
     if overlap is None:
@@ -123,11 +123,3 @@ def _effort(model: Model) -> dict[str, Any] | None:
 def _seen_in_training(model: Model, held_out: HeldOut) -> int | None:
     trained = model.folder.training_keys()
     return None if trained is None else int(np.isin(keys_of(model.layout.task, held_out.problems), trained).sum())
-
-
-def _check_writable(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None

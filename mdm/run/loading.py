@@ -1,5 +1,6 @@
 """A finished run, opened without Lightning: its settings, task and trained denoiser."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -8,18 +9,32 @@ import torch
 
 from mdm import registry
 from mdm.batch import encode
+from mdm.data.held_out import HeldOut
+from mdm.data.sets import ProblemSets, Tiers
 from mdm.decoding.loop import Event, decode, predictor_for
 from mdm.denoiser.base import Denoiser
 from mdm.errors import UserError
 from mdm.evaluation.methods import method_from, problem_noise
 from mdm.layout import Layout
 from mdm.run.checkpoint import load_checkpoint
+from mdm.run.config import override
 from mdm.run.folder import RunFolder
 from mdm.run.results import read_results
-from mdm.settings import Settings
+from mdm.settings import EVALUATION_KEYS, Settings
 from mdm.task import Problem, Task
 
 Weights = Literal["ema", "raw"]
+
+# An evaluation takes its hardware from the machine that it runs on, not from the one that trained.
+_HARDWARE = {"trainer.accelerator": "auto", "trainer.devices": 1, "trainer.num_nodes": 1}
+
+
+def settings_to_evaluate(folder: RunFolder, changes: Mapping[str, Any]) -> Settings:
+    settings = override(folder.settings(), {**_HARDWARE, **changes})
+    for key in changes:
+        if not key.startswith(EVALUATION_KEYS):
+            raise UserError(f"{key} belongs to training, and cannot be changed in an evaluation.")
+    return settings
 
 
 def build_layout(settings: Settings) -> Layout:
@@ -66,6 +81,13 @@ class Model:
         if shapes[0] != shapes[1] or self.record["vocabulary"] != list(self.layout.token_ids):
             raise UserError(f"{self.checkpoint} does not fit the task and the denoiser that the settings describe.")
         self.denoiser.load_state_dict(state)
+
+    def test_set(self, changes: Mapping[str, Any]) -> HeldOut:
+        """The run's own, unless `changes` to its settings make another."""
+        if self.folder.test_set.exists() and not changes:
+            return HeldOut.load(self.folder.test_set)
+        tiers = self.record["tiers"] if "data.percentiles" not in changes else None
+        return ProblemSets(self.settings, self.layout, Tiers(**tiers) if tiers else None).test
 
     def solve(self, text: str, decoder: str) -> Solution:
         method = method_from(decoder, self.settings.evaluation)

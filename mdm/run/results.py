@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mdm.data.held_out import HeldOut
 from mdm.errors import UserError
-from mdm.storage import check_format, write_atomically
+from mdm.storage import check_format, write_atomically, write_json_lines
 
 if TYPE_CHECKING:
     from mdm.evaluation.evaluator import Scores
@@ -18,17 +18,18 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
-def folder_for(run: Path, test_set_changes: Mapping[str, Any]) -> Path:
-    """RUN/eval for the run's own test set. Any other is named after its file, or after the keys that made it."""
+def folder_for(run: Path, test_set_changes: Mapping[str, Any], kind: str = "eval") -> Path:
+    """RUN/eval, or RUN/audit, for the run's own test set. Any other is named after its file or its keys."""
     if not test_set_changes:
-        return run / "eval"
+        return run / kind
     if not test_set_changes.get("data.test_file"):
         name = "-".join(f"{key}={value}" for key, value in sorted(test_set_changes.items()))
-        return run / f"eval-{re.sub(r'[^A-Za-z0-9_.=,-]', '', name)[:200]}"
+        return run / f"{kind}-{re.sub(r'[^A-Za-z0-9_.=,-]', '', name)[:200]}"
     file = Path(test_set_changes["data.test_file"])
-    folder = run / f"eval-{Path(file.name.removesuffix('.gz')).stem[:60]}"
-    with suppress(UserError):
-        if read_results(folder)["test_set"]["source"] != str(file.resolve()):  # another file has that name
+    folder = run / f"{kind}-{Path(file.name.removesuffix('.gz')).stem[:60]}"
+    stored, key = {"eval": ("results.json", "test_set"), "audit": ("audit.json", "problems")}[kind]
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if json.loads((folder / stored).read_bytes())[key]["source"] != str(file.resolve()):  # another has that name
             return folder.with_name(f"{folder.name}-{zlib.crc32(bytes(file.resolve())):08x}")
     return folder
 
@@ -51,8 +52,7 @@ def predictions(held_out: HeldOut, scores: Mapping[str, "Scores"]) -> Iterator[d
 def write_results(folder: Path, results: dict[str, Any], **files: Iterable[dict[str, Any]]) -> None:
     """Each further argument becomes NAME.jsonl. results.json comes last: it marks the evaluation as finished."""
     for name, lines in files.items():
-        encoded = (f"{json.dumps({'format': FORMAT} | line, default=float)}\n".encode() for line in lines)
-        write_atomically(folder / f"{name}.jsonl", encoded)
+        write_json_lines(folder / f"{name}.jsonl", lines, FORMAT)
     write_atomically(folder / "results.json", f"{json.dumps(results, indent=2, default=float)}\n".encode())
 
 

@@ -1,7 +1,5 @@
 """What a study is to run: its config, and the settings of each of its runs."""
 
-import re
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
@@ -14,6 +12,7 @@ from mdm import registry
 from mdm.errors import UserError, quote, unknown
 from mdm.run.config import flatten, presets, read_yaml, resolve
 from mdm.settings import CONFIG_FORMAT, TEST_SET_KEYS, Settings
+from mdm.storage import file_name
 
 Overrides = dict[str, Any]
 
@@ -89,12 +88,6 @@ def jobs_of(study: Study, flags: Mapping[str, Any]) -> list[Job]:
                 _check_comparable(arms[0], job)
             jobs += arms
     return jobs
-
-
-def file_name(label: str) -> str:
-    """The label itself if that is safe on any file system, and otherwise a form that no other label shares."""
-    plain = re.sub(r"[^a-z0-9_.=-]+", "-", label.lower()).strip("-.")[:60]
-    return label if label and plain == label else f"{plain or 'label'}-{zlib.crc32(label.encode()):08x}"
 
 
 def _settings(study: Study, task: str, arm: str, flags: Mapping[str, Any]) -> Settings:

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 from mdm.errors import Interrupted, UserError
 
 Environment = dict[str, str]
+Endings = Generator[tuple["Command", int], None, None]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def local_slots(kind: str, present: int, devices: int, jobs: int | None) -> list
     return slots
 
 
-def run_locally(commands: Sequence[Command], slots: Sequence[Environment]) -> Iterator[tuple[Command, int]]:
+def run_locally(commands: Sequence[Command], slots: Sequence[Environment]) -> Endings:
     """Yields each command as it ends, with its exit status. If this process is stopped, the runs save and stop."""
     waiting, running = list(commands), dict[int, tuple[Command, subprocess.Popen[bytes]]]()
     try:
@@ -79,9 +80,7 @@ def run_locally(commands: Sequence[Command], slots: Sequence[Environment]) -> It
             process.wait()
 
 
-def run_on_slurm(
-    commands: Sequence[Command], folder: Path, parameters: Mapping[str, Any], jobs: int | None
-) -> Iterator[tuple[Command, int]]:
+def run_on_slurm(commands: Sequence[Command], folder: Path, parameters: Mapping[str, Any], jobs: int | None) -> Endings:
     """The same, for a job array. Stopping this process cancels what is left of it."""
     try:
         import submitit
@@ -90,7 +89,7 @@ def run_on_slurm(
     try:
         executor = submitit.SlurmExecutor(folder, max_num_timeout=100)
         executor.update_parameters(**{"job_name": "mdm", "time": 240, "array_parallelism": jobs or 256, **parameters})
-        submitted = dict(zip(executor.submit_array(commands), commands, strict=True))  # type: ignore[arg-type]
+        submitted = dict(zip(executor.submit_array(commands), commands, strict=True))
     except (RuntimeError, ValueError, TypeError, OSError) as error:
         raise UserError(f"The study could not be submitted to SLURM: {error}") from None
     try:

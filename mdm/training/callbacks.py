@@ -17,13 +17,14 @@ from lightning.pytorch.loggers import Logger
 
 from mdm.cluster import explaining_failures
 from mdm.console import say
-from mdm.data.held_out import NATURAL, HeldOut
+from mdm.data.held_out import HeldOut
 from mdm.data.module import Draw
 from mdm.errors import RunFailure
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import Method
 from mdm.run.checkpoint import Record, save_checkpoint
 from mdm.run.folder import RunFolder
+from mdm.strata import NATURAL
 from mdm.training.module import DiffusionModule
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 
 from mdm.cluster import Cluster, explaining_failures, lightning_environment
 from mdm.console import progress, say, warn
-from mdm.data.held_out import NATURAL, digest
+from mdm.data.held_out import digest
 from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import keys_of
@@ -24,6 +24,7 @@ from mdm.run.checkpoint import Record
 from mdm.run.config import to_yaml
 from mdm.run.folder import RunFolder
 from mdm.storage import write_atomically
+from mdm.strata import NATURAL
 from mdm.training.callbacks import Log, Save, Validate
 from mdm.training.coverage import Coverage
 from mdm.training.loggers import MetricsFile, start_wandb

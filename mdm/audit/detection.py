@@ -1,0 +1,67 @@
+"""How well a signal tells wrong answers from right ones. A signal is higher for a more trusted answer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from scipy.stats import rankdata
+
+Signal = Sequence[float | None]
+RESAMPLES = 1000
+FLAGGED_SHARES = [share / 20 for share in range(19)]
+
+
+def auroc(signal: np.ndarray, solved: np.ndarray) -> np.ndarray:
+    """The chance that a right answer outranks a wrong one, along the last axis. NaN without both kinds."""
+    right, wrong = solved.sum(axis=-1), (~solved).sum(axis=-1)
+    wins = (rankdata(signal, axis=-1) * solved).sum(axis=-1) - right * (right + 1) / 2
+    return np.where(right * wrong > 0, wins, np.nan) / np.maximum(right * wrong, 1)
+
+
+def detection(signal: Signal, baseline: Signal, solved: Sequence[bool], rng: Generator) -> dict[str, Any]:
+    """Over the problems where the signal is defined; the baseline is scored on the same ones, and resampled alike."""
+    values, others, labels = np.array(signal, float), np.array(baseline, float), np.array(solved, bool)
+    defined = ~np.isnan(values)
+    values, others, labels = values[defined], others[defined], labels[defined]
+    result: dict[str, Any] = {"undefined": int((~defined).sum())} | dict.fromkeys(
+        ("auroc", "over_confidence", "shuffled")
+    )
+    if labels.all() or not labels.any():
+        return result
+
+    def resample() -> tuple[np.ndarray, ...]:
+        rows = rng.integers(len(labels), size=(50, len(labels)))
+        ours, shuffled = auroc(values[rows], labels[rows]), rng.permuted(np.tile(labels, (50, 1)), axis=1)
+        return ours, ours - auroc(others[rows], labels[rows]), auroc(values, shuffled)
+
+    ours, lead, chance = map(np.concatenate, zip(*(resample() for _ in range(RESAMPLES // 50)), strict=True))
+    value = float(auroc(values, labels))
+    return result | {
+        "auroc": with_interval(value, ours),
+        "over_confidence": with_interval(value - float(auroc(others, labels)), lead),
+        "shuffled": with_interval(float(chance.mean()), chance),
+    }
+
+
+def with_interval(value: float, resampled: np.ndarray) -> list[float]:
+    """[value, low, high], by percentiles."""
+    return [value, *np.nanpercentile(resampled, [2.5, 97.5]).tolist()]
+
+
+def review_order(signal: Signal) -> np.ndarray:
+    """The least trusted first, and last those without a value."""
+    return np.argsort(_filled(signal), kind="stable")
+
+
+def accuracy_of_the_rest(signal: Signal, solved: Sequence[bool]) -> list[float]:
+    """When each of `FLAGGED_SHARES` is set aside for review. Ties are split at their expected value."""
+    _, group, sizes = np.unique(_filled(signal), return_inverse=True, return_counts=True)
+    right = np.bincount(group, weights=np.array(solved, float))
+    flagged = np.array(FLAGGED_SHARES) * len(solved)
+    lost = np.interp(flagged, [0, *sizes.cumsum()], [0, *right.cumsum()])
+    return ((right.sum() - lost) / (len(solved) - flagged)).tolist()
+
+
+def _filled(signal: Signal) -> np.ndarray:
+    return np.array([np.inf if value is None else value for value in signal], float)

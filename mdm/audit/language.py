@@ -1,0 +1,198 @@
+"""A Hugging Face causal model as the subject of an audit. No code from the model's repository is ever run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mdm.audit.options import Options
+from mdm.audit.subject import Mode, Recording, Subject, add_noise, profile
+from mdm.audit.word_problems import final_number
+from mdm.console import warn
+from mdm.errors import UserError, quote
+from mdm.task import Problem
+
+_STEP_BY_STEP = "Solve this step by step. End with: The answer is <number>."
+_INSTRUCTIONS: dict[Mode, str] = {
+    "graded": _STEP_BY_STEP,
+    "implicit": "Reply with the final number alone, and no working.",
+    "concise": "Solve this in two short lines. End with: The answer is <number>.",
+    "explicit": _STEP_BY_STEP,
+}
+_MOST_TOKENS = {"implicit": 16, "concise": 96}
+_CONTROL_TOKENS = 32  # an untrained model never stops by itself
+_FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f")
+
+Visit = Callable[[int, Tensor], Tensor]
+
+
+class LanguageSubject(Subject):
+    graded_is_explicit = True
+
+    def __init__(self, name: str, model: Any, tokenizer: Any, options: Options) -> None:
+        self.model, self.tokenizer, self.options = model.eval(), tokenizer, options
+        self.blocks, self.norm = _parts(name, model)
+        self.layers, self.head = len(self.blocks), model.get_output_embeddings()
+        ends = model.generation_config.eos_token_id
+        self.ends = sorted({*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None})
+        model.generation_config = type(model.generation_config)()  # its own may sample, or punish repetition
+        self.description = {
+            "name": name,
+            "kind": "causal language model",
+            "parameters": sum(map(torch.numel, model.parameters())),
+            "checksum": f"{sum(weight.detach().float().abs().mean().item() for weight in model.parameters()):.6g}",
+            "chat_template": bool(tokenizer.chat_template),
+            "instructions": {mode: text for mode, text in _INSTRUCTIONS.items() if mode != "graded"},
+        }
+
+    def answer(self, problems: Sequence[Problem], mode: Mode) -> list[Recording]:
+        return self._record(problems, mode, do_sample=False)
+
+    def independent_run(self, problems: Sequence[Problem], seed: int) -> list[Recording]:
+        torch.manual_seed(seed)
+        return self._record(problems, "graded", do_sample=True, temperature=self.options.temperature or 0.7, top_k=0)
+
+    def solved_under_noise(self, problems: Sequence[Problem], layer: int, sigma: float, seed: int) -> list[bool]:
+        generator = torch.Generator(self.model.device).manual_seed(seed)
+        with self._visiting(lambda at, hidden: add_noise(hidden, sigma, generator) if at == layer else hidden):
+            replies = self._generate(problems, "graded", do_sample=False)
+        return [final_number(self._text(reply)) == p.answer for p, reply in zip(problems, replies, strict=True)]
+
+    def steps(self, problem: Problem) -> int:
+        return int(problem.difficulty)
+
+    def untrained(self, seed: int) -> Subject:
+        from transformers import AutoModelForCausalLM
+
+        torch.manual_seed(seed)
+        with self.model.device:
+            model = AutoModelForCausalLM.from_config(self.model.config, dtype=self.model.dtype, trust_remote_code=False)
+        brief = self.options.model_copy(update={"max_new_tokens": min(self.options.max_new_tokens, _CONTROL_TOKENS)})
+        return LanguageSubject("untrained", model, self.tokenizer, brief)
+
+    @torch.no_grad()
+    def _record(self, problems: Sequence[Problem], mode: Mode, **sampling: Any) -> list[Recording]:
+        """A token's activations are those of the position that predicts it."""
+        seen: list[list[Tensor]] = [[] for _ in range(self.layers + 1)]  # by layer and step: (batch, width)
+        top: list[Tensor] = []  # by step, the probability of the likeliest token
+
+        def remember(layer: int, hidden: Tensor) -> Tensor:
+            seen[layer].append(hidden[:, -1].clone())
+            return hidden
+
+        def note_confidence(module: nn.Module, inputs: Any, logits: Tensor) -> None:
+            top.append(logits[:, -1].float().softmax(dim=-1).amax(dim=-1))
+
+        with self._visiting(remember), self.head.register_forward_hook(note_confidence):
+            replies = self._generate(problems, mode, **sampling)
+        layers, confidences = [torch.stack(steps, dim=1) for steps in seen], torch.stack(top, dim=1)
+        recordings = []
+        for row, (problem, reply) in enumerate(zip(problems, replies, strict=True)):
+            stream, text = torch.stack([layer[row, : len(reply)] for layer in layers]), self._text(reply)
+            recordings.append(
+                Recording(
+                    answer=final_number(text) or text,
+                    text=text,
+                    solved=final_number(text) == problem.answer,
+                    path=(problem.prompt, *reply),
+                    confidence=confidences[row, : len(reply)].min().item(),
+                    vectors=stream[1:].float().mean(dim=1, keepdim=True).cpu().numpy(),
+                    present=np.ones(1, bool),
+                    **profile(stream, lambda hidden: self.head(self.norm(hidden))),
+                )
+            )
+        return recordings
+
+    def _generate(self, problems: Sequence[Problem], mode: Mode, **sampling: Any) -> list[list[int]]:
+        """Each reply's tokens, with the one that ends it."""
+        prompts = [self._prompt(f"{problem.prompt}\n\n{_INSTRUCTIONS[mode]}") for problem in problems]
+        plain = not self.tokenizer.chat_template  # a template writes the special tokens itself
+        inputs = self.tokenizer(
+            prompts, padding=True, padding_side="left", add_special_tokens=plain, return_tensors="pt"
+        )
+        length, most = inputs.input_ids.shape[1], min(self.options.max_new_tokens, _MOST_TOKENS.get(mode, 10**9))
+        if length + most > (room := getattr(self.model.config, "max_position_embeddings", None) or 10**9):
+            raise UserError(
+                f"The question {quote(max(problems, key=lambda p: len(p.prompt)).prompt)} takes {length:,} tokens, and "
+                f"the model holds {room:,} with its answer. Lower --max-new-tokens, or leave the question out."
+            )
+        output = self.model.generate(
+            input_ids=inputs.input_ids.to(self.model.device),
+            attention_mask=inputs.attention_mask.to(self.model.device),
+            max_new_tokens=most,
+            eos_token_id=self.ends or None,
+            pad_token_id=self.tokenizer.pad_token_id,
+            **sampling,
+        )
+        replies = output[:, length:].tolist()
+        return [reply[: next((i + 1 for i, t in enumerate(reply) if t in self.ends), None)] for reply in replies]
+
+    def _prompt(self, message: str) -> str:
+        if not self.tokenizer.chat_template:
+            return f"{message}\n"
+        chat = [{"role": "user", "content": message}]
+        return self.tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+
+    def _text(self, reply: list[int]) -> str:
+        return self.tokenizer.decode(reply, skip_special_tokens=True)
+
+    @contextmanager
+    def _visiting(self, visit: Visit) -> Iterator[None]:
+        """As `Denoiser.probe` does: layer 0 is the input of the first block, which is only read."""
+
+        def before(module: nn.Module, args: Any, kwargs: Any) -> None:
+            visit(0, args[0] if args else kwargs["hidden_states"])
+
+        def after(layer: int) -> Callable[..., Any]:
+            return lambda _, __, out: (visit(layer, out[0]), *out[1:]) if isinstance(out, tuple) else visit(layer, out)
+
+        with ExitStack() as hooks:
+            hooks.enter_context(self.blocks[0].register_forward_pre_hook(before, with_kwargs=True))
+            for layer, block in enumerate(self.blocks, 1):
+                hooks.enter_context(block.register_forward_hook(after(layer)))
+            yield
+
+
+def load_subject(name: str, options: Options, device: torch.device) -> LanguageSubject:
+    try:
+        import transformers
+    except ImportError:
+        raise UserError("--model needs transformers. Install the extra: pip install '.[transformers]'") from None
+    transformers.logging.set_verbosity_error()
+    if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or Path(name).exists()):
+        raise UserError(f"--model {name}: there is no such folder.")
+    try:
+        dtype = "auto" if device.type == "cuda" else torch.float32
+        loader: Any = transformers.AutoModelForCausalLM
+        model, loading = loader.from_pretrained(name, dtype=dtype, trust_remote_code=False, output_loading_info=True)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # the hub, the file system and each format raise their own
+        cause = " ".join(str(error).split())[:400]
+        if "trust_remote_code" in str(error):
+            cause = "it needs code from its repository, which mdm never runs."
+        raise UserError(f"Cannot load {quote(name, 200)} as a Hugging Face causal model: {cause}") from None
+    if missing := sorted(loading["missing_keys"]):
+        raise UserError(f"{quote(name, 200)} is not a whole causal model: it lacks weights such as {missing[0]}.")
+    if not tokenizer.encode("1", add_special_tokens=False) or (tokenizer.pad_token or tokenizer.eos_token) is None:
+        raise UserError(f"{quote(name, 200)} has no tokenizer with a padding or an end token.")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    if not tokenizer.chat_template:
+        warn(f"{name} has no chat template, so it is given the questions as plain text.")
+    return LanguageSubject(name, model.to(device), tokenizer, options)
+
+
+def _parts(name: str, model: Any) -> tuple[nn.ModuleList, nn.Module]:
+    """The blocks, and the norm between them and the head."""
+    count = getattr(model.config.get_text_config(), "num_hidden_layers", None)
+    for parent in model.get_decoder().modules():
+        for blocks in parent.children():
+            if isinstance(blocks, nn.ModuleList) and len(blocks) == count:
+                norms = (getattr(parent, attribute, None) for attribute in _FINAL_NORMS)
+                return blocks, next((norm for norm in norms if norm is not None), nn.Identity())
+    raise UserError(
+        f"The blocks of {quote(name, 200)} ({type(model).__name__}) cannot be found, so it cannot be audited."
+    )

@@ -1,0 +1,136 @@
+"""From the problems' records to the figures of audit.json."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean, pstdev
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from mdm.audit import measures
+from mdm.audit.detection import FLAGGED_SHARES, RESAMPLES, Signal, accuracy_of_the_rest, detection, with_interval
+from mdm.audit.recording import Calibration, Record
+from mdm.audit.subject import REASONING
+from mdm.evaluation.statistics import wilson_interval
+
+FORMS = ("paper", "calibrated")
+_MEASURES = ("stability", "floor", "hops", "alignment", "depth", "efficiency", "faithfulness", "faithful")
+_FLAGS = ("stability", "calibrated_stability", "confidence", "agreement")  # these need no solver
+_ENTROPY_RESAMPLES = 200
+
+
+def signals(records: Sequence[Record], fewer_is_harder: bool) -> dict[str, Signal]:
+    return {
+        "stability": [record["paper"]["stability"] for record in records],
+        "calibrated_stability": [record["calibrated"]["stability"] for record in records],
+        "faithfulness": [record["paper"]["faithfulness"] for record in records],
+        "calibrated_faithfulness": [record["calibrated"]["faithfulness"] for record in records],
+        "confidence": [record["confidence"] for record in records],
+        "agreement": [record["agreement"] for record in records],
+        "difficulty": [record["difficulty"] * (1 if fewer_is_harder else -1) for record in records],
+    }
+
+
+def summarise(records: Sequence[Record], fewer_is_harder: bool, rng: Generator) -> dict[str, Any]:
+    solved, trust = [record["solved"] for record in records], signals(records, fewer_is_harder)
+
+    def of_form(form: str) -> dict[str, Any]:
+        outcomes = Counter(record[form]["outcome"] for record in records)
+        counts = {name: outcomes[name] for name in measures.OUTCOMES.values()} | {"undefined": outcomes[None]}
+        return {name: _described(record[form][name] for record in records) for name in _MEASURES} | {"outcomes": counts}
+
+    return {
+        "n": len(records),
+        "solved": _rate(solved),
+        "steps": fmean(record["steps"] for record in records),
+        **{form: of_form(form) for form in FORMS},
+        "detection": {name: detection(signal, trust["confidence"], solved, rng) for name, signal in trust.items()},
+        **{key: np.mean([record[key] for record in records], axis=0).tolist() for key in ("norms", "updates")},
+    }
+
+
+def flagging(records: Sequence[Record]) -> dict[str, Any]:
+    solved, trust = [record["solved"] for record in records], signals(records, fewer_is_harder=False)
+    defined = [name for name in _FLAGS if any(value is not None for value in trust[name])]
+    return {"shares": FLAGGED_SHARES, "accuracy": {name: accuracy_of_the_rest(trust[name], solved) for name in defined}}
+
+
+def noise(
+    records: Sequence[Record], verdicts: Mapping[tuple[int, float], list[bool]], rng: Generator
+) -> list[dict[str, Any]]:
+    """`records` are those of the problems that met the noise."""
+    clean, strata = np.array([r["solved"] for r in records]), np.array([r["stratum"] for r in records])
+    resamples = rng.integers(max(len(clean), 1), size=(RESAMPLES, len(clean)))
+    rows = []
+    for (layer, sigma), solved in verdicts.items():
+        noisy = np.array(solved)
+        resampled = [measures.importance(clean[sample].tolist(), noisy[sample].tolist()) for sample in resamples]
+        gamma = measures.importance(clean.tolist(), solved)
+        by_stratum = {
+            label: measures.importance(clean[strata == label].tolist(), noisy[strata == label].tolist())
+            for label in dict.fromkeys(strata.tolist())
+        }
+        interval = None if gamma is None else with_interval(gamma, np.array(resampled, float))
+        rows.append(
+            {"layer": layer, "sigma": sigma, "solved": fmean(solved), "importance": interval, "strata": by_stratum}
+        )
+    return rows
+
+
+def entropies(samples: Sequence[np.ndarray], rng: Generator) -> dict[str, Any]:
+    """`samples` has (layers, places, width) for each problem. Whole problems are resampled."""
+
+    def of(chosen: Iterable[int]) -> np.ndarray:
+        return np.array([measures.entropy(layer) for layer in np.concatenate([samples[i] for i in chosen], 1)], float)
+
+    values = of(range(len(samples)))
+    if np.isnan(values).any():
+        return {"problems": len(samples), "by_layer": None, "bottlenecks": None}
+    resampled = np.array([of(rng.integers(len(samples), size=len(samples))) for _ in range(_ENTROPY_RESAMPLES)])
+    resampled += values - np.nanmean(resampled, axis=0)  # a resample repeats problems, which lowers its entropy
+    return {
+        "problems": len(samples),
+        "by_layer": [with_interval(float(value), column) for value, column in zip(values, resampled.T, strict=True)],
+        "bottlenecks": measures.bottlenecks(resampled[~np.isnan(resampled).any(axis=1)]) if len(values) > 2 else None,
+    }
+
+
+def reasoning_modes(records: Sequence[Record], calibration: Calibration) -> dict[str, Any]:
+    """Each mode's accuracy and depth, and how alike the implicit mode's profiles are to each other mode's."""
+
+    def alike(mode: str, form: str, shift: int) -> dict[str, Any]:
+        scales = [calibration.scales["implicit"], calibration.scales[mode]] if form == "calibrated" else None
+        ours, theirs = (np.array([r["modes"][name]["norms"] for r in records]) for name in ("implicit", mode))
+        pairs = zip(ours, np.roll(theirs, shift, axis=0), strict=True) if len(records) > shift else ()
+        cosines = [measures.similarity(first, second, scales) for first, second in pairs]
+        return _described(None if cosine is None else cosine >= measures.SIMILAR for cosine in cosines)
+
+    def compared(mode: str, form: str) -> dict[str, Any]:
+        share = alike(mode, form, shift=0)
+        return {
+            "alike": share["mean"],
+            "undefined": share["undefined"],
+            "mismatched": alike(mode, form, shift=1)["mean"],
+            "verdict": measures.compression_verdict(share["mean"]),
+        }
+
+    return {
+        mode: {
+            "solved": _rate([record["modes"][mode]["solved"] for record in records]),
+            "depth": {form: _described(record["modes"][mode]["depth"][form] for record in records) for form in FORMS},
+            "compression": None if mode == "implicit" else {form: compared(mode, form) for form in FORMS},
+        }
+        for mode in REASONING
+    }
+
+
+def _rate(verdicts: Sequence[bool]) -> list[float]:
+    return [fmean(verdicts), *wilson_interval(sum(verdicts), len(verdicts))]
+
+
+def _described(values: Iterable[float | None]) -> dict[str, Any]:
+    every = list(values)
+    defined = [float(value) for value in every if value is not None]
+    mean, deviation = (fmean(defined), pstdev(defined)) if defined else (None, None)
+    return {"mean": mean, "sd": deviation, "undefined": len(every) - len(defined)}

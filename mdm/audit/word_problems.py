@@ -1,0 +1,65 @@
+"""Problems in GSM8K's form: a question, and a worked solution that ends with `#### NUMBER`."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+
+from mdm.audit.options import Options
+from mdm.audit.procedure import Material
+from mdm.data.held_out import HeldOut
+from mdm.data.reader import read_problems
+from mdm.errors import InvalidProblem, quote
+from mdm.strata import strata_from
+from mdm.task import Problem, Task
+
+STRATA = strata_from([1, 4, 5, 6])  # by the lines of the solution
+
+# A dash after a digit or a bracket is a subtraction or a range, not a sign.
+_NUMBER = r"(?:(?<![\w)])[-−]\\?\$?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+
+
+class _Form(Task):
+    """Only the file readers use this. A word problem has no solver, so a bare line of text is never one."""
+
+    symbols = edges = ()
+    prompt_length = answer_length = 0
+
+    def solve(self, prompt: str, *_: object) -> Problem:
+        raise InvalidProblem("a word problem needs its solution")
+
+    generate = order = solve  # type: ignore[assignment]
+
+
+def final_number(text: str) -> str | None:
+    """The number that a text gives as its answer, in a plain form: the first that is marked as one, or the last."""
+    marked = re.search(rf"(?:####|\\boxed\{{|[Aa]nswer is:?)[\s*]*\\?\$?\s*({_NUMBER})", text)
+    numbers = [marked[1]] if marked else re.findall(_NUMBER, text)
+    if not numbers:
+        return None
+    plain = f"{Decimal(re.sub(r'[^-.0-9]', '', numbers[-1].replace('−', '-')) or 'NaN'):zf}"
+    return plain.rstrip("0").rstrip(".") if "." in plain else plain
+
+
+def read_material(path: Path, options: Options, skip_invalid: bool) -> Material:
+    """The first `limit` problems are audited, and the next ones calibrate."""
+    file = read_problems(_Form(), path, skip_invalid=skip_invalid, parse=_problem_from)
+    held_out = HeldOut.of_file(file, path, STRATA)
+    ids = range(len(file.problems))[: options.limit]
+    validation = file.problems[len(ids) :][: options.calibration]
+    if len(validation) < 2:
+        validation = file.problems[: options.calibration]
+        held_out.notes.append("No problems are left beyond --limit, so the audited ones also calibrate the measures.")
+    return Material(held_out, ids, validation)
+
+
+def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
+    question = (task.prompt_from(fields) or "").strip()
+    solution = next((fields[name] for name in task.answer_columns if fields.get(name, "").strip()), None)
+    if not question or solution is None:
+        raise InvalidProblem(f"the row has no {'`answer`' if question else '`question`'}")
+    _, mark, result = solution.strip().rpartition("####")
+    if not (mark and re.fullmatch(rf"\s*\$?{_NUMBER}\.?", result)):
+        raise InvalidProblem(f"the answer ends with {quote(solution.strip()[-30:])}, and not with #### and a number")
+    steps = sum(bool(line.strip()) for line in solution.splitlines())
+    return Problem(question, final_number(result) or "", steps)

@@ -1,0 +1,149 @@
+"""Evaluations of one task on one test set, by arm and seed, and the estimates that follow from them.
+
+With several seeds an interval is Student's, over the seeds, and differences are paired by seed.
+With one seed it covers only the choice of test problems, and no two arms are called different.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from mdm.evaluation.diagnosis import ORACLE
+from mdm.evaluation.statistics import Estimate, mean_over_seeds
+from mdm.report.sources import Entry
+from mdm.strata import ALL, NATURAL
+
+Cell = tuple[str, str, str]  # an arm, a decoder and a stratum
+
+
+@dataclass
+class Comparison:
+    label: str
+    arms: dict[str, list[Entry]]  # one entry a seed; the others are compared with the first arm
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return [entry for entries in self.arms.values() for entry in entries]
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """Any one evaluation's, for what they all share."""
+        return self.entries[0].results
+
+    @cached_property
+    def decoders(self) -> list[str]:
+        return list(dict.fromkeys(decoder for entry in self.entries for decoder in entry.results["decoders"]))
+
+    @cached_property
+    def solvers(self) -> list[str]:
+        """The decoders but for a diagnostic that is shown part of the answer."""
+        return [decoder for decoder in self.decoders if decoder != "selective_reveal"]
+
+    @property
+    def decoder(self) -> str:
+        """The one under study, which is set against the oracle."""
+        return next((decoder for decoder in self.solvers if decoder != ORACLE), ORACLE)
+
+    @cached_property
+    def strata(self) -> list[str]:
+        """The first is `natural` or `all`."""
+        return list(dict.fromkeys(row["stratum"] for row in self.results["rows"]))
+
+    @property
+    def headline_strata(self) -> list[str]:
+        """The first, and the hardest."""
+        ranges = [stratum for stratum in self.strata if stratum not in (NATURAL, ALL)]
+        return [self.strata[0], *(ranges[:1] if self.results.get("fewer_is_harder") else ranges[-1:])]
+
+    def name(self, arm: str) -> str:
+        return f"{arm} (solver-supervised)" if self.arms[arm][0].results.get("solver_supervised") else arm
+
+    def values(self, cell: Cell, key: str = "solved", part: str = "rows") -> dict[int, Any]:
+        """By seed, where there is one."""
+        arm, decoder, stratum = cell
+        rows = {entry.seed: entry.row(decoder, stratum, part) for entry in self.arms[arm]}
+        return {seed: row[key] for seed, row in rows.items() if row and row[key] is not None}
+
+    def mean(self, cell: Cell, key: str = "solved", part: str = "rows") -> float | None:
+        values = self.values(cell, key, part)
+        return fmean(values.values()) if values else None
+
+    def solved(self, cell: Cell) -> Estimate | None:
+        return self._estimate(cell, "rows", ("solved", "ci_low", "ci_high"), least=0)
+
+    def gap(self, cell: Cell) -> Estimate | None:
+        """The oracle's share solved, less the decoder's."""
+        return self._estimate(cell, "diagnosis", ("oracle_gap", "gap_low", "gap_high"), least=-1)
+
+    def difference(self, cell: Cell, reference: Cell, key: str = "solved") -> Estimate | None:
+        ours, theirs = self.values(cell, key), self.values(reference, key)
+        paired = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+        return _clipped(mean_over_seeds(paired), least=-1) if paired else None
+
+    def total(self, arm: str, decoder: str, key: str) -> int:
+        """A count of the diagnosis, over all seeds and test problems."""
+        return sum(sum(self.values((arm, decoder, s), key, "diagnosis").values()) for s in self._disjoint_strata)
+
+    def errors(self, arm: str, decoder: str) -> dict[str, Counter[str]]:
+        """The task's own facts about the failures, likewise."""
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for stratum in self._disjoint_strata:
+            for facts in self.values((arm, decoder, stratum), "errors", "diagnosis").values():
+                for fact, values in facts.items():
+                    counts[fact].update(values)
+        return counts
+
+    def coverage(self, arm: str) -> dict[str, float]:
+        shares = defaultdict(list)
+        for entry in self.arms[arm]:
+            for stratum, share in (entry.results.get("training") or {}).get("coverage", {}).items():
+                shares[stratum].append(share)
+        return {stratum: fmean(values) for stratum, values in shares.items()}
+
+    @property
+    def _disjoint_strata(self) -> list[str]:
+        return [stratum for stratum in self.strata if stratum != ALL]
+
+    def _estimate(self, cell: Cell, part: str, keys: tuple[str, str, str], least: float) -> Estimate | None:
+        value, low, high = (list(self.values(cell, key, part).values()) for key in keys)
+        if len(value) == 1:
+            return Estimate(value[0], low[0], high[0])
+        return _clipped(mean_over_seeds(value), least) if value else None
+
+
+def comparisons(entries: Sequence[Entry]) -> list[Comparison]:
+    groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[entry.task or entry.results["preset"], entry.results["test_set"]["hash"]].append(entry)
+    labels = Counter(label for label, _ in groups)
+    return [
+        Comparison(label if labels[label] == 1 else f"{label}, test set {digest[:6]}", _arms(group))
+        for (label, digest), group in groups.items()
+    ]
+
+
+def _arms(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Evaluations are seeds of one arm only if nothing else sets them apart."""
+
+    def experiment(entry: Entry) -> Any:
+        config = entry.results["config"]
+        parts = [config[key] for key in ("task", "layout", "denoiser", "masking", "data", "optimizer")]
+        return parts, config["trainer"]["max_steps"], entry.results["checkpoint"], entry.results["weights"]
+
+    arms: dict[str, list[Entry]] = {}
+    for entry in entries:
+        name = entry.arm or entry.results["masking"]
+        for label in [*(label for label in arms if label == name or label.startswith(f"{name} in ")), name, None]:
+            others = arms.get(label or "", [])
+            if all(other.seed != entry.seed and experiment(other) == experiment(entry) for other in others):
+                arms.setdefault(label or f"{name} in {entry.folder}", []).append(entry)
+                break
+    return arms
+
+
+def _clipped(estimate: Estimate, least: float) -> Estimate:
+    value, low, high = estimate
+    return estimate if low is None or high is None else Estimate(value, max(low, least), min(high, 1))

@@ -1,0 +1,111 @@
+"""What a comparison shows, in plain sentences. A difference is stated only if its interval excludes zero."""
+
+from collections.abc import Iterator, Sequence
+
+from mdm.evaluation.statistics import Estimate
+from mdm.report.comparison import ORACLE, Comparison
+from mdm.strata import ALL, NATURAL
+
+
+def findings(c: Comparison) -> list[str]:
+    return [*_accuracy(c), *_gaps(c), *_failures(c), *_arms(c), *_other_decoders(c)]
+
+
+def caveats(c: Comparison) -> list[str]:
+    results = [entry.results for entry in c.entries]
+    notes = []
+    if not c.results["preset"].startswith("paper/"):
+        notes.append(f"The preset is {c.results['preset']}, which is not the paper's set-up.")
+    if any(each["shortened"] for each in results):
+        notes.append("Training was shorter than the preset's.")
+    if any(len(entries) == 1 for entries in c.arms.values()):
+        notes.append("An interval from one seed covers the choice of test problems, not the luck of training.")
+    if any(each.get("solver_supervised") for each in results):
+        notes.append("A solver-supervised masking is given the oracle's order in training; the others are not.")
+    if len({str([each["config"][key] for key in ("layout", "denoiser")]) for each in results}) > 1:
+        notes.append("The arms differ in their networks, so they do not share initial weights.")
+    stored = (note for each in results for note in (each.get("caveat"), *each["notes"]) if note)
+    return [*notes, *dict.fromkeys(stored)]
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def points(estimate: Estimate) -> str:
+    """The size of a difference whose direction the sentence gives."""
+    low, high = sorted(abs(100 * (end or 0)) for end in estimate[1:])
+    return f"{abs(100 * estimate.value):.1f} points [{low:.1f}, {high:.1f}]"
+
+
+def _on(stratum: str) -> str:
+    return {NATURAL: "natural problems", ALL: "the whole file"}.get(stratum, f"the hardest stratum ({stratum})")
+
+
+def _accuracy(c: Comparison) -> Iterator[str]:
+    for stratum in c.headline_strata:
+        shares = {arm: c.mean((arm, c.decoder, stratum)) for arm in c.arms}
+        parts = [f"{c.name(arm)} solves {share:.1%}" for arm, share in shares.items() if share is not None]
+        yield f"On {_on(stratum)}, with {c.decoder} decoding, {listed(parts)}."
+
+
+def _gaps(c: Comparison) -> Iterator[str]:
+    gaps = {(arm, s): gap for s in c.headline_strata for arm in c.arms if (gap := c.gap((arm, c.decoder, s)))}
+    if c.decoder == ORACLE or not gaps:
+        return
+    for stratum in c.headline_strata:
+        for sign, verb in ((1, "solves more"), (-1, "solves less")):
+            called = [f"{points(g)} for {arm}" for (arm, s), g in gaps.items() if s == stratum and g.sign == sign]
+            if called:
+                yield f"On {_on(stratum)}, the oracle's order {verb} with the same weights: by {listed(called)}."
+    if not any(gap.sign for gap in gaps.values()):
+        where = " or ".join(map(_on, c.headline_strata))
+        yield f"No gap between oracle and {c.decoder} decoding is established on {where}."
+
+
+def _failures(c: Comparison) -> Iterator[str]:
+    def total(key: str) -> int:
+        return sum(c.total(arm, c.decoder, key) for arm in c.arms)
+
+    trajectory, failures = total("trajectory_failures"), total("trajectory_failures") + total("representation_failures")
+    if failures:
+        yield (
+            f"Of the {failures:,} failures of {c.decoder} decoding in all runs and strata, the oracle's order solves "
+            f"{trajectory / failures:.0%}. The first wrong commit came before something that it depends on in "
+            f"{total('premature_errors') / failures:.0%} of them, and had a probability of 0.9 or more in "
+            f"{total('confident_errors') / failures:.0%}."
+        )
+    elif total("n"):
+        yield f"{c.decoder.capitalize()} decoding solved every test problem."
+
+
+def _arms(c: Comparison) -> Iterator[str]:
+    first, *others = c.arms
+    differences = {
+        (arm, stratum): difference
+        for stratum in c.headline_strata
+        for arm in others
+        if (difference := c.difference((arm, c.decoder, stratum), (first, c.decoder, stratum)))
+    }
+    for (arm, stratum), difference in differences.items():
+        if difference.sign:
+            side = "ahead of" if difference.sign > 0 else "behind"
+            yield f"On {_on(stratum)}, {c.name(arm)} is {side} {first} by {points(difference)}."
+    if others and all(difference.low is None for difference in differences.values()):
+        yield "Comparing the arms takes at least two seeds that they share."
+    elif others and not any(difference.sign for difference in differences.values()):
+        where = " or ".join(map(_on, c.headline_strata))
+        yield f"No arm is shown to differ from {first} on {where}: each interval over the seeds includes zero."
+
+
+def _other_decoders(c: Comparison) -> Iterator[str]:
+    stratum = c.headline_strata[-1]
+    for decoder in (decoder for decoder in c.solvers if decoder not in (c.decoder, ORACLE)):
+        gains = []
+        for arm in c.arms:
+            cells = (arm, decoder, stratum), (arm, c.decoder, stratum)
+            if (gain := c.difference(*cells)) and gain.sign > 0:
+                ours, theirs = (c.mean(cell, "passes") or 1 for cell in cells)
+                gains.append(f"{points(gain)} for {arm}, in {ours / theirs:.1f} times the passes")
+        if gains:
+            yield f"On {_on(stratum)}, {decoder} decoding beats {c.decoder}: by {'; by '.join(gains)}."

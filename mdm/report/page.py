@@ -1,0 +1,58 @@
+"""report.html: one file that needs no network, with its figures and tables as files in a folder beside it."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from mdm.console import say
+from mdm.errors import UserError
+from mdm.report.audit import audit_sections
+from mdm.report.comparison import comparisons
+from mdm.report.section import Section, comparison_section
+from mdm.report.sources import read_sources, reading
+from mdm.storage import file_name, write_atomically
+
+
+def write_report(paths: Sequence[Path], out: Path) -> list[Section]:
+    if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--out {out} should name a file that ends in .html.")
+    sources = read_sources(paths)
+    with reading(", ".join(map(str, paths)), errors=(KeyError,)):
+        sections = [*map(comparison_section, comparisons(sources.entries)), *audit_sections(sources.audits)]
+
+    folder = out.with_name(f"{out.stem}-files")
+    for section in sections:
+        files = {f"{plot.name}.pdf": plot.pdf for plot in section.plots}
+        for table in section.tables:
+            # The mark tells a spreadsheet that the file is UTF-8.
+            files |= {f"{table.name}.csv": table.csv().encode("utf-8-sig"), f"{table.name}.tex": table.latex().encode()}
+        for name, content in files.items():
+            write_atomically(folder / file_name(section.title) / name, content)
+
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["base64"] = _base64
+    script = _asset("replay.js")
+    page = environment.from_string(_asset("page.html")).render(
+        title=f"Study {sources.name}" if sources.name else "Report",
+        sections=sections,
+        failed=sources.failed,
+        folder=folder.name,
+        style=_asset("page.css"),
+        script=script,
+        script_hash=_base64(hashlib.sha256(script.encode()).digest()),
+    )
+    write_atomically(out, page.encode(errors="replace"))
+    say(f"The report is {out}")
+    return sections
+
+
+def _asset(name: str) -> str:
+    return resources.files("mdm.report").joinpath("assets", name).read_text(encoding="utf-8")
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

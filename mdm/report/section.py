@@ -1,0 +1,53 @@
+"""A part of the page, and how a comparison becomes one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mdm.report import plots, tables
+from mdm.report.comparison import Comparison
+from mdm.report.findings import caveats, findings
+from mdm.report.plot import Plot
+from mdm.report.table import Table
+
+_REPLAYS_AN_ARM = 3
+
+
+@dataclass
+class Section:
+    title: str
+    about: str
+    findings: Sequence[str]
+    caveats: Sequence[str]
+    plots: Sequence[Plot]
+    tables: Sequence[Table]
+    replays: Sequence[dict[str, Any]] = field(default_factory=list)
+
+
+def comparison_section(c: Comparison) -> Section:
+    seeds, results = sorted({entry.seed for entry in c.entries}), c.results
+    about = (
+        f"Task {results['task']}, preset {results['preset']}, {results['config']['trainer']['max_steps']:,} steps, "
+        f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}. "
+        f"{results['test_set']['size']:,} test problems: {results['test_set']['source']}."
+    )
+    figures = (plots.accuracy(c), plots.failures(c), plots.training(c))
+    makers = (tables.accuracy, tables.differences, tables.diagnosis, tables.errors, tables.remedies, tables.cost)
+    filled = [table for make in makers if (table := make(c)).rows]
+    return Section(c.label, about, findings(c), caveats(c), list(filter(None, figures)), filled, _replays(c))
+
+
+def _replays(c: Comparison) -> list[dict[str, Any]]:
+    """A few of each arm. First come the failures that the oracle's order solves."""
+
+    def interest(replay: dict[str, Any]) -> tuple[bool, bool]:
+        return replay["decodings"][0]["solved"], not replay["decodings"][-1]["solved"]
+
+    chosen = []
+    for arm, entries in c.arms.items():
+        stored: list[dict[str, Any]] = [
+            r | {"run": f"{c.name(arm)}, seed {entry.seed}"} for entry in entries for r in entry.replays()
+        ]
+        failed = [replay for replay in stored if not replay["decodings"][0]["solved"]]
+        chosen += failed[:_REPLAYS_AN_ARM] or stored[:1]
+    return sorted(chosen, key=interest)

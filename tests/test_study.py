@@ -1,0 +1,154 @@
+"""Studies of tiny runs, in real processes."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from processes import PATIENCE, last_logged_step, wait_for
+from tiny import assert_same_weights, checkpoint_of, tiny_config
+
+from mdm.study.design import jobs_of, load_study, studies
+from mdm.study.launch import local_slots
+from mdm.training.plan import Plan
+
+BREAKS = """
+import os, mdm
+from mdm.masking.uniform import Uniform
+
+@mdm.register("breaks")
+class Breaks(Uniform):
+    def observe(self, state, logits, step):
+        if step.progress > 0.5 and not os.path.exists("mended"):
+            raise RuntimeError("it broke")
+"""
+
+# Stands in for SLURM: it starts an array of two jobs at once, and always says that they are running.
+SCHEDULER = {
+    "sbatch": """
+        cp "$1" submitted.sh
+        for task in 0 1; do
+            SLURM_JOB_ID=8$task SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$task bash submitted.sh &>job$task.log &
+        done
+        echo "Submitted batch job 7"
+    """,
+    "srun": 'while [[ $1 == --* ]]; do [[ $1 == --unbuffered ]] || shift; shift; done; exec "$@"',
+    "sacct": "printf 'JobID|State|NodeList\\n7_0|RUNNING|here\\n7_1|RUNNING|here\\n'",
+}
+
+
+def study_file(**keys):
+    study = {"tasks": {"sums": {"config": tiny_config().name}}, "arms": {"uniform": None}, "seeds": [0]} | keys
+    Path("mine.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+    return "mine.yaml"
+
+
+def test_a_study_survives_a_failed_run_then_resumes_it_and_skips_the_rest(cli, tiny_run):
+    Path("breaks.py").write_text(BREAKS)
+    arms = {"uniform": None, "$(α) = 1/2": {"masking": "breaks"}}
+    command = ("study", "--config", study_file(arms=arms), "--plugin", "breaks.py", "--out", "out", "--jobs", 2)
+    status, out, err = cli(*command)
+    assert (status, "1 of 2 runs failed" in err, "uniform solves" in out) == (1, True, True)
+    summary = json.loads(Path("out/study.json").read_text())
+    assert summary["failed"] == [{"task": "sums", "arm": "$(α) = 1/2", "seed": 0, "cause": "RuntimeError: it broke"}]
+    assert "failed and is left out" in Path("out/report.html").read_text()
+    assert [line.split()[0] for line in cli(*command, "--dry-run")[1].splitlines()] == ["finished", "begun"]
+
+    Path("mended").touch()
+    finished = Path("out/runs/sums/uniform/seed0/eval/results.json").stat().st_mtime_ns
+    assert cli(*command)[0] == 0
+    assert Path("out/runs/sums/uniform/seed0/eval/results.json").stat().st_mtime_ns == finished
+    summary = json.loads(Path("out/study.json").read_text())
+    first, second = summary["runs"]
+    assert (summary["failed"], second["arm"]) == ([], "$(α) = 1/2")
+    assert "from step 12" in next(Path("out/jobs/sums").glob("=*/seed0.log")).read_text()
+    assert [run["results"]["training"]["passes"] for run in (first, second)] == [24, 24]
+    assert_same_weights(Path("out", second["run"]), tiny_run)
+
+    status, _, err = cli(*command, "--optimizer.lr", 0.1)
+    assert (status, "began with other settings: optimizer.lr" in err) == (2, True)
+    shutil.rmtree("out/runs")
+    assert cli("report", "out/study.json")[0] == 0  # the summary alone is enough
+
+
+def test_sigterm_saves_the_runs_and_the_folder_is_locked_meanwhile(cli):
+    command = ["study", "--config", study_file(), "--out", "out", "--trainer.max_steps", "100000"]
+    command += ["--trainer.log_every_n_steps", "1"]
+    study, run = subprocess.Popen([sys.executable, "-m", "mdm", *command]), "out/runs/sums/uniform/seed0"
+    try:
+        wait_for(lambda: last_logged_step(run) > 3)
+        assert "Another study is running" in cli(*command)[2]
+    finally:
+        study.send_signal(signal.SIGTERM)
+    assert study.wait(PATIENCE) == 143
+    assert checkpoint_of(run)["step"] == last_logged_step(run)
+
+
+def test_slurm_gets_the_parameters_and_runs_the_jobs(cli, tmp_path, monkeypatch, tiny_run):
+    Path("bin").mkdir()
+    for name, script in SCHEDULER.items():
+        Path("bin", name).write_text(f"#!/usr/bin/env bash\n{script}\n")
+        Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    config = study_file(seeds=[1, 0], slurm={"gpus_per_node": 1})
+    assert cli("study", "--config", config, "--out", "out", "--slurm", "--slurm.partition", "short")[0] == 0
+    assert {"#SBATCH --partition=short", "#SBATCH --gpus-per-node=1"} <= set(
+        Path("submitted.sh").read_text().splitlines()
+    )
+    assert_same_weights("out/runs/sums/uniform/seed0", tiny_run)
+
+    assert "partitoin" in cli("study", "--config", config, "--slurm", "--slurm.partitoin", "x")[2]
+    monkeypatch.setitem(sys.modules, "submitit", None)
+    assert "Install the extra" in cli("study", "--config", config, "--slurm")[2]
+
+
+def test_arms_of_one_seed_start_from_the_same_weights():
+    arms = {name: {"masking": name} for name in ("uniform", "puma")}
+    jobs = jobs_of(load_study(study_file(arms=arms, seeds=[3, 4])), {})
+    weights = [torch.nn.utils.parameters_to_vector(Plan(job.settings).denoiser.parameters()) for job in jobs]
+    assert [torch.equal(weights[0], other) for other in weights[1:]] == [True, False, False]
+
+
+def test_each_gpu_or_group_of_gpus_gets_one_run(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+
+    def shares(devices, jobs):
+        return [slot["CUDA_VISIBLE_DEVICES"] for slot in local_slots("cuda", 4, devices, jobs)]
+
+    assert (shares(1, None), shares(2, None), shares(2, 3)) == (list("4567"), ["4,5", "6,7"], ["4,5", "6,7", "4,5"])
+    assert {slot["OMP_NUM_THREADS"] for slot in local_slots("cpu", 1, 1, None)} == {"1"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"arms": {"a": None, "b": {"trainer.max_steps": 9}}}, "'a' and 'b' differ in trainer.max_steps"),
+        ({"arms": {"a": None, "b": {"data": {"test_seed": 1}}}}, "differ in data.test_seed"),
+        ({"arms": {"a": {"seed": 1}}}, "List them under `seeds`"),
+        ({"arms": {0.5: {"masking": "pmua"}}}, "arm '0.5': Unknown masking 'pmua'"),
+        ({"arms": {"a": {"evaluation.decoders": ["sure"]}}}, "Unknown decoder 'sure'"),
+        ({"arms": {}}, "Bad value for arms"),
+        ({"seed": [1]}, "Did you mean 'seeds'"),
+        ({"tasks": ["adition"]}, "Did you mean 'addition'"),
+    ],
+)
+def test_a_faulty_study_is_refused_before_any_work(cli, keys, message):
+    status, _, err = cli("study", "--config", study_file(**keys))
+    assert (status, Path("runs").exists()) == (2, False)
+    assert message in err
+
+
+def test_a_folder_of_other_things_is_left_alone(cli):
+    assert "is not a study" in cli("study", "--config", study_file(), "--out", ".")[2]
+
+
+@pytest.mark.parametrize("name", studies())
+def test_every_shipped_study_builds(name):
+    study = load_study(name)
+    assert len(jobs_of(study, {})) == len(study.tasks) * len(study.arms) * len(study.seeds) >= 9
