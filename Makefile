@@ -11,7 +11,7 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	$(BIN)/python examples/demo.py
+	$(BIN)/mdm study --config studies/demo
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal

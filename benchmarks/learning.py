@@ -6,8 +6,6 @@ from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
 
-import torch
-
 import mdm
 from benchmarks import baseline
 from benchmarks.harness import DEVICE, clock
@@ -15,22 +13,22 @@ from benchmarks.training import time_run
 from mdm.batch import encode
 from mdm.data.sets import ProblemSets
 from mdm.run.config import resolve
-from mdm.task import Problem, Task
+from mdm.task import Problem
 from mdm.training.plan import Plan
 
 TASKS = ("addition", "maze", "listops", "countdown", "sudoku")
-SECONDS = 30
+SECONDS = 20
 THRESHOLDS = (0.9, 0.99, 0.999, 0.9999)
 RUNS = Path("runs", "benchmarks")  # the trained presets are kept here, for the next time
 
 
 def equal_time(rounds: int) -> None:
-    """Of 100 natural problems, those solved after about 30 s of training. Once; making the data is not counted."""
+    """Of 50 natural problems, those solved after about 20 s of training. Once; making the data is not counted."""
     for task in TASKS:
         steps = round(SECONDS / time_run(task, 20).seconds)
         data = {"train_size": min(steps * resolve([task], {}).data.batch_size, 20_000), "stratum_size": 0}
         overrides = {
-            "data": data | {"validation_size": 1, "test_size": 100},
+            "data": data | {"validation_size": 1, "test_size": 50},
             "trainer": {"max_steps": steps, "val_check_interval": steps},
             "evaluation": {"decoders": ["confidence"], "diagnose": False, "report": False},
         }
@@ -91,9 +89,10 @@ def _train_baseline(task: str, ours: dict, seconds: float) -> tuple[int, float, 
         steps += 1
 
     solved = 0
-    for problem in sets.test.problems:
-        batch = encode(layout, [problem]).to(DEVICE).select(slice(None))
-        tokens = baseline.decode(model.eval(), batch, give_up=type(layout.task).verify is Task.verify)
-        answer = layout.decode(problem.prompt, torch.masked_select(tokens, batch.maskable).tolist())
-        solved += layout.task.verify(problem, answer)
+    for first in range(0, len(sets.test.problems), 4):
+        problems = sets.test.problems[first : first + 4]
+        batch = encode(layout, problems).to(DEVICE).select(slice(None))
+        tokens = baseline.decode(model.eval(), batch, give_up=layout.task.clues(problems[0].prompt) is not None)
+        for problem, row, slots in zip(problems, tokens, batch.maskable, strict=True):
+            solved += layout.task.verify(problem, layout.decode(problem.prompt, row[slots].tolist()))
     return steps, spent, solved / len(sets.test.problems)

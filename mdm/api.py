@@ -1,5 +1,6 @@
 """`train`, `evaluate` and `load_run`: what the commands of the same names do, from Python."""
 
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -137,4 +138,5 @@ def _assess(model: Model, held_out: HeldOut, methods: list[Method], cluster: Clu
             write_report([out / "results.json"], out / "report.html")
         elif cluster.is_first:
             (out / "report.html").unlink(missing_ok=True)  # it would describe an earlier evaluation
+            shutil.rmtree(out / "report-files", ignore_errors=True)
     return results

@@ -90,7 +90,7 @@ class DataSettings(Section):
     strata: Annotated[list[float], Rising] | None = None
     """Lower edges of the strata, instead of the task's."""
     percentiles: Annotated[list[Annotated[float, Field(gt=0, lt=100)]], Rising] | None = None
-    """Strata from the training set: difficulty 0, then the rest cut at these percentiles."""
+    """Strata from training problems: difficulty 0, then the rest cut at these percentiles."""
     by_rating: bool = False
     """Take the difficulty of a file's problems from its rating column."""
     keep: list[Share] | None = None

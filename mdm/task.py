@@ -116,8 +116,8 @@ class Task(ABC):
     def faults(self, problem: Problem, units: Sequence[str]) -> Sequence[Sequence[int]] | None:
         """For a task with several right answers: groups of a wrong answer's `units` that cannot stand together.
 
-        The commit that first completes a group made the answer invalid. Without this, the blame goes
-        to the first commit that differs from the reference answer.
+        The group that was completed first made the answer invalid, and its least likely commit takes the
+        blame. Without this, the blame goes to the first commit that differs from the reference answer.
         """
         return None
 

@@ -127,6 +127,11 @@ def test_an_interrupted_audit_goes_on_and_ends_the_same(cli, tiny_run, monkeypat
     assert audit_of("cut") | {"seconds": 0} == audit_of("whole") | {"seconds": 0}
     assert not Path("cut/progress").exists()
 
+    calls.clear()
+    assert cli("audit", tiny_run, *QUICK, "--out", "smaller")[0] == 130
+    assert cli("audit", tiny_run, *QUICK, "--out", "smaller", "--batch-size", 1, "--noise-problems", 0)[0] == 0
+    assert (calls.count(calls[0]), audit_of("smaller")["strata"]["all"]["n"]) == (2, 6)
+
 
 @pytest.mark.parametrize(
     ("words", "message"),

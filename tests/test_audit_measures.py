@@ -11,7 +11,7 @@ from scipy.stats import mannwhitneyu
 from mdm.audit import measures
 from mdm.audit.detection import accuracy_of_the_rest, auroc, detection
 from mdm.audit.options import Options
-from mdm.audit.subject import Recording, add_noise, profile
+from mdm.audit.subject import Recording, add_noise, profiles
 from mdm.audit.summary import entropies
 from mdm.audit.word_problems import final_number, read_material
 
@@ -59,10 +59,10 @@ def test_the_four_outcomes():
 def test_a_profile_of_norms_updates_and_the_logit_lens():
     # Two tokens. The first one's guess is right, wrong, right again; the second's is settled from the start.
     stream = torch.tensor([[[1, 0], [0, 1]], [[2, 0], [0, 2]], [[3, 4], [0, 2]], [[4, 3], [0, 4]]]).float()
-    found = profile(stream, read_out=lambda hidden: hidden)
+    found, second_token = profiles([stream, stream[:, 1:]], read_out=lambda hidden: hidden)
     assert found["norms"].tolist() == [2, 3.5, 4.5]
     assert found["updates"].tolist() == pytest.approx([1, sqrt(17) / 4, (sqrt(2) / 5 + 1) / 2])
-    assert found["lens_depth"] == pytest.approx((2 / 3 + 0) / 2)
+    assert [found["lens_depth"], second_token["lens_depth"]] == pytest.approx([(2 / 3 + 0) / 2, 0])
 
 
 def test_noise_is_scaled_by_the_rms_and_importance_is_the_relative_loss():
@@ -122,6 +122,8 @@ def test_flagging_takes_the_least_trusted_and_splits_ties():
         ("She has 1,200 of them, so $1,250.50.", "1250.5"),
         ("The answer is -7. That took 3 steps.", "-7"),
         ("10-3", "3"),
+        ("#### 1. Eggs left\nThe answer is 9 * 2 = $18. Or 4.", "18"),
+        ("#### 72\n\nQuestion 2", "72"),
         ("a loss of −$20.00", "-20"),
         ("\\boxed{042}, from 6 and 7", "42"),
         ("1,2,3", "3"),

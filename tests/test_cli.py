@@ -132,7 +132,7 @@ def test_flags_override_files_and_a_masking_brings_the_presets_options(cli):
     assert resolve(["papl.yaml"], {"masking_options.papl.alpha": 2}).masking.options["alpha"] == 2
 
 
-@pytest.mark.parametrize("masking", ["uniform", "papl", "puma"])
+@pytest.mark.parametrize("masking", ["uniform", "papl", "puma", "oracle"])
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_builds(preset, masking):
     plan = Plan(resolve([preset], {"masking": masking}))

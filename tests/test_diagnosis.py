@@ -27,11 +27,11 @@ from mdm.registry import build_layout
 from mdm.settings import EvaluationSettings
 
 
-def trace_of(task, prompt, moves, layout="inplace"):
-    """`moves` lists, for each step, the tokens that it writes by slot."""
+def trace_of(task, prompt, moves, layout="inplace", unsure=()):
+    """`moves` lists, for each step, the tokens that it writes by slot. `unsure` has probabilities by slot."""
     layout, problem = build_layout(layout, task), task.solve(prompt)
     events = [
-        Event(step, slot, layout.token_ids[token], 0.95)
+        Event(step, slot, layout.token_ids[token], dict(unsure).get(slot, 0.95))
         for step, move in enumerate(moves)
         for slot, token in move.items()
     ]
@@ -87,16 +87,24 @@ def test_a_commit_is_premature_beside_its_dependency_and_a_withdrawn_one_does_no
     assert redone.examine(solved=False)[:4] == (2, 0, 1, Commit(3, 1, "8", 0.95, False))
 
 
-def test_countdown_blames_the_commit_that_completed_the_first_invalid_equation():
+def test_countdown_blames_the_least_likely_commit_of_the_first_invalid_equation():
     task, order = Countdown(max_number=13, max_result=200), [11, 0, 1, 2, 3, 4, 7, 6, 5, 8, 9, 10]
     tokens = ["1", "+", "2", "3", "3", "*", "3", "8", "8", "+", "4", "24"]  # begins rightly, unlike the reference
-    examined = trace_of(task, "1,2,3,4,24", [{slot: tokens[slot]} for slot in order]).examine(solved=False)
-    assert examined.first_wrong[:3] == (8, 5, "*")
+    moves = [{slot: tokens[slot]} for slot in order]
+    examined = trace_of(task, "1,2,3,4,24", moves, unsure={11: 0.1, 7: 0.3}).examine(solved=False)
+    assert examined.first_wrong == Commit(6, 7, "8", 0.3, premature=True)
     assert examined.error == {"first invalid equation": 2, "fault": "false arithmetic"}
 
     spelled = [*"1+2=3,3*9=27,27-3=24", "<end>", *["<pad0>"] * 19]
-    examined = trace_of(task, "1,2,3,4,24", [{i: c} for i, c in enumerate(spelled)], "sequence").examine(solved=False)
-    assert (examined.first_wrong.position, examined.error["fault"]) == (12, "number not available")
+    examined = trace_of(task, "1,2,3,4,24", [{i: c} for i, c in enumerate(spelled)], "sequence", {8: 0.3}).examine(
+        solved=False
+    )
+    assert (examined.first_wrong.position, examined.error["fault"]) == (8, "number not available")
+
+
+def test_fillers_have_no_part_in_the_order():
+    moves = [{slot: "<pad0>"} for slot in range(19, 2, -1)] + [{2: "<end>"}, {0: "3"}, {1: "3"}]
+    assert trace_of(ListOps(), "[MAX 2 [MIN 3 4 ] ]", moves, "sequence").examine(solved=True)[:3] == (2, 0, 1)
 
 
 def test_a_mazes_error_is_counted_in_cells_and_pieces():

@@ -21,13 +21,14 @@ from mdm.report.tables import remedies
 HOSTILE = '=1+1 </script><img src=x onerror="document.title=1"> $\\bad$ _50% & {x}'
 
 
-def entries_with(run, **arms):
+def entries_with(run, n=1000, **arms):
     """For each arm and seed, the run's results with the given share solved by confidence; the oracle solves all."""
     for arm, shares in arms.items():
         for seed, share in enumerate(shares):
             results = deepcopy(mdm.load_run(run).results()) | {"seed": seed}
             for row, diagnosed in zip(results["rows"], results["diagnosis"], strict=True):
                 row["solved"] = 1.0 if row["decoder"] == "oracle" else share
+                row["n"] = n
                 diagnosed["oracle_gap"] = 1 - row["solved"]
             yield Entry(results, {}, Path("gone"), "sums", arm)
 
@@ -46,6 +47,11 @@ def test_a_difference_is_called_only_if_its_seed_paired_interval_excludes_zero(t
 
     (single,) = comparisons(list(entries_with(tiny_run, base=[0.9], other=[0.1])))
     assert "Comparing the arms takes at least two seeds that they share." in findings(single)
+
+
+def test_seeds_that_agree_on_one_problem_of_eight_show_no_difference(tiny_run):
+    (compared,) = comparisons(list(entries_with(tiny_run, n=8, base=[7 / 8] * 3, other=[1.0] * 3)))
+    assert any(sentence.startswith("No arm is shown to differ") for sentence in findings(compared))
 
 
 def test_the_share_of_a_gap_is_given_only_where_there_is_a_gap(tiny_run):

@@ -14,6 +14,8 @@ import yaml
 from processes import PATIENCE, last_logged_step, wait_for
 from tiny import assert_same_weights, checkpoint_of, tiny_config
 
+import mdm
+from mdm.data.sets import ProblemSets
 from mdm.study.design import jobs_of, load_study, studies
 from mdm.study.launch import local_slots
 from mdm.training.plan import Plan
@@ -75,6 +77,22 @@ def test_a_study_survives_a_failed_run_then_resumes_it_and_skips_the_rest(cli, t
     assert (status, "began with other settings: optimizer.lr" in err) == (2, True)
     shutil.rmtree("out/runs")
     assert cli("report", "out/study.json")[0] == 0  # the summary alone is enough
+
+
+def test_a_run_is_not_finished_once_its_training_file_is_another(cli):
+    for name in ("a.txt", "b.txt"):
+        Path(name).write_text("".join(f"{n}+{n + ord(name[0])}\n" for n in range(200)))
+    command = ("study", "--config", study_file(), "--out", "out", "--dry-run", "--data.train_file")
+    mdm.train(tiny_config(), overrides={"data.train_file": "a.txt"}, out="out/runs/sums/uniform/seed0")
+    assert [cli(*command, name)[1].split()[0] for name in ("a.txt", "b.txt")] == ["finished", "begun"]
+    Path("a.txt").write_text("1+1")
+    assert cli(*command, "a.txt")[1].startswith("begun")
+
+
+def test_strata_cut_by_percentiles_are_the_same_for_every_seed():
+    jobs = jobs_of(load_study(study_file(seeds=[0, 1, 2])), {"data.percentiles": [50, 90]})
+    first, *others = (ProblemSets(job.settings, Plan(job.settings).layout).test for job in jobs)
+    assert others == [first, first]
 
 
 def test_sigterm_saves_the_runs_and_the_folder_is_locked_meanwhile(cli):

@@ -1,4 +1,4 @@
-# A small addition model that takes the confidence shortcut, on seeds that had no part in choosing it.
+# Two small addition models that take the confidence shortcut, on seeds that had no part in choosing them.
 name: shortcut
 seeds: [10, 11, 12, 13, 14]
 arms:
@@ -14,3 +14,7 @@ tasks:
     config: addition
     denoiser: {width: 32, heads: 2}
     data: {train_size: 1000, validation_size: 32, test_size: 200, stratum_size: 100, strata: [0, 4, 8, 16, 28]}
+  narrow-heads:
+    config: addition
+    denoiser: {width: 32, heads: 4}
+    data: {validation_size: 32, test_size: 200, stratum_size: 100, strata: [0, 4, 8, 16, 28]}

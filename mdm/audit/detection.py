@@ -24,9 +24,11 @@ def detection(signal: Signal, baseline: Signal, solved: Sequence[bool], rng: Gen
     values, others, labels = np.array(signal, float), np.array(baseline, float), np.array(solved, bool)
     defined = ~np.isnan(values)
     values, others, labels = values[defined], others[defined], labels[defined]
-    result: dict[str, Any] = {"undefined": int((~defined).sum())} | dict.fromkeys(
-        ("auroc", "over_confidence", "shuffled")
-    )
+    result: dict[str, Any] = {
+        "undefined": int((~defined).sum()),
+        "right": int(labels.sum()),
+        "wrong": int((~labels).sum()),
+    } | dict.fromkeys(("auroc", "over_confidence", "shuffled"))
     if labels.all() or not labels.any():
         return result
 

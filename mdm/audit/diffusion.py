@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from mdm.audit.options import Options
 from mdm.audit.procedure import Material
-from mdm.audit.subject import Mode, Recording, Subject, add_noise, profile
+from mdm.audit.subject import Mode, Recording, Subject, add_noise, profiles
 from mdm.batch import Batch, Inputs, encode
 from mdm.data.held_out import HeldOut
 from mdm.data.sets import ProblemSets
@@ -145,7 +146,7 @@ class DiffusionSubject(Subject):
                     confidence=(-surprise[row, present].max().cpu().double()).sigmoid().item(),
                     vectors=layers[1:].float().cpu().numpy(),
                     present=present.cpu().numpy(),
-                    **profile(layers[:, present], self.denoiser.read_out),
+                    **profiles([layers[:, present]], self.denoiser.read_out)[0],
                 )
             )
         return recordings
@@ -173,5 +174,8 @@ def material_of(model: Model, held_out: HeldOut, options: Options) -> Material:
     """A seeded sample of the test set, and the run's own kind of validation problems."""
     ids = stream(options.seed, "audit sample").permutation(len(held_out.problems))[: options.limit].tolist()
     natural = {"data.validation_size": options.calibration, "data.stratum_size": 0, "data.percentiles": None}
+    if (file := model.settings.data.train_file) and not Path(file).exists():
+        held_out.notes.append(f"The training file {file} is gone, so generated problems calibrate the measures.")
+        natural["data.train_file"] = None
     validation = ProblemSets(override(model.settings, natural), model.layout).validation.problems
     return Material(held_out, ids, validation, model.layout.task.fewer_is_harder)

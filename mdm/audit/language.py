@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from mdm.audit.options import Options
-from mdm.audit.subject import Mode, Recording, Subject, add_noise, profile
+from mdm.audit.subject import REASONING, Mode, Recording, Subject, add_noise, profiles
 from mdm.audit.word_problems import final_number
-from mdm.console import warn
+from mdm.console import stderr, warn
 from mdm.errors import UserError, quote
 from mdm.task import Problem
 
@@ -49,6 +49,16 @@ class LanguageSubject(Subject):
             "instructions": {mode: text for mode, text in _INSTRUCTIONS.items() if mode != "graded"},
         }
 
+    def check(self, problems: Sequence[Problem]) -> None:
+        room = getattr(self.model.config, "max_position_embeddings", None)
+        for problem in problems if room else ():
+            length = max(self._encode([problem], mode).input_ids.shape[1] for mode in REASONING)
+            if length + self.options.max_new_tokens > room:
+                raise UserError(
+                    f"The question {quote(problem.prompt)} takes {length:,} tokens, and the model holds {room:,} with "
+                    "its answer. Lower --max-new-tokens, or leave the question out."
+                )
+
     def answer(self, problems: Sequence[Problem], mode: Mode) -> list[Recording]:
         return self._record(problems, mode, do_sample=False)
 
@@ -69,7 +79,9 @@ class LanguageSubject(Subject):
         from transformers import AutoModelForCausalLM
 
         torch.manual_seed(seed)
-        with self.model.device:
+        device = self.model.device
+        self.model.cpu()  # a GPU may not hold both
+        with device:
             model = AutoModelForCausalLM.from_config(self.model.config, dtype=self.model.dtype, trust_remote_code=False)
         brief = self.options.model_copy(update={"max_new_tokens": min(self.options.max_new_tokens, _CONTROL_TOKENS)})
         return LanguageSubject("untrained", model, self.tokenizer, brief)
@@ -90,9 +102,11 @@ class LanguageSubject(Subject):
         with self._visiting(remember), self.head.register_forward_hook(note_confidence):
             replies = self._generate(problems, mode, **sampling)
         layers, confidences = [torch.stack(steps, dim=1) for steps in seen], torch.stack(top, dim=1)
+        streams = [torch.stack([layer[row, : len(reply)] for layer in layers]) for row, reply in enumerate(replies)]
+        profiled = profiles(streams, None if sampling["do_sample"] else lambda hidden: self.head(self.norm(hidden)))
         recordings = []
         for row, (problem, reply) in enumerate(zip(problems, replies, strict=True)):
-            stream, text = torch.stack([layer[row, : len(reply)] for layer in layers]), self._text(reply)
+            text = self._text(reply)
             recordings.append(
                 Recording(
                     answer=final_number(text) or text,
@@ -100,36 +114,32 @@ class LanguageSubject(Subject):
                     solved=final_number(text) == problem.answer,
                     path=(problem.prompt, *reply),
                     confidence=confidences[row, : len(reply)].min().item(),
-                    vectors=stream[1:].float().mean(dim=1, keepdim=True).cpu().numpy(),
+                    vectors=streams[row][1:].float().mean(dim=1, keepdim=True).cpu().numpy(),
                     present=np.ones(1, bool),
-                    **profile(stream, lambda hidden: self.head(self.norm(hidden))),
+                    cut_off=reply[-1] not in self.ends,
+                    **profiled[row],
                 )
             )
         return recordings
 
     def _generate(self, problems: Sequence[Problem], mode: Mode, **sampling: Any) -> list[list[int]]:
         """Each reply's tokens, with the one that ends it."""
-        prompts = [self._prompt(f"{problem.prompt}\n\n{_INSTRUCTIONS[mode]}") for problem in problems]
-        plain = not self.tokenizer.chat_template  # a template writes the special tokens itself
-        inputs = self.tokenizer(
-            prompts, padding=True, padding_side="left", add_special_tokens=plain, return_tensors="pt"
-        )
-        length, most = inputs.input_ids.shape[1], min(self.options.max_new_tokens, _MOST_TOKENS.get(mode, 10**9))
-        if length + most > (room := getattr(self.model.config, "max_position_embeddings", None) or 10**9):
-            raise UserError(
-                f"The question {quote(max(problems, key=lambda p: len(p.prompt)).prompt)} takes {length:,} tokens, and "
-                f"the model holds {room:,} with its answer. Lower --max-new-tokens, or leave the question out."
-            )
+        inputs, most = self._encode(problems, mode), self.options.max_new_tokens
         output = self.model.generate(
             input_ids=inputs.input_ids.to(self.model.device),
             attention_mask=inputs.attention_mask.to(self.model.device),
-            max_new_tokens=most,
+            max_new_tokens=min(most, _MOST_TOKENS.get(mode, most)),
             eos_token_id=self.ends or None,
             pad_token_id=self.tokenizer.pad_token_id,
             **sampling,
         )
-        replies = output[:, length:].tolist()
+        replies = output[:, inputs.input_ids.shape[1] :].tolist()
         return [reply[: next((i + 1 for i, t in enumerate(reply) if t in self.ends), None)] for reply in replies]
+
+    def _encode(self, problems: Sequence[Problem], mode: Mode) -> Any:
+        prompts = [self._prompt(f"{problem.prompt}\n\n{_INSTRUCTIONS[mode]}") for problem in problems]
+        plain = not self.tokenizer.chat_template  # a template writes the special tokens itself
+        return self.tokenizer(prompts, padding=True, padding_side="left", add_special_tokens=plain, return_tensors="pt")
 
     def _prompt(self, message: str) -> str:
         if not self.tokenizer.chat_template:
@@ -163,6 +173,8 @@ def load_subject(name: str, options: Options, device: torch.device) -> LanguageS
     except ImportError:
         raise UserError("--model needs transformers. Install the extra: pip install '.[transformers]'") from None
     transformers.logging.set_verbosity_error()
+    if not stderr.is_terminal:
+        transformers.logging.disable_progress_bar()
     if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or Path(name).exists()):
         raise UserError(f"--model {name}: there is no such folder.")
     try:

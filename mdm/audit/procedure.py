@@ -20,7 +20,7 @@ from mdm.console import say, warn
 from mdm.data.held_out import HeldOut, digest
 from mdm.data.splits import stream
 from mdm.storage import check_writable, write_atomically, write_json_lines
-from mdm.strata import ALL
+from mdm.strata import ALL, NATURAL
 from mdm.task import Problem
 
 FORMAT = 1
@@ -42,8 +42,9 @@ def audit(subject: Subject, material: Material, options: Options, batch_size: in
     check_writable(out)
     start, held_out, ids = time.monotonic(), material.held_out, material.ids
     problems, rng = [held_out.problems[index] for index in ids], stream(options.seed, "bootstrap")
-    recorded = options.model_dump(exclude={"flag_by", "flag_share", "noise_layers"})
-    identity = repr((subject.description, recorded, batch_size, digest(problems), digest(material.validation)))
+    subject.check([*problems, *material.validation])
+    recorded = options.model_dump(exclude={"flag_by", "flag_share", "noise_layers", "noise_problems", "batch_size"})
+    identity = repr((subject.description, recorded, digest(problems), digest(material.validation)))
     store = out / "progress" / hashlib.sha256(identity.encode()).hexdigest()[:12]
     doing = "Resuming the audit of" if store.exists() else "Auditing"
     say(f"{doing} {subject.description['name']}: {len(ids):,} problems")
@@ -61,6 +62,12 @@ def audit(subject: Subject, material: Material, options: Options, batch_size: in
         control = recorder.control(problems, material.validation)
     if noised and not can_lose:
         notes.append(f"None of the first {len(noised)} problems is solved, so noise has no accuracy to take away.")
+    if cut_off := sum(record["cut_off"] for record in records):
+        notes.append(
+            f"{cut_off} of the {len(records)} answers were cut off by --max-new-tokens, and graded as they stood."
+        )
+    if NATURAL in held_out.rows and len(held_out.rows) > 1:
+        notes.append("The figures for all problems mix natural ones with those chosen for each stratum.")
     if subject.layers < _FEWEST_LAYERS:
         notes.append(
             f"With {subject.layers} layer(s), alignment, efficiency and bottlenecks have too little resolution."

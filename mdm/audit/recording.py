@@ -5,7 +5,7 @@ Each batch's numbers are stored as they are made, so an audit that is cut off go
 
 import io
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, product
 from pathlib import Path
 from statistics import fmean
@@ -24,7 +24,7 @@ from mdm.task import Problem
 
 SIGMAS = (0.1, 0.3, 1.0)
 _ENTROPY_PROBLEMS, _ENTROPY_PLACES = 256, 8  # activations are kept of so many problems, and places of each
-_CONTROL_PROBLEMS = 16
+_CONTROL_PROBLEMS = 8
 
 Record = dict[str, Any]  # one problem's numbers: a line of problems.jsonl
 
@@ -145,6 +145,7 @@ class Recorder:
             "steps": steps,
             "answer": graded.text,
             "solved": graded.solved,
+            "cut_off": graded.cut_off,
             "confidence": graded.confidence,
             "agreement": fmean(run.answer == graded.answer for run in runs),
             "paper": measured(calibrated=False),
@@ -155,8 +156,13 @@ class Recorder:
 
     def _answers(self, batch: Sequence[Problem]) -> tuple[list[Recording], dict[str, list[Recording]]]:
         graded = self.subject.answer(batch, "graded")
-        same = "explicit" if self.subject.graded_is_explicit else None
-        return graded, {mode: graded if mode == same else self.subject.answer(batch, mode) for mode in self.modes}
+        by_mode: dict[str, list[Recording]] = {}
+        for mode in self.modes:
+            runs = (
+                graded if mode == "explicit" and self.subject.graded_is_explicit else self.subject.answer(batch, mode)
+            )
+            by_mode[mode] = [replace(run, vectors=np.empty(0)) for run in runs]  # only their profiles are compared
+        return graded, by_mode
 
     def _seed(self, purpose: str, start: int) -> int:
         return int(stream(self.options.seed, f"audit {purpose}", start).integers(2**32))
@@ -164,18 +170,22 @@ class Recorder:
     def _batches(
         self, stage: str, problems: Sequence[Problem], work: Callable[[Sequence[Problem], int], Any], show: bool = True
     ) -> Iterator[Any]:
+        """The results of `work`, batch by batch. Those that are stored are taken, whatever their batch size was."""
+        name, start = f"{stage}{self.title}".lower().replace(" ", "-"), 0
         with progress(stage + self.title, len(problems), show=show) as update:
-            for start in range(0, len(problems), self.batch_size):
-                batch = problems[start : start + self.batch_size]
-                path = self.store / f"{stage}{self.title} {start}.pt".lower().replace(" ", "-")
+            while start < len(problems):
+                path = self.store / f"{name}-{start}.pt"
                 try:
-                    result = torch.load(path, weights_only=True)
+                    stop, result = torch.load(path, weights_only=True)
                 except Exception:  # it is missing or damaged, and the loader raises all manner of things
-                    result, buffer = work(batch, start), io.BytesIO()
-                    torch.save(result, buffer)
+                    stop = None
+                if stop is None or stop > len(problems):
+                    stop, buffer = min(start + self.batch_size, len(problems)), io.BytesIO()
+                    result = work(problems[start:stop], start)
+                    torch.save((stop, result), buffer)
                     write_atomically(path, buffer.getvalue())
                 yield result
-                update(start + len(batch))
+                update(start := stop)
 
 
 def _brief(run: Recording) -> dict[str, Any]:

@@ -30,7 +30,8 @@ class Recording:
     present: np.ndarray  # (places,): where `vectors` holds something
     norms: np.ndarray  # (layers,): the mean norm of the activations
     updates: np.ndarray  # (layers,): the mean of ‖output − input‖ / ‖input‖
-    lens_depth: float  # the share of layers before the logit lens settles on its last prediction
+    lens_depth: float | None  # the share of layers before the logit lens settles; an independent run needs none
+    cut_off: bool = False  # it ran into the limit of its length
 
 
 class Subject(ABC):
@@ -39,6 +40,9 @@ class Subject(ABC):
     layers: int
     description: dict[str, Any]  # for audit.json; it has a `name`
     graded_is_explicit = False
+
+    def check(self, problems: Sequence[Problem]) -> None:  # noqa: B027
+        """Raises `UserError` for a problem that the model cannot take, before any work is done."""
 
     @abstractmethod
     def answer(self, problems: Sequence[Problem], mode: Mode) -> list[Recording]:
@@ -58,22 +62,31 @@ class Subject(ABC):
 
     @abstractmethod
     def untrained(self, seed: int) -> "Subject":
-        """The same network with fresh weights."""
+        """The same network with fresh weights. It is asked for last, and may push this one off the device."""
 
 
-def profile(stream: Tensor, read_out: Callable[[Tensor], Tensor]) -> dict[str, Any]:
-    """The last three fields of a `Recording`, from (1 + layers, tokens, width), whose first row is the input."""
-    exact = stream.float()
-    norms = exact.norm(dim=-1)
-    updates = exact.diff(dim=0).norm(dim=-1) / norms[:-1].clamp(min=1e-12)
-    sample = stream[1:, :: -(-stream.shape[1] // _LENS_TOKENS)]
-    guesses = torch.stack([read_out(layer).argmax(dim=-1) for layer in sample])  # (layers, tokens)
-    settled = (guesses == guesses[-1]).flip(0).cumprod(dim=0)
-    return {
-        "norms": norms[1:].mean(dim=1).cpu().numpy().astype(float),
-        "updates": updates.mean(dim=1).cpu().numpy().astype(float),
-        "lens_depth": 1 - settled.float().mean().item(),
-    }
+def profiles(streams: Sequence[Tensor], read_out: Callable[[Tensor], Tensor] | None) -> list[dict[str, Any]]:
+    """The norms, updates and lens depth of each answer, from (1 + layers, tokens, width); row 0 is the input."""
+    depths = [None] * len(streams) if read_out is None else _lens_depths(streams, read_out)
+    found = []
+    for stream, depth in zip(streams, depths, strict=True):
+        norms = stream.float().norm(dim=-1)
+        updates = stream.float().diff(dim=0).norm(dim=-1) / norms[:-1].clamp(min=1e-12)
+        norms, updates = (values.mean(dim=1).cpu().double() for values in (norms[1:], updates))
+        found.append({"norms": norms.numpy(), "updates": updates.numpy(), "lens_depth": depth})
+    return found
+
+
+def _lens_depths(streams: Sequence[Tensor], read_out: Callable[[Tensor], Tensor]) -> list[float]:
+    """From the last layer down, with only the tokens whose prediction has not yet changed."""
+    samples = [stream[1:, :: -(-stream.shape[1] // _LENS_TOKENS)] for stream in streams]
+    layers = torch.cat(samples, dim=1)
+    final = read_out(layers[-1]).argmax(dim=-1)
+    before, same = torch.full_like(final, len(layers) - 1), torch.arange(len(final), device=final.device)
+    for layer in reversed(range(len(layers) - 1)):
+        same = same[read_out(layers[layer, same]).argmax(dim=-1) == final[same]]
+        before[same] = layer
+    return [part.float().mean().item() / len(layers) for part in before.split([s.shape[1] for s in samples])]
 
 
 def add_noise(hidden: Tensor, sigma: float, generator: torch.Generator) -> Tensor:

@@ -17,6 +17,11 @@ STRATA = strata_from([1, 4, 5, 6])  # by the lines of the solution
 
 # A dash after a digit or a bracket is a subtraction or a range, not a sign.
 _NUMBER = r"(?:(?<![\w)])[-−]\\?\$?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+_AMOUNT = rf"[\s*]*\\?\$?\s*{_NUMBER}"
+# `#### 1. Eggs` is a heading, and `the answer is 9 * 2 = 18` means its result.
+_MARKED = re.compile(
+    rf"####{_AMOUNT}(?=\W*$)|(?:\\boxed\{{|[Aa]nswer is:?){_AMOUNT}(?:[-+*/×x$\d,.() ]*={_AMOUNT})*", re.M
+)
 
 
 class _Form(Task):
@@ -33,8 +38,8 @@ class _Form(Task):
 
 def final_number(text: str) -> str | None:
     """The number that a text gives as its answer, in a plain form: the first that is marked as one, or the last."""
-    marked = re.search(rf"(?:####|\\boxed\{{|[Aa]nswer is:?)[\s*]*\\?\$?\s*({_NUMBER})", text)
-    numbers = [marked[1]] if marked else re.findall(_NUMBER, text)
+    marked = _MARKED.search(text)
+    numbers = re.findall(_NUMBER, marked[0] if marked else text)
     if not numbers:
         return None
     plain = f"{Decimal(re.sub(r'[^-.0-9]', '', numbers[-1].replace('−', '-')) or 'NaN'):zf}"

@@ -4,8 +4,8 @@
   mdm evaluate RUN --data puzzles.csv --skip-invalid
   mdm evaluate RUN --decoders confidence confidence:score=margin,per_pass=4 oracle
 
-Every decoder takes the options per_pass, threshold and temperature. confidence and oracle also take
-score: probability, logit, margin or entropy.
+Every decoder takes the options per_pass, threshold and temperature. confidence, oracle and remask also take
+score: probability, logit, margin or entropy. remask takes groups, belief and rounds as well.
 """
 
 import argparse

@@ -21,6 +21,8 @@ from mdm.settings import Settings
 from mdm.strata import NATURAL, Stratum, strata_from
 from mdm.task import Problem
 
+_TIER_SAMPLE = 20_000
+
 
 @dataclass(frozen=True)
 class Tiers:
@@ -68,7 +70,11 @@ class ProblemSets:
     def tiers(self) -> Tiers | None:
         if self.data.percentiles is None or self._stored_tiers:
             return self._stored_tiers
-        return Tiers(self._cut(self._training_pool), bool(self._train_file and self._train_file.rated))
+        if self._train_file:
+            return Tiers(self._cut(self._training_pool), self._train_file.rated)
+        # Not this run's own training set: the runs of a study must agree on the strata, whatever their seeds.
+        sample = self.source.problems("train", self.data.test_seed, min(self.data.train_size, _TIER_SAMPLE))
+        return Tiers(self._cut(sample), rated=False)
 
     @property
     def skipped_in_training(self) -> int:

@@ -48,14 +48,14 @@ def paired_difference(both: int, first_only: int, second_only: int, neither: int
     return Estimate(p - q, p - q - reach(p - low_1, high_2 - q), p - q + reach(high_1 - p, q - low_2))
 
 
-def mean_over_seeds(values: Sequence[float]) -> Estimate:
-    """With Student's interval. One seed has none."""
+def mean_over_seeds(values: Sequence[float], least_spread: float = 0.0) -> Estimate:
+    """With Student's interval, for a standard deviation of at least `least_spread`. One seed has none."""
     from scipy.special import stdtrit
 
     mean = fmean(values)
     if len(values) < 2:
         return Estimate(mean, None, None)
-    reach = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+    reach = float(stdtrit(len(values) - 1, 0.975)) * max(stdev(values), least_spread) / math.sqrt(len(values))
     return Estimate(mean, mean - reach, mean + reach)
 
 

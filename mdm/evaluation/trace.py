@@ -43,7 +43,8 @@ class Trace:
     ranks: Sequence[int]
 
     def examine(self, solved: bool) -> Examination:
-        commits = self.commits.values()
+        units = [unit for _, unit in self.layout.write(self.problem)]
+        commits = [commit for slot, commit in self.commits.items() if units[slot] is not None]  # fillers have no order
         tau = kendall_tau([commit.step for commit in commits], [self.ranks[commit.position] for commit in commits])
         counts = len(commits), sum(commit.premature for commit in commits), tau
         if solved:
@@ -90,7 +91,8 @@ class Trace:
         if faults:
             units = {slot: self.unit_of(slot) for slot in self.commits}
             groups = [[self.commits[slot] for slot, unit in units.items() if unit in fault] for fault in faults]
-            return min((max(group) for group in groups if group), default=None)
+            first = min(filter(None, groups), key=max, default=[])
+            return min(first, key=lambda commit: (commit.probability, -commit.step), default=None)
         right = [token for token, _ in self.layout.write(self.problem)]
         return min((commit for commit in self.commits.values() if commit.token != right[commit.position]), default=None)
 

@@ -75,10 +75,13 @@ def _detection(audit: Audit) -> Iterator[str]:
         yield f"Among the baselines, the AUROC for detecting wrong answers is {listed(baselines)}."
         verdicts = {1: "better than", -1: "worse than", 0: "not shown to differ from"}
         for name in ("stability", "calibrated_stability"):
-            if lead := scores[name]["over_confidence"]:
+            if min(scores[name]["right"], scores[name]["wrong"]) < _FEW:
+                yield f"Too few right or wrong answers have a {signal_name(name)} to judge it."
+            elif lead := scores[name]["over_confidence"]:
                 yield (
                     f"For {signal_name(name)} it is {shown(scores[name]['auroc'], 'number±')}, which is "
-                    f"{verdicts[Estimate(*lead).sign]} confidence on the same problems: {shown(lead, 'number±')}."
+                    f"{verdicts[Estimate(*lead).sign]} confidence on the same "
+                    f"{whole['n'] - scores[name]['undefined']:,} problems: {shown(lead, 'number±')}."
                 )
     if flagging["flagged"]:
         yield (
@@ -148,14 +151,18 @@ def _measure_table(audit: Audit) -> Table:
 
 def _detection_table(audit: Audit) -> Table:
     rows = [
-        [label, signal_name(name), *map(score.get, ("auroc", "over_confidence", "shuffled", "undefined"))]
+        [
+            label,
+            signal_name(name),
+            *map(score.get, ("auroc", "over_confidence", "shuffled", "right", "wrong", "undefined")),
+        ]
         for label, each in audit["strata"].items()
         for name, score in each["detection"].items()
         if score["auroc"]
     ]
     columns: Any = {"stratum": "text", "signal": "text", "AUROC": "number±", "less confidence's": "number±"}
-    columns |= {"with shuffled labels": "number±", "undefined": "count"}
-    note = "Intervals are from a bootstrap over the problems. F needs a solver, so it cannot flag answers."
+    columns |= {"with shuffled labels": "number±", "right": "count", "wrong": "count", "undefined": "count"}
+    note = "Intervals are from a bootstrap over the problems, and too narrow if few are right or few wrong."
     return Table("detection", "Detecting wrong answers", note, columns, rows)
 
 

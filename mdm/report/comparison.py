@@ -72,7 +72,13 @@ class Comparison:
         return fmean(values.values()) if values else None
 
     def solved(self, cell: Cell) -> Estimate | None:
-        return self._estimate(cell, "rows", ("solved", "ci_low", "ci_high"), least=0)
+        """Its interval is never narrower than one seed's, which covers the choice of test problems."""
+        found = self._estimate(cell, "rows", ("solved", "ci_low", "ci_high"), least=0)
+        if found is None or found.low is None or found.high is None:
+            return found
+        n = len(self.values(cell))
+        low, high = (sum(self.values(cell, key).values()) / n for key in ("ci_low", "ci_high"))
+        return Estimate(found.value, min(found.low, low), max(found.high, high))
 
     def gap(self, cell: Cell) -> Estimate | None:
         """The oracle's share solved, less the decoder's."""
@@ -81,7 +87,7 @@ class Comparison:
     def difference(self, cell: Cell, reference: Cell, key: str = "solved") -> Estimate | None:
         ours, theirs = self.values(cell, key), self.values(reference, key)
         paired = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
-        return _clipped(mean_over_seeds(paired), least=-1) if paired else None
+        return self._over_seeds(paired, cell, least=-1) if paired else None
 
     def total(self, arm: str, decoder: str, key: str) -> int:
         """A count of the diagnosis, over all seeds and test problems."""
@@ -111,7 +117,12 @@ class Comparison:
         value, low, high = (list(self.values(cell, key, part).values()) for key in keys)
         if len(value) == 1:
             return Estimate(value[0], low[0], high[0])
-        return _clipped(mean_over_seeds(value), least) if value else None
+        return self._over_seeds(value, cell, least) if value else None
+
+    def _over_seeds(self, values: list[float], cell: Cell, least: float) -> Estimate:
+        # On a small test set, seeds can agree exactly by chance. That is no certainty.
+        value, low, high = estimate = mean_over_seeds(values, least_spread=0.5 / (self.mean(cell, "n") or 1))
+        return estimate if low is None or high is None else Estimate(value, max(low, least), min(high, 1))
 
 
 def comparisons(entries: Sequence[Entry]) -> list[Comparison]:
@@ -131,7 +142,8 @@ def _arms(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     def experiment(entry: Entry) -> Any:
         config = entry.results["config"]
         parts = [config[key] for key in ("task", "layout", "denoiser", "masking", "data", "optimizer")]
-        return parts, config["trainer"]["max_steps"], entry.results["checkpoint"], entry.results["weights"]
+        parts += [config["trainer"][key] for key in ("max_steps", "gradient_clip_val", "select_by")]
+        return parts, [entry.results[key] for key in ("checkpoint", "weights", "decoders")]
 
     arms: dict[str, list[Entry]] = {}
     for entry in entries:
@@ -142,8 +154,3 @@ def _arms(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
                 arms.setdefault(label or f"{name} in {entry.folder}", []).append(entry)
                 break
     return arms
-
-
-def _clipped(estimate: Estimate, least: float) -> Estimate:
-    value, low, high = estimate
-    return estimate if low is None or high is None else Estimate(value, max(low, least), min(high, 1))

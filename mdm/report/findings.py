@@ -68,15 +68,18 @@ def _failures(c: Comparison) -> Iterator[str]:
         return sum(c.total(arm, c.decoder, key) for arm in c.arms)
 
     trajectory, failures = total("trajectory_failures"), total("trajectory_failures") + total("representation_failures")
+    diagnosed = sum(entry.row(c.decoder, c.strata[0], "diagnosis") is not None for entry in c.entries)
+    runs = "" if diagnosed == len(c.entries) else f", in the {diagnosed} of {len(c.entries)} runs that have a diagnosis"
     if failures:
         yield (
-            f"Of the {failures:,} failures of {c.decoder} decoding in all runs and strata, the oracle's order solves "
-            f"{trajectory / failures:.0%}. The first wrong commit came before something that it depends on in "
+            f"Of the {failures:,} failures of {c.decoder} decoding over all strata{runs}, "
+            f"the oracle's order solves {trajectory / failures:.0%}. "
+            f"The first wrong commit came before something that it depends on in "
             f"{total('premature_errors') / failures:.0%} of them, and had a probability of 0.9 or more in "
             f"{total('confident_errors') / failures:.0%}."
         )
     elif total("n"):
-        yield f"{c.decoder.capitalize()} decoding solved every test problem."
+        yield f"{c.decoder.capitalize()} decoding solved every test problem{runs}."
 
 
 def _arms(c: Comparison) -> Iterator[str]:

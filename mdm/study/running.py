@@ -53,7 +53,13 @@ class StudyFolder:
         weights = ("best.ckpt", "ema" if job.settings.optimizer.ema_decay else "raw")
         decoders = {method.label: method.options for method in methods_from(job.settings.evaluation)}
         as_planned = (results["checkpoint"], results["weights"]) == weights and results["decoders"] == decoders
-        return "finished" if trained and as_planned else "begun"
+        as_planned &= bool(results.get("diagnosis")) == job.settings.evaluation.diagnose
+        # If a file is another one, or has been saved since, the resume finds out whether its problems changed.
+        data, written = job.settings.data, (run.path / "eval/results.json").stat().st_mtime
+        files = [Path(file) for file in (data.train_file, data.test_file) if file]
+        same_files = data.train_file == results["config"]["data"]["train_file"]
+        same_files &= not any(file.exists() and file.stat().st_mtime > written for file in files)
+        return "finished" if trained and as_planned and same_files else "begun"
 
     def command(self, job: Job, plugins: Sequence[Path]) -> Command:
         config = self.path.absolute() / "jobs" / f"{job.name}.yaml"
@@ -83,31 +89,41 @@ def run_study(
     for job in {(job.task, job.arm): job for job in jobs}.values():
         _check(job, slurm)
     with folder.claim():
-        left = {job.name: job for job in jobs if folder.state(job) != "finished"}
+        left = [job for job in jobs if folder.state(job) != "finished"]
         say(f"Study {study.name} in {folder.path}: {len(jobs)} runs, of which {len(jobs) - len(left)} are finished.")
-        commands = {folder.command(job, tuple(plugins)): job for job in left.values()}
-        failed = []
-        if commands:
-            if slurm:
-                endings = run_on_slurm(list(commands), folder.path.absolute() / "slurm", study.slurm, at_once)
-            else:
-                kind, devices = max((hardware(job.settings.trainer) for job in left.values()), key=_demand)
-                present = torch.cuda.device_count() if kind == "cuda" else 1
-                endings = run_locally(list(commands), local_slots(kind, present, devices, at_once))
-            with closing(endings), progress("Runs", len(commands), log=False) as update:
-                for done, (command, status) in enumerate(endings, 1):
-                    job = commands[command]
-                    if status == 0:
-                        say(f"{done}/{len(commands)} finished: {job.name}")
-                    else:
-                        cause = _cause(command.log, status)
-                        warn(f"{done}/{len(commands)} failed: {job.name}. {cause} See {command.log}")
-                        failed.append({"task": job.task, "arm": job.arm, "seed": job.settings.seed, "cause": cause})
-                    update(done)
-        finished = [job for job in jobs if folder.state(job) == "finished"]
-        if finished:
-            _write_summary(study, folder, finished, failed)
+        failed: list[dict[str, Any]] = []
+        try:
+            for job, cause in _carry_out(study, left, folder, at_once, slurm, plugins):
+                failed.append({"task": job.task, "arm": job.arm, "seed": job.settings.seed, "cause": cause})
+        finally:  # a study that is stopped can be reported on as far as it got
+            if finished := [job for job in jobs if folder.state(job) == "finished"]:
+                _write_summary(study, folder, finished, failed)
     return failed
+
+
+def _carry_out(
+    study: Study, jobs: Sequence[Job], folder: StudyFolder, at_once: int | None, slurm: bool, plugins: Sequence[Path]
+) -> Iterator[tuple[Job, str]]:
+    """Yields the runs that fail, each with its cause."""
+    commands = {folder.command(job, tuple(plugins)): job for job in jobs}
+    if not commands:
+        return
+    if slurm:
+        endings = run_on_slurm(list(commands), folder.path.absolute() / "slurm", study.slurm, at_once)
+    else:
+        kind, devices = max((hardware(job.settings.trainer) for job in jobs), key=_demand)
+        present = torch.cuda.device_count() if kind == "cuda" else 1
+        endings = run_locally(list(commands), local_slots(kind, present, devices, at_once))
+    with closing(endings), progress("Runs", len(commands), log=False) as update:
+        for done, (command, status) in enumerate(endings, 1):
+            job = commands[command]
+            update(done)
+            if status == 0:
+                say(f"{done}/{len(commands)} finished: {job.name}")
+            else:
+                cause = _cause(command.log, status)
+                warn(f"{done}/{len(commands)} failed: {job.name}. {cause} See {command.log}")
+                yield job, cause
 
 
 def _check(job: Job, slurm: bool) -> None:

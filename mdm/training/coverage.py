@@ -41,7 +41,7 @@ class Coverage:
         rows = np.full(len(strata), len(watched))
         rows[watched] = np.arange(len(watched))
 
-        member = np.append(strata[watched], -1)[:, None] == np.arange(len(self.labels))
+        member = np.array([[d in s for s in sets.strata] for d in [*(difficulties[i] for i in watched), np.nan]])
         self.needs, self.rows = (torch.from_numpy(array).to(cluster.device) for array in (needs, rows))
         self.member = torch.from_numpy(member).float().to(cluster.device)
         self.moved_from = None if data.symmetries is None else data.symmetries[0]
