@@ -1,6 +1,7 @@
 """Problems in GSM8K's form: a question, and a worked solution that ends with `#### NUMBER`."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -59,7 +60,7 @@ def read_material(path: Path, options: Options, skip_invalid: bool) -> Material:
 
 
 def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
-    question = (task.prompt_from(fields) or "").strip()
+    question = unicodedata.normalize("NFC", task.prompt_from(fields) or "").replace("\xa0", " ").strip()
     solution = next((fields[name] for name in task.answer_columns if fields.get(name, "").strip()), None)
     if not question or solution is None:
         raise InvalidProblem(f"the row has no {'`answer`' if question else '`question`'}")

@@ -51,13 +51,16 @@ def _outcomes(audit: Audit) -> Iterator[str]:
         counts, floor = whole[form]["outcomes"], whole[form]["floor"]["mean"]
         if counts["undefined"] < whole["n"]:
             lucky, silent = (counts[name] / whole["n"] for name in ("lucky guess", "silent failure"))
-            sentence = f"With S {title}, {lucky:.1%} of the answers are lucky guesses and {silent:.1%} silent failures."
+            sentence = f"By S {title}, {lucky:.1%} of the answers are lucky guesses and {silent:.1%} silent failures."
             sentence += f" The mean S is {whole[form]['stability']['mean']:.2f}"
             if floor is not None:
                 sentence += f", and {floor:z.2f} between different problems"
                 sentence += f", so the threshold of {STABLE} would call even those stable" * (floor >= STABLE)
             control = audit["untrained"][form]["stability"]["mean"]
-            yield sentence + ("." if control is None else f". An untrained network scores {control:.2f}.")
+            if control is not None:
+                sentence += f". An untrained network scores {control:.2f}"
+                sentence += ", so being stable is no sign of reasoning" * (control >= STABLE)
+            yield f"{sentence}."
     if undefined := whole["paper"]["outcomes"]["undefined"]:
         yield f"Stability is undefined for {undefined:,} problems, whose independent runs all took one path."
 

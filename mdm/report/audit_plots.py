@@ -12,7 +12,7 @@ from mdm.report.plot import COLOURS, Plot, category_axis, key, look, percent_axi
 from mdm.strata import ALL
 
 Audit = Mapping[str, Any]  # the contents of audit.json
-FORMS = {"paper": "as the paper defines it", "calibrated": "calibrated"}
+FORMS = {"paper": "as the paper defines it", "calibrated": "when calibrated"}
 
 
 def of_audit(audit: Audit) -> list[Plot]:
@@ -74,7 +74,7 @@ def _profiles(audit: Audit) -> Plot:
             panel.set(title=title, xlabel="layer")
             panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
-    note = f"By stratum. The entropy is of {entropy['problems']} problems, with its 95% band; dots mark bottlenecks."
+    note = f"By stratum. The entropy is of {entropy['problems']} problems, with its 95% band; a dotted line marks a bottleneck."
     return plot("profiles", "Layer profiles", note, 3, draw)
 
 
