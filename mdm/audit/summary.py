@@ -91,7 +91,9 @@ def entropies(samples: Sequence[np.ndarray], rng: Generator) -> dict[str, Any]:
     resampled += values - np.nanmean(resampled, axis=0)  # a resample repeats problems, which lowers its entropy
     return {
         "problems": len(samples),
-        "by_layer": [with_interval(float(value), column) for value, column in zip(values, resampled.T, strict=True)],
+        "by_layer": [
+            with_interval(float(value), column.clip(0, 1)) for value, column in zip(values, resampled.T, strict=True)
+        ],
         "bottlenecks": measures.bottlenecks(resampled[~np.isnan(resampled).any(axis=1)]) if len(values) > 2 else None,
     }
 

@@ -74,7 +74,7 @@ def _profiles(audit: Audit) -> Plot:
             panel.set(title=title, xlabel="layer")
             panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
-    note = f"By stratum. The entropy is of {entropy['problems']} problems, with its 95% band; a dotted line marks a bottleneck."
+    note = f"The entropy is of {entropy['problems']} problems, with its 95% band. A dotted line marks a bottleneck."
     return plot("profiles", "Layer profiles", note, 3, draw)
 
 
