@@ -100,7 +100,7 @@ def json_lines(text):
 def assert_same_weights(run, other, *, tolerance=0.0):
     first, second = checkpoint_of(run), checkpoint_of(other)
     assert first["step"] == second["step"]
-    if first["masking"] and "origin" not in second["masking"]:  # the oldest checkpoints lack it
+    if "origin" in first["masking"] and "origin" not in second["masking"]:  # the oldest checkpoints lack it
         del first["masking"]["origin"]
     for part in ("weights", "ema", "masking"):
         torch.testing.assert_close(first[part], second[part], rtol=0, atol=tolerance)
