@@ -12,13 +12,13 @@ import mdm
 from benchmarks import baseline
 from benchmarks.harness import DEVICE, Trial, clock, in_turn
 from benchmarks.products import print_shares
-from mdm.batch import encode
-from mdm.cluster import Cluster
+from mdm.config.resolve import resolve
 from mdm.data.splits import draw
 from mdm.decoding.loop import decode, predictor_for
 from mdm.evaluation.methods import method_from, problem_noise
-from mdm.run.config import resolve
-from mdm.training.plan import Plan
+from mdm.problem.batch import encode
+from mdm.system.cluster import Cluster
+from mdm.training.setup import TrainingSetup
 
 
 def against_baseline(rounds: int) -> None:
@@ -47,7 +47,7 @@ def growth(rounds: int) -> None:
 
 
 def _time_decoding(ours: bool) -> Trial:
-    plan = Plan(resolve(["paper/addition"], {}))
+    plan = TrainingSetup(resolve(["paper/addition"], {}))
     task, settings = plan.layout.task, plan.settings
     problems = list(islice(draw(task, 0, "test"), settings.evaluation.batch_size))
     batch = encode(plan.layout, problems).to(DEVICE).select(slice(None))

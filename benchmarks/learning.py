@@ -10,11 +10,11 @@ import mdm
 from benchmarks import baseline
 from benchmarks.harness import DEVICE, clock
 from benchmarks.training import time_run
-from mdm.batch import encode
+from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
-from mdm.run.config import resolve
-from mdm.task import Problem
-from mdm.training.plan import Plan
+from mdm.problem.batch import encode
+from mdm.problem.task import Problem
+from mdm.training.setup import TrainingSetup
 
 TASKS = ("addition", "maze", "listops", "countdown", "sudoku")
 SECONDS = 20
@@ -50,7 +50,7 @@ def thresholds(rounds: int) -> None:
             run = mdm.train(task, out=RUNS / task, resume=(RUNS / task).exists(), skip_evaluation=True)
             sizes = {"data.validation_size": count, "data.test_size": count, "data.stratum_size": 0}
             settings = resolve([run.config], sizes)
-            sets = ProblemSets(settings, Plan(settings).layout)
+            sets = ProblemSets(settings, TrainingSetup(settings).layout)
             plain, *rows = _decode(run, sets.validation.problems, THRESHOLDS, Path(folder))
             harmless = (
                 t for t, row in zip(THRESHOLDS, rows, strict=True) if row["solved"] >= plain["solved"] - 0.005001
@@ -78,7 +78,7 @@ def _train_baseline(task: str, ours: dict, seconds: float) -> tuple[int, float, 
     """The paper's model and optimiser on our problems. To be of any use in so short a time it gets our small batch,
     no warm-up and no EMA."""
     data = {key: ours["data"][key] for key in ours["data"] if key != "symmetries"}
-    plan = Plan(resolve([f"paper/{task}"], {"task": ours["task"], "data": data, "seed": ours["seed"]}))
+    plan = TrainingSetup(resolve([f"paper/{task}"], {"task": ours["task"], "data": data, "seed": ours["seed"]}))
     sets, layout = ProblemSets(plan.settings, plan.layout), plan.layout
     model = baseline.Model(layout.specification, plan.settings)
     model.take_weights(plan.denoiser)

@@ -8,8 +8,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.harness import DEVICE, Timing, clock
-from mdm.cluster import Cluster, uses_bf16
-from mdm.settings import TrainerSettings
+from mdm.config.settings import TrainerSettings
+from mdm.system.cluster import Cluster, uses_bf16
 
 HAS_BF16 = uses_bf16(TrainerSettings(), DEVICE)
 

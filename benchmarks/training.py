@@ -16,14 +16,14 @@ import mdm
 from benchmarks import baseline
 from benchmarks.harness import DEVICE, Trial, clock, in_turn
 from benchmarks.products import HAS_BF16, print_shares
-from mdm.batch import encode
-from mdm.cluster import Cluster
+from mdm.config.resolve import resolve
 from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
-from mdm.run.config import resolve
+from mdm.problem.batch import encode
+from mdm.system.cluster import Cluster
 from mdm.training.coverage import Coverage
 from mdm.training.module import DiffusionModule
-from mdm.training.plan import Plan
+from mdm.training.setup import TrainingSetup
 
 WARM_UP = 10 if DEVICE.type == "cuda" else 2  # steps that are not timed
 
@@ -67,8 +67,8 @@ def _overrides(steps: int) -> dict[str, Any]:
     }
 
 
-def _plan(preset: str, steps: int) -> Plan:
-    return Plan(resolve([preset], _overrides(steps)))
+def _plan(preset: str, steps: int) -> TrainingSetup:
+    return TrainingSetup(resolve([preset], _overrides(steps)))
 
 
 def time_run(preset: str, steps: int, **overrides: Any) -> Trial:
@@ -97,14 +97,14 @@ def _time_loop(loop: Any, preset: str, steps: int) -> Trial:
     return Trial((clock() - start) / steps)
 
 
-def _baseline_loop(plan: Plan) -> Iterator[None]:
+def _baseline_loop(plan: TrainingSetup) -> Iterator[None]:
     model = baseline.Model(plan.layout.specification, plan.settings)
     model.take_weights(plan.denoiser)
     problems = encode(plan.layout, ProblemSets(plan.settings, plan.layout).training)
     return baseline.training_steps(model.to(DEVICE), problems.to(DEVICE), plan.settings)
 
 
-def _bare_loop(plan: Plan) -> Iterator[None]:
+def _bare_loop(plan: TrainingSetup) -> Iterator[None]:
     """The product's own denoiser, data and optimiser, without Lightning."""
     settings, cluster = plan.settings, Cluster.start(plan.settings.trainer)
     sets = ProblemSets(settings, plan.layout)

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mdm.api import evaluate, load_run, train
-    from mdm.batch import Batch, Inputs
+    from mdm.config.registry import register
     from mdm.decoding.base import Decoder, DecodingState, Move
     from mdm.denoiser.base import Denoiser
-    from mdm.drawing import Cell, Drawing
-    from mdm.errors import InvalidProblem, RunFailure, UserError
-    from mdm.layout import Axis, Frame, Layout, Specification
     from mdm.masking.base import Masking, TrainingState, TrainingStep
-    from mdm.noise import Noise
-    from mdm.records import Line
-    from mdm.registry import register
+    from mdm.problem.batch import Batch, Inputs
+    from mdm.problem.drawing import Cell, Drawing
+    from mdm.problem.layout import Axis, Frame, Layout, Specification
+    from mdm.problem.noise import Noise
+    from mdm.problem.records import Line
+    from mdm.problem.strata import Stratum
+    from mdm.problem.task import Problem, Symmetry, Task
     from mdm.run.loading import Run
-    from mdm.strata import Stratum
-    from mdm.task import Problem, Symmetry, Task
+    from mdm.system.errors import InvalidProblem, RunFailure, UserError
 
 __all__ = [
     "Axis",
@@ -57,19 +57,19 @@ __all__ = [
 
 _MODULES = {
     "api": ("evaluate", "load_run", "train"),
-    "batch": ("Batch", "Inputs"),
+    "problem.batch": ("Batch", "Inputs"),
     "decoding.base": ("Decoder", "DecodingState", "Move"),
     "denoiser.base": ("Denoiser",),
-    "drawing": ("Cell", "Drawing"),
-    "errors": ("InvalidProblem", "RunFailure", "UserError"),
-    "layout": ("Axis", "Frame", "Layout", "Specification"),
+    "problem.drawing": ("Cell", "Drawing"),
+    "system.errors": ("InvalidProblem", "RunFailure", "UserError"),
+    "problem.layout": ("Axis", "Frame", "Layout", "Specification"),
     "masking.base": ("Masking", "TrainingState", "TrainingStep"),
-    "noise": ("Noise",),
-    "records": ("Line",),
-    "registry": ("register",),
+    "problem.noise": ("Noise",),
+    "problem.records": ("Line",),
+    "config.registry": ("register",),
     "run.loading": ("Run",),
-    "strata": ("Stratum",),
-    "task": ("Problem", "Symmetry", "Task"),
+    "problem.strata": ("Stratum",),
+    "problem.task": ("Problem", "Symmetry", "Task"),
 }
 
 

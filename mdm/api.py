@@ -6,18 +6,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from mdm import registry
-from mdm.cluster import Cluster
+from mdm.config import registry
+from mdm.config.resolve import Config, flatten, resolve
+from mdm.config.settings import TEST_SET_KEYS
 from mdm.data.held_out import HeldOut
-from mdm.errors import UserError
 from mdm.evaluation.methods import Method, methods_from
-from mdm.run.config import Config, flatten, resolve
 from mdm.run.folder import RunFolder
-from mdm.run.loading import Model, Run, Weights, settings_to_evaluate
+from mdm.run.loading import LoadedCheckpoint, Run, Weights, settings_to_evaluate
 from mdm.run.results import folder_for
-from mdm.settings import TEST_SET_KEYS
-from mdm.training.plan import Plan
+from mdm.system.cluster import Cluster
+from mdm.system.errors import UserError
 from mdm.training.resuming import check_settings
+from mdm.training.setup import TrainingSetup
 
 Plugins = Iterable[str | Path]
 
@@ -44,17 +44,17 @@ def train(
     configs = [config] if isinstance(config, str | Path | Mapping) else list(config)
     folder = None if out is None else RunFolder(Path(out))
     if not resume:
-        plan = Plan(resolve(configs, overrides or {}))
+        plan = TrainingSetup(resolve(configs, overrides or {}))
     elif folder is None:
         raise UserError("--resume needs --out, to say which run.")
     else:
         stored = resolve([folder.settings().model_dump(mode="json")], {})
-        plan = Plan(resolve(configs or [folder.config], overrides or {}))
+        plan = TrainingSetup(resolve(configs or [folder.config], overrides or {}))
         check_settings(stored, plan.settings)
 
     cluster = Cluster.start(plan.settings.trainer)
     with ExitStack() as stack:
-        with cluster.together():
+        with cluster.fail_together():
             if cluster.is_first:
                 folder = folder or RunFolder.named_after(plan.settings)
                 stack.enter_context(folder.claim(resume=resume))
@@ -68,7 +68,7 @@ def train(
         training = Training(plan, folder, cluster)
         stack.enter_context(training.logging())
         training.fit()
-        model = Model(folder, plan.settings, checkpoint=None, weights=None)
+        model = LoadedCheckpoint(folder, plan.settings, checkpoint=None, weights=None)
         if not skip_evaluation:
             results = _assess(model, training.test, plan.test_methods, cluster, folder_for(folder.path, {}))
             if training.wandb is not None:
@@ -109,11 +109,11 @@ def evaluate(
         changes["evaluation.decoders"] = [decoders] if isinstance(decoders, str) else list(decoders)
     folder = RunFolder(Path(run))
     settings = settings_to_evaluate(folder, changes)
-    model, methods = Model(folder, settings, checkpoint, weights), methods_from(settings.evaluation)
+    model, methods = LoadedCheckpoint(folder, settings, checkpoint, weights), methods_from(settings.evaluation)
     test_set_changes = {key: value for key, value in changes.items() if key.startswith(TEST_SET_KEYS)}
 
     cluster = Cluster.start(settings.trainer)
-    with cluster.together():
+    with cluster.fail_together():
         held_out = model.test_set(test_set_changes)
     return _assess(model, held_out, methods, cluster, Path(out or folder_for(folder.path, test_set_changes)))
 
@@ -124,14 +124,16 @@ def load_run(
     """Opens a run on the CPU. No code is run from it: name the plug-ins that its task or denoiser needs."""
     registry.load_plugins(plugins)
     folder = RunFolder(Path(path))
-    return Run(Model(folder, folder.settings(), checkpoint, weights))
+    return Run(LoadedCheckpoint(folder, folder.settings(), checkpoint, weights))
 
 
-def _assess(model: Model, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path) -> dict[str, Any]:
+def _assess(
+    model: LoadedCheckpoint, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path
+) -> dict[str, Any]:
     from mdm.run.assessment import assess
 
     results = assess(model, held_out, methods, cluster, out)
-    with cluster.together():
+    with cluster.fail_together():
         if cluster.is_first and model.settings.evaluation.report:
             from mdm.report.page import write_report
 

@@ -16,11 +16,11 @@ from itertools import combinations, cycle, islice, pairwise
 
 import torch
 
-from mdm.batch import encode
+from mdm.config.registry import build_layout
 from mdm.data.splits import Split, draw, stream
-from mdm.layout import Layout
-from mdm.registry import build_layout
-from mdm.task import Problem, Task
+from mdm.problem.batch import encode
+from mdm.problem.layout import Layout
+from mdm.problem.task import Problem, Task
 
 __all__ = ["CHECKS", "check_task"]
 

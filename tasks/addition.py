@@ -15,12 +15,12 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import PositiveInt
 
-from mdm.drawing import Cell, Drawing
-from mdm.errors import InvalidProblem, quote
-from mdm.layout import Axis, Frame, Layout
-from mdm.records import refuse_scientific_notation
-from mdm.strata import Stratum
-from mdm.task import Problem, Task
+from mdm.problem.drawing import Cell, Drawing
+from mdm.problem.layout import Axis, Frame, Layout
+from mdm.problem.records import refuse_scientific_notation
+from mdm.problem.strata import Stratum
+from mdm.problem.task import Problem, Task
+from mdm.system.errors import InvalidProblem, quote
 
 DIGITS = "0123456789"
 

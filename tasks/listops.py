@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
 from numpy.random import Generator
 from pydantic import Field, PositiveInt
 
-from mdm.drawing import Cell, Drawing
-from mdm.errors import InvalidProblem, UserError, quote
-from mdm.layout import Axis, Frame, Layout
-from mdm.strata import Stratum
-from mdm.task import Problem, Task
+from mdm.problem.drawing import Cell, Drawing
+from mdm.problem.layout import Axis, Frame, Layout
+from mdm.problem.strata import Stratum
+from mdm.problem.task import Problem, Task
+from mdm.system.errors import InvalidProblem, UserError, quote
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -13,7 +13,7 @@ from tiny import json_lines
 from mdm.audit.language import load_subject
 from mdm.audit.options import Options
 from mdm.audit.word_problems import read_material
-from mdm.task import Problem
+from mdm.problem.task import Problem
 
 ROWS = [
     {"question": f"Add {n} <b>and</b> {'one more, ' * n}then stop.", "answer": "So.\n" * n + f"#### {n},000"}

@@ -10,8 +10,8 @@ import yaml
 from tiny import ROOT, json_lines, tiny_config
 
 import mdm
-from mdm.run.config import presets, resolve
-from mdm.training.plan import Plan
+from mdm.config.resolve import presets, resolve
+from mdm.training.setup import TrainingSetup
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_flags_override_files_and_a_masking_brings_the_presets_options(cli):
 @pytest.mark.parametrize("masking", ["uniform", "papl", "puma", "oracle"])
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_builds(preset, masking):
-    plan = Plan(resolve([preset], {"masking": masking}))
+    plan = TrainingSetup(resolve([preset], {"masking": masking}))
     assert (plan.settings.preset, plan.settings.task.name) == (preset, preset.removeprefix("paper/"))
     published = {"paper/addition": 99, "paper/maze": 883, "paper/sudoku": 163}
     assert plan.layout.length() == published.get(preset, plan.layout.length())

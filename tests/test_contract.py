@@ -9,11 +9,12 @@ from mdm.tasks.addition import Addition, ColumnLayout
 from tiny import ROOT, SMALL_TASKS
 
 import mdm
-from mdm import registry, testing
-from mdm.batch import encode
+from mdm import testing
+from mdm.config import registry
 from mdm.data.splits import draw
 from mdm.denoiser.base import predictor
 from mdm.denoiser.transformer import Transformer
+from mdm.problem.batch import encode
 
 VARIANTS = [
     *((name, {}) for name in SMALL_TASKS),

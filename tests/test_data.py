@@ -7,13 +7,13 @@ import torch
 from mdm.tasks.addition import Addition
 from tiny import TINY
 
-from mdm.cluster import Cluster
+from mdm.config.resolve import resolve
 from mdm.data import generation
 from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import keys_of
-from mdm.run.config import resolve
 from mdm.run.loading import build_layout
+from mdm.system.cluster import Cluster
 
 CPU = Cluster(torch.device("cpu"))
 

@@ -8,8 +8,8 @@ from mdm.decoding.loop import MAX_PASSES_PER_POSITION, decode
 from mdm.decoding.oracle import Oracle
 from mdm.decoding.random import Random
 from mdm.decoding.remask import Remask
-from mdm.decoding.scores import SCORES
-from mdm.noise import Noise
+from mdm.denoiser.scores import SCORES
+from mdm.problem.noise import Noise
 
 
 def scripted(logits):

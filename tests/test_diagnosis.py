@@ -15,7 +15,8 @@ from tiny import json_lines
 from torch.nn.functional import one_hot
 
 import mdm
-from mdm.cluster import Cluster
+from mdm.config.registry import build_layout
+from mdm.config.settings import EvaluationSettings
 from mdm.data.held_out import HeldOut
 from mdm.decoding.loop import Event
 from mdm.evaluation.diagnosis import Diagnosis
@@ -23,8 +24,7 @@ from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import methods_from
 from mdm.evaluation.statistics import kendall_tau, mean_over_seeds, paired_difference
 from mdm.evaluation.trace import Commit, Trace
-from mdm.registry import build_layout
-from mdm.settings import EvaluationSettings
+from mdm.system.cluster import Cluster
 
 
 def trace_of(task, prompt, moves, layout="inplace", unsure=()):

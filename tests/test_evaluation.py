@@ -12,7 +12,7 @@ from tiny import json_lines
 from torch.nn.functional import one_hot
 
 import mdm
-from mdm.cluster import Cluster
+from mdm.config.settings import EvaluationSettings
 from mdm.data.held_out import HeldOut
 from mdm.data.sets import ProblemSets
 from mdm.evaluation.evaluator import Evaluator
@@ -20,7 +20,7 @@ from mdm.evaluation.methods import methods_from
 from mdm.evaluation.statistics import wilson_interval
 from mdm.run.folder import RunFolder
 from mdm.run.loading import build_layout
-from mdm.settings import EvaluationSettings
+from mdm.system.cluster import Cluster
 
 
 @pytest.fixture

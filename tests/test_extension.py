@@ -11,7 +11,7 @@ from processes import Job
 from tiny import ROOT, TINY, tiny_config
 
 import mdm
-from mdm import registry
+from mdm.config import registry
 
 COLOURING, HARD_FIRST = ROOT / "examples/graph_colouring.py", ROOT / "examples/hard_first_masking.py"
 

@@ -5,7 +5,7 @@ import torch
 from tiny import TINY, assert_same_weights
 
 import mdm
-from mdm.registry import BUILT_IN
+from mdm.config.registry import BUILT_IN
 from mdm.training.module import DiffusionModule
 
 MASKINGS = list(BUILT_IN["masking"])

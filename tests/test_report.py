@@ -13,10 +13,10 @@ from tiny import json_lines
 
 import mdm
 from mdm.report.comparison import comparisons
+from mdm.report.comparison_tables import remedies
 from mdm.report.findings import findings
 from mdm.report.sources import Entry
-from mdm.report.table import Table
-from mdm.report.tables import remedies
+from mdm.report.table_formats import Table
 
 HOSTILE = '=1+1 </script><img src=x onerror="document.title=1"> $\\bad$ _50% & {x}'
 

@@ -5,8 +5,8 @@ import runpy
 import pytest
 from tiny import ROOT
 
+from mdm.config.resolve import validate
 from mdm.report.sources import read_sources
-from mdm.run.config import validate
 from mdm.study.design import jobs_of, load_study
 
 

@@ -9,15 +9,15 @@ from tiny import ROOT, SMALL_TASKS, TINY, metrics_of, module_for
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mdm
-from mdm import registry
-from mdm.batch import encode
+from mdm.config import registry
+from mdm.config.resolve import resolve
 from mdm.denoiser.base import masked_predictor, predictor
 from mdm.denoiser.dropout import Dropout, attention
 from mdm.denoiser.geometry import Geometry
 from mdm.denoiser.transformer import Transformer
-from mdm.run.config import resolve
+from mdm.problem.batch import encode
 from mdm.training.module import DiffusionModule
-from mdm.training.plan import Plan
+from mdm.training.setup import TrainingSetup
 
 MASKINGS = list(registry.BUILT_IN["masking"])
 
@@ -140,7 +140,7 @@ def test_the_benchmarks_baseline_is_the_same_network(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     from benchmarks.baseline import Model
 
-    plan = Plan(resolve(["paper/addition"], {}))
+    plan = TrainingSetup(resolve(["paper/addition"], {}))
     model = Model(plan.layout.specification, plan.settings).eval()
     model.take_weights(plan.denoiser)
     batch = encode(plan.layout, [plan.layout.task.solve("958+47")]).select(slice(None))

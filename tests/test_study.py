@@ -18,7 +18,7 @@ import mdm
 from mdm.data.sets import ProblemSets
 from mdm.study.design import jobs_of, load_study, studies
 from mdm.study.launch import local_slots
-from mdm.training.plan import Plan
+from mdm.training.setup import TrainingSetup
 
 BREAKS = """
 import os, mdm
@@ -91,7 +91,7 @@ def test_a_run_is_not_finished_once_its_training_file_is_another(cli):
 
 def test_strata_cut_by_percentiles_are_the_same_for_every_seed():
     jobs = jobs_of(load_study(study_file(seeds=[0, 1, 2])), {"data.percentiles": [50, 90]})
-    first, *others = (ProblemSets(job.settings, Plan(job.settings).layout).test for job in jobs)
+    first, *others = (ProblemSets(job.settings, TrainingSetup(job.settings).layout).test for job in jobs)
     assert others == [first, first]
 
 
@@ -129,7 +129,7 @@ def test_slurm_gets_the_parameters_and_runs_the_jobs(cli, tmp_path, monkeypatch,
 def test_arms_of_one_seed_start_from_the_same_weights():
     arms = {name: {"masking": name} for name in ("uniform", "puma")}
     jobs = jobs_of(load_study(study_file(arms=arms, seeds=[3, 4])), {})
-    weights = [torch.nn.utils.parameters_to_vector(Plan(job.settings).denoiser.parameters()) for job in jobs]
+    weights = [torch.nn.utils.parameters_to_vector(TrainingSetup(job.settings).denoiser.parameters()) for job in jobs]
     assert [torch.equal(weights[0], other) for other in weights[1:]] == [True, False, False]
 
 

@@ -7,11 +7,11 @@ import torch
 from tiny import SMALL_TASKS, TINY, assert_same_weights, checkpoint_of, metrics_of
 
 import mdm
+from mdm.config.resolve import resolve
+from mdm.config.settings import OptimizerSettings
 from mdm.data.held_out import HeldOut
-from mdm.run.config import resolve
-from mdm.settings import OptimizerSettings
 from mdm.training.optimizer import Optimizer, rate_factor
-from mdm.training.plan import Plan
+from mdm.training.setup import TrainingSetup
 
 
 def train(out, **overrides):
@@ -109,7 +109,7 @@ def test_clipping_bounds_the_gradient():
 
 
 def test_the_optimiser_agrees_with_torchs_muon_and_adamw():
-    ours = Plan(resolve([TINY], {})).denoiser
+    ours = TrainingSetup(resolve([TINY], {})).denoiser
     theirs, start = deepcopy(ours), deepcopy(ours)
     matrices = theirs.hidden_matrices()
     rest = [parameter for parameter in theirs.parameters() if parameter not in set(matrices)]

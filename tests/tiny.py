@@ -7,15 +7,15 @@ from pathlib import Path
 import torch
 import yaml
 
-from mdm.batch import Batch
-from mdm.cluster import Cluster
+from mdm.config.resolve import resolve
 from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
-from mdm.noise import Noise
-from mdm.run.config import resolve
+from mdm.problem.batch import Batch
+from mdm.problem.noise import Noise
+from mdm.system.cluster import Cluster
 from mdm.training.coverage import Coverage
 from mdm.training.module import DiffusionModule
-from mdm.training.plan import Plan
+from mdm.training.setup import TrainingSetup
 
 ROOT = Path(__file__).parent.parent
 
@@ -56,7 +56,7 @@ def tiny_config(folder="."):
 
 def module_for(overrides):
     """The parts of a run, without a Trainer."""
-    plan, cluster = Plan(resolve([TINY], overrides)), Cluster(torch.device("cpu"))
+    plan, cluster = TrainingSetup(resolve([TINY], overrides)), Cluster(torch.device("cpu"))
     sets = ProblemSets(plan.settings, plan.layout)
     data = TaskDataModule(plan.settings, plan.layout, sets.training, cluster)
     return (

@@ -8,9 +8,9 @@ from statistics import fmean, stdev
 
 from mdm.evaluation.statistics import Estimate
 from mdm.report.comparison import Cell, Comparison, comparisons
+from mdm.report.comparison_tables import remedies
 from mdm.report.sources import read_sources
-from mdm.report.table import shown
-from mdm.report.tables import remedies
+from mdm.report.table_formats import shown
 
 HERE = Path(__file__).parent
 PAGE = HERE.with_suffix(".md")

@@ -13,7 +13,7 @@ from torch import Tensor
 from mdm.audit.options import Options
 from mdm.audit.procedure import Material
 from mdm.audit.subject import Mode, Recording, Subject, add_noise, profiles
-from mdm.batch import Batch, Inputs, encode
+from mdm.config.resolve import override
 from mdm.data.held_out import HeldOut
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import stream
@@ -21,13 +21,13 @@ from mdm.decoding.base import Decoder, DecodingState, Move
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.loop import Decoded, decode
 from mdm.decoding.oracle import Oracle
-from mdm.decoding.scores import places
 from mdm.denoiser.base import Denoiser, Predict
-from mdm.errors import UserError
+from mdm.denoiser.scores import rank_among_masked
 from mdm.evaluation.methods import method_from, problem_noise
-from mdm.run.config import override
-from mdm.run.loading import Model, build_denoiser
-from mdm.task import Problem
+from mdm.problem.batch import Batch, Inputs, encode
+from mdm.problem.task import Problem
+from mdm.run.loading import LoadedCheckpoint, build_denoiser
+from mdm.system.errors import UserError
 
 _BLOCKS = 4  # passes of the concise mode
 
@@ -36,11 +36,13 @@ _BLOCKS = 4  # passes of the concise mode
 class _InBlocks(Oracle):
     def move(self, state: DecodingState, predict: Predict) -> Move:
         move, block = super().move(state, predict), (state.maskable.sum(dim=-1, keepdim=True) / _BLOCKS).ceil()
-        return replace(move, commit=state.masked & (places(self.priority(state, move.logits), state.masked) < block))
+        return replace(
+            move, commit=state.masked & (rank_among_masked(self.priority(state, move.logits), state.masked) < block)
+        )
 
 
 class DiffusionSubject(Subject):
-    def __init__(self, model: Model, denoiser: Denoiser, decoder: str, temperature: float | None) -> None:
+    def __init__(self, model: LoadedCheckpoint, denoiser: Denoiser, decoder: str, temperature: float | None) -> None:
         self.model, self.layout, self.denoiser = model, model.layout, denoiser.eval()
         self.device = next(denoiser.parameters()).device
         self.label, self.temperature = decoder, temperature or 1.0
@@ -170,7 +172,7 @@ class DiffusionSubject(Subject):
         return max(seen)
 
 
-def material_of(model: Model, held_out: HeldOut, options: Options) -> Material:
+def material_of(model: LoadedCheckpoint, held_out: HeldOut, options: Options) -> Material:
     """A seeded sample of the test set, and the run's own kind of validation problems."""
     ids = stream(options.seed, "audit sample").permutation(len(held_out.problems))[: options.limit].tolist()
     natural = {"data.validation_size": options.calibration, "data.stratum_size": 0, "data.percentiles": None}

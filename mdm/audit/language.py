@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from mdm.audit.options import Options
 from mdm.audit.subject import REASONING, Mode, Recording, Subject, add_noise, profiles
 from mdm.audit.word_problems import final_number
-from mdm.console import stderr, warn
-from mdm.errors import UserError, quote
-from mdm.task import Problem
+from mdm.problem.task import Problem
+from mdm.system.console import stderr, warn
+from mdm.system.errors import UserError, quote
 
 _STEP_BY_STEP = "Solve this step by step. End with: The answer is <number>."
 _INSTRUCTIONS: dict[Mode, str] = {

@@ -15,13 +15,13 @@ from mdm.audit.detection import review_order
 from mdm.audit.options import Options
 from mdm.audit.recording import Recorder
 from mdm.audit.subject import Subject
-from mdm.cluster import explaining_failures
-from mdm.console import say, warn
 from mdm.data.held_out import HeldOut, digest
 from mdm.data.splits import stream
-from mdm.storage import check_writable, write_atomically, write_json_lines
-from mdm.strata import ALL, NATURAL
-from mdm.task import Problem
+from mdm.problem.strata import ALL, NATURAL
+from mdm.problem.task import Problem
+from mdm.system.cluster import explaining_failures
+from mdm.system.console import say, warn
+from mdm.system.storage import check_writable, write_atomically, write_json_lines
 
 FORMAT = 1
 _FEWEST_LAYERS = 4

@@ -17,10 +17,10 @@ import torch
 from mdm.audit import measures
 from mdm.audit.options import Options
 from mdm.audit.subject import REASONING, Mode, Recording, Subject
-from mdm.console import progress
 from mdm.data.splits import stream
-from mdm.storage import write_atomically
-from mdm.task import Problem
+from mdm.problem.task import Problem
+from mdm.system.console import progress
+from mdm.system.storage import write_atomically
 
 SIGMAS = (0.1, 0.3, 1.0)
 _ENTROPY_PROBLEMS, _ENTROPY_PLACES = 256, 8  # activations are kept of so many problems, and places of each

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdm.task import Problem
+from mdm.problem.task import Problem
 
 Mode = Literal["graded", "implicit", "concise", "explicit"]
 REASONING: tuple[Mode, ...] = ("implicit", "concise", "explicit")

@@ -10,9 +10,9 @@ from mdm.audit.options import Options
 from mdm.audit.procedure import Material
 from mdm.data.held_out import HeldOut
 from mdm.data.reader import read_problems
-from mdm.errors import InvalidProblem, quote
-from mdm.strata import strata_from
-from mdm.task import Problem, Task
+from mdm.problem.strata import strata_from
+from mdm.problem.task import Problem, Task
+from mdm.system.errors import InvalidProblem, quote
 
 STRATA = strata_from([1, 4, 5, 6])  # by the lines of the solution
 

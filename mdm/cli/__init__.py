@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from mdm.cli import audit, evaluate, generate, inspect, report, solve, study, train
 from mdm.cli.arguments import split_overrides
-from mdm.console import stderr
-from mdm.errors import RunFailure, UserError
+from mdm.system.console import stderr
+from mdm.system.errors import RunFailure, UserError
 
 _COMMANDS = {
     "train": train,

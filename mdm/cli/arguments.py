@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from mdm.errors import UserError
-from mdm.strata import Stratum, label_of
+from mdm.problem.strata import Stratum, label_of
+from mdm.system.errors import UserError
 
 if TYPE_CHECKING:
-    from mdm.task import Problem, Task
+    from mdm.problem.task import Problem, Task
 
 
 def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
@@ -60,7 +60,7 @@ def add_task(parser: argparse.ArgumentParser) -> None:
 
 
 def task_from(arguments: argparse.Namespace, overrides: Mapping[str, Any]) -> "Task":
-    from mdm import registry
+    from mdm.config import registry
 
     registry.load_plugins(arguments.plugin)
     for key in overrides:

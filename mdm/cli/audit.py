@@ -16,10 +16,10 @@ from pydantic import ValidationError
 
 from mdm.audit.options import Options
 from mdm.cli.arguments import add_run, add_skip_invalid, given
-from mdm.console import stdout
-from mdm.errors import UserError, quote
-from mdm.settings import TEST_SET_KEYS, TrainerSettings
-from mdm.storage import file_name
+from mdm.config.settings import TEST_SET_KEYS, TrainerSettings
+from mdm.system.console import stdout
+from mdm.system.errors import UserError, quote
+from mdm.system.storage import file_name
 
 _LANGUAGE_BATCH = 16
 
@@ -58,13 +58,13 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
 
 def _of_run(arguments: argparse.Namespace, overrides: dict[str, Any], options: Options) -> list[Path]:
     """Returns the files to report on: the audit's, after those of the evaluation on the same problems."""
-    from mdm import registry
     from mdm.audit.diffusion import DiffusionSubject, material_of
     from mdm.audit.procedure import audit
-    from mdm.cluster import Cluster
+    from mdm.config import registry
     from mdm.run.folder import RunFolder
-    from mdm.run.loading import Model, settings_to_evaluate
+    from mdm.run.loading import LoadedCheckpoint, settings_to_evaluate
     from mdm.run.results import folder_for
+    from mdm.system.cluster import Cluster
 
     registry.load_plugins(arguments.plugin)
     changes = given(data__test_file=arguments.data, data__skip_invalid=arguments.skip_invalid) | overrides
@@ -72,7 +72,7 @@ def _of_run(arguments: argparse.Namespace, overrides: dict[str, Any], options: O
     settings = settings_to_evaluate(folder, changes)
     if settings.trainer.devices != 1 or settings.trainer.num_nodes != 1:
         raise UserError("An audit runs on one device.")
-    model = Model(folder, settings, arguments.checkpoint, arguments.weights)
+    model = LoadedCheckpoint(folder, settings, arguments.checkpoint, arguments.weights)
     denoiser = model.denoiser.to(Cluster.start(settings.trainer).device)
     subject = DiffusionSubject(model, denoiser, arguments.decoder or "confidence", options.temperature)
     test_set_changes = {key: value for key, value in changes.items() if key.startswith(TEST_SET_KEYS)}
@@ -87,7 +87,7 @@ def _of_language_model(arguments: argparse.Namespace, overrides: dict[str, Any],
     from mdm.audit.language import load_subject
     from mdm.audit.procedure import audit
     from mdm.audit.word_problems import read_material
-    from mdm.cluster import Cluster
+    from mdm.system.cluster import Cluster
 
     for key in (
         *overrides,

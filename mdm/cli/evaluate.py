@@ -13,9 +13,9 @@ from typing import Any
 
 from mdm.cli.arguments import add_run, add_skip_invalid, given
 from mdm.cli.keys import describe_keys
-from mdm.console import is_first_process, stdout
+from mdm.config.settings import EVALUATION_KEYS
 from mdm.report.terminal import results_table
-from mdm.settings import EVALUATION_KEYS
+from mdm.system.console import is_first_process, stdout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any
 
 from mdm.cli.arguments import add_task, print_problem, task_from
-from mdm.console import progress
-from mdm.errors import UserError, unknown
+from mdm.system.console import progress
+from mdm.system.errors import UserError, unknown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import json
 import textwrap
 from collections.abc import Iterator
 
-from mdm.settings import Section, Settings
+from mdm.config.settings import Section, Settings
 
 
 def describe_keys(*prefixes: str) -> str:

@@ -11,8 +11,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from mdm.console import stdout
-from mdm.errors import UserError
+from mdm.system.console import stdout
+from mdm.system.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

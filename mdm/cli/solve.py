@@ -10,8 +10,8 @@ import sys
 from typing import Any
 
 from mdm.cli.arguments import add_run
-from mdm.console import say, stdout
-from mdm.errors import InvalidProblem, UserError
+from mdm.system.console import say, stdout
+from mdm.system.errors import InvalidProblem, UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,9 +12,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from mdm.console import stdout
-from mdm.errors import RunFailure, UserError
-from mdm.storage import file_name
+from mdm.system.console import stdout
+from mdm.system.errors import RunFailure, UserError
+from mdm.system.storage import file_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    from mdm import registry
+    from mdm.config import registry
     from mdm.study.design import jobs_of, load_study
     from mdm.study.running import StudyFolder, run_study
 

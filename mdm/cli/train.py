@@ -14,8 +14,8 @@ from typing import Any
 
 from mdm.cli.arguments import add_skip_invalid, given
 from mdm.cli.keys import describe_keys
-from mdm.console import is_first_process, stdout
 from mdm.report.terminal import results_table
+from mdm.system.console import is_first_process, stdout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,8 +67,8 @@ def _print_config(arguments: argparse.Namespace, overrides: dict[str, Any]) -> N
     import inspect
     import textwrap
 
-    from mdm import registry
-    from mdm.run.config import COMPONENTS, resolve, to_yaml
+    from mdm.config import registry
+    from mdm.config.resolve import COMPONENTS, resolve, to_yaml
 
     registry.load_plugins(arguments.plugin)
     settings = resolve(arguments.config, overrides)

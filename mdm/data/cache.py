@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from mdm.console import warn
 from mdm.data.generation import generate
 from mdm.data.splits import Split, draw
-from mdm.errors import UserError
-from mdm.storage import write_atomically
-from mdm.strata import Stratum
-from mdm.task import Problem, Task
+from mdm.problem.strata import Stratum
+from mdm.problem.task import Problem, Task
+from mdm.system.console import warn
+from mdm.system.errors import UserError
+from mdm.system.storage import write_atomically
 
 DAMAGE = (EOFError, ValueError, TypeError, KeyError, zlib.error, gzip.BadGzipFile)  # of a .json.gz file
 
@@ -74,7 +74,7 @@ class Source:
         try:
             classes = [cls for cls in type(self.task).__mro__ if issubclass(cls, Task)]
             files = {Path(inspect.getfile(item)) for item in (*classes, draw, generate)}  # type: ignore[arg-type]
-            packages = [file.parent for file in files if file.name == "task.py" and file.parent.name != "mdm"]
+            packages = [file.parent for file in files if file.name == "task.py" and file != Path(inspect.getfile(Task))]
             files.update(sibling for package in packages for sibling in package.glob("*.py"))
             contents = sorted(file.read_bytes() for file in files)
         except (OSError, TypeError):

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 
-from mdm.console import progress
 from mdm.data.splits import Split, draw
-from mdm.strata import Stratum
-from mdm.task import Problem, Task
+from mdm.problem.strata import Stratum
+from mdm.problem.task import Problem, Task
+from mdm.system.console import progress
 
 _PART = 1000  # problems
 _FEWEST_PARTS_FOR_WORKERS = 8

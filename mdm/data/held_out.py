@@ -10,10 +10,10 @@ from typing import Any
 
 from mdm.data.cache import DAMAGE, pack, unpack
 from mdm.data.reader import ProblemFile
-from mdm.errors import UserError
-from mdm.storage import check_format, write_atomically
-from mdm.strata import ALL, Stratum, label_of
-from mdm.task import Problem
+from mdm.problem.strata import ALL, Stratum, label_of
+from mdm.problem.task import Problem
+from mdm.system.errors import UserError
+from mdm.system.storage import check_format, write_atomically
 
 FORMAT = 1
 

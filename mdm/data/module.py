@@ -12,13 +12,13 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
-from mdm.batch import Batch, encode
-from mdm.cluster import Cluster
+from mdm.config.settings import Settings
 from mdm.data.splits import stream
-from mdm.layout import Layout
-from mdm.noise import Noise
-from mdm.settings import Settings
-from mdm.task import Problem
+from mdm.problem.batch import Batch, encode
+from mdm.problem.layout import Layout
+from mdm.problem.noise import Noise
+from mdm.problem.task import Problem
+from mdm.system.cluster import Cluster
 
 _SYMMETRIES = 4096  # drawn once; each training problem takes one of them
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mdm.console import progress, warn
 from mdm.data.rows import read_rows
 from mdm.data.text import read_lines
-from mdm.errors import InvalidProblem, UserError, quote
-from mdm.layout import Layout
-from mdm.task import Problem, Task
+from mdm.problem.layout import Layout
+from mdm.problem.task import Problem, Task
+from mdm.system.console import progress, warn
+from mdm.system.errors import InvalidProblem, UserError, quote
 
 _RATING_COLUMNS = ("rating", "difficulty")
 

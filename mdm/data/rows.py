@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from mdm.console import warn
 from mdm.data.text import MAX_LINE_LENGTH
-from mdm.errors import InvalidProblem, UserError, quote
-from mdm.records import Line, content_lines
-from mdm.task import Task
+from mdm.problem.records import Line, content_lines
+from mdm.problem.task import Task
+from mdm.system.console import warn
+from mdm.system.errors import InvalidProblem, UserError, quote
 
 _HEAD_LINES = 50  # a header or the first JSON object must come within these
 _DELIMITERS = ",;\t|"

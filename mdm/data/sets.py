@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from mdm.console import say, warn
+from mdm.config.settings import Settings
 from mdm.data.cache import Source
 from mdm.data.held_out import HeldOut
 from mdm.data.reader import ProblemFile, read_problems
 from mdm.data.splits import Split, key_of, keys_of, split_of, stream
-from mdm.errors import UserError
-from mdm.layout import Layout
-from mdm.settings import Settings
-from mdm.strata import NATURAL, Stratum, strata_from
-from mdm.task import Problem
+from mdm.problem.layout import Layout
+from mdm.problem.strata import NATURAL, Stratum, strata_from
+from mdm.problem.task import Problem
+from mdm.system.console import say, warn
+from mdm.system.errors import UserError
 
 _TIER_SAMPLE = 20_000
 

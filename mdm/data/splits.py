@@ -11,8 +11,8 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
-from mdm.strata import Stratum
-from mdm.task import Problem, Task
+from mdm.problem.strata import Stratum
+from mdm.problem.task import Problem, Task
 
 Split = Literal["train", "validation", "test"]
 

@@ -9,8 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from mdm.errors import UserError
-from mdm.records import Line
+from mdm.problem.records import Line
+from mdm.system.errors import UserError
 
 MAX_LINE_LENGTH = 1_000_000  # characters
 

@@ -9,10 +9,10 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from mdm.batch import Inputs
-from mdm.decoding.scores import places
 from mdm.denoiser.base import Predict
-from mdm.noise import Noise
+from mdm.denoiser.scores import rank_among_masked
+from mdm.problem.batch import Inputs
+from mdm.problem.noise import Noise
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Decoder(ABC):
 
     def move(self, state: DecodingState, predict: Predict) -> Move:
         logits = predict(state.inputs)
-        commit = state.masked & (places(self.priority(state, logits), state.masked) < self.per_pass)
+        commit = state.masked & (rank_among_masked(self.priority(state, logits), state.masked) < self.per_pass)
         if self.threshold is not None:
             commit |= self.ready(state) & (logits.softmax(dim=-1).amax(dim=-1) > self.threshold)
         return Move(commit, self._tokens(state, logits), logits)

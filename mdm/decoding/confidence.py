@@ -6,7 +6,7 @@ from typing import Literal
 from torch import Tensor
 
 from mdm.decoding.base import Decoder, DecodingState
-from mdm.decoding.scores import SCORES
+from mdm.denoiser.scores import SCORES
 
 
 @dataclass(kw_only=True)

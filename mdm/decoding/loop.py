@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mdm.batch import Batch, Inputs
 from mdm.decoding.base import Decoder, DecodingState, Move
 from mdm.denoiser.base import Denoiser, Predict, masked_predictor, predictor
-from mdm.noise import Noise
+from mdm.problem.batch import Batch, Inputs
+from mdm.problem.noise import Noise
 
 MAX_PASSES_PER_POSITION = 8  # stops a decoder that never finishes; what is still masked then is wrong
 

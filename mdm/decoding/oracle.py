@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mdm.decoding.base import DecodingState
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.scores import places
+from mdm.denoiser.scores import rank_among_masked
 
 
 @dataclass(kw_only=True)
@@ -18,7 +18,7 @@ class Oracle(Confidence):
 
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
         assert state.ranks is not None
-        tie_break = places(super().priority(state, logits), state.masked)
+        tie_break = rank_among_masked(super().priority(state, logits), state.masked)
         return -(state.ranks * state.masked.shape[1] + tie_break).float()
 
     def ready(self, state: DecodingState) -> Tensor:

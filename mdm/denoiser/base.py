@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from mdm.batch import Inputs
-from mdm.errors import UserError
-from mdm.layout import Specification
+from mdm.problem.batch import Inputs
+from mdm.problem.layout import Specification
+from mdm.system.errors import UserError
 
 Predict = Callable[[Inputs], Tensor]  # logits, (batch, length, vocabulary)
 

@@ -7,8 +7,8 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from mdm.batch import Inputs
-from mdm.layout import Specification
+from mdm.problem.batch import Inputs
+from mdm.problem.layout import Specification
 
 _ROTARY_BASE = 100.0  # problems span tens of positions, not the thousands of a language model
 

@@ -9,12 +9,12 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import embedding, gelu, pad, silu
 
-from mdm.batch import Inputs
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.dropout import Dropout, attention
 from mdm.denoiser.geometry import Geometry, Relations, rotate
-from mdm.errors import UserError
-from mdm.layout import Specification
+from mdm.problem.batch import Inputs
+from mdm.problem.layout import Specification
+from mdm.system.errors import UserError
 
 Window = slice | Tensor  # the same columns in every row, or each row's own positions: (batch, count)
 

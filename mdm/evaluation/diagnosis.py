@@ -7,7 +7,7 @@ from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
 from mdm.evaluation.statistics import paired_difference
-from mdm.strata import ALL, NATURAL
+from mdm.problem.strata import ALL, NATURAL
 
 if TYPE_CHECKING:  # a report reads the constants below, and should not wait for torch
     from mdm.data.held_out import HeldOut

@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 
-from mdm.batch import Batch, encode
-from mdm.cluster import Cluster
-from mdm.console import progress
 from mdm.data.held_out import HeldOut
 from mdm.decoding.loop import decode, predictor_for
 from mdm.denoiser.base import Denoiser, predictor
 from mdm.evaluation.methods import Method, problem_noise
 from mdm.evaluation.metrics import COUNTS, StratifiedAccuracy
 from mdm.evaluation.trace import Examination, Trace, traces_of
-from mdm.layout import Layout
-from mdm.task import Problem
+from mdm.problem.batch import Batch, encode
+from mdm.problem.layout import Layout
+from mdm.problem.task import Problem
+from mdm.system.cluster import Cluster
+from mdm.system.console import progress
 
 
 @dataclass(frozen=True)

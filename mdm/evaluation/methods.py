@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mdm import registry
-from mdm.batch import Batch
+from mdm.config import registry
+from mdm.config.settings import EvaluationSettings
 from mdm.data.splits import key_of, stream
 from mdm.decoding.base import Decoder
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.scores import places
-from mdm.errors import UserError, quote
-from mdm.noise import Noise
-from mdm.settings import EvaluationSettings
-from mdm.task import Problem, Task
+from mdm.denoiser.scores import rank_among_masked
+from mdm.problem.batch import Batch
+from mdm.problem.noise import Noise
+from mdm.problem.task import Problem, Task
+from mdm.system.errors import UserError, quote
 
 
 def _whole_answer(batch: Batch, noise: Noise) -> Tensor:
@@ -62,5 +62,5 @@ def problem_noise(task: Task, problems: Sequence[Problem], seed: int, device: to
 
 
 def _random_half(batch: Batch, noise: Noise) -> Tensor:
-    shuffled = places(noise.uniform("selective reveal", batch.tokens.shape[1]), batch.maskable)
+    shuffled = rank_among_masked(noise.uniform("selective reveal", batch.tokens.shape[1]), batch.maskable)
     return batch.maskable & (2 * shuffled < batch.maskable.sum(dim=-1, keepdim=True))

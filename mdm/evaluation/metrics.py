@@ -8,7 +8,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from mdm.evaluation.statistics import wilson_interval
-from mdm.strata import ALL
+from mdm.problem.strata import ALL
 
 COUNTS = ("problems", "solved", "exact", "right_tokens", "tokens", "passes")
 

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from itertools import groupby, zip_longest
 from typing import Any
 
-from mdm.batch import encode
 from mdm.data.held_out import HeldOut
 from mdm.decoding.loop import decode, predictor_for
 from mdm.denoiser.base import Denoiser
-from mdm.drawing import HIDDEN, Drawing
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import Method, problem_noise
 from mdm.evaluation.trace import Trace, traces_of
+from mdm.problem.batch import encode
+from mdm.problem.drawing import HIDDEN, Drawing
 
 
 def replays(

@@ -11,12 +11,12 @@ from itertools import groupby, zip_longest
 from operator import attrgetter
 from typing import NamedTuple
 
-from mdm.batch import Batch
 from mdm.decoding.loop import Decoded, Event
-from mdm.drawing import HIDDEN
 from mdm.evaluation.statistics import kendall_tau
-from mdm.layout import MASK, Layout
-from mdm.task import Problem
+from mdm.problem.batch import Batch
+from mdm.problem.drawing import HIDDEN
+from mdm.problem.layout import MASK, Layout
+from mdm.problem.task import Problem
 
 
 class Commit(NamedTuple):

@@ -11,9 +11,9 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from mdm.batch import Batch, Inputs
 from mdm.denoiser.base import Predict
-from mdm.noise import Noise
+from mdm.problem.batch import Batch, Inputs
+from mdm.problem.noise import Noise
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mdm.batch import Batch
-from mdm.decoding.scores import places
+from mdm.denoiser.scores import rank_among_masked
 from mdm.masking.base import TrainingState, TrainingStep
 from mdm.masking.uniform import Uniform
+from mdm.problem.batch import Batch
 
 
 @dataclass(kw_only=True)
@@ -27,8 +27,8 @@ class OraclePrefix(Uniform):
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
         length = fresh.tokens.shape[1]
-        shuffled = places(step.noise.uniform("ties", length), fresh.maskable)
-        order = places(-(fresh.ranks * length + shuffled).float(), fresh.maskable)
+        shuffled = rank_among_masked(step.noise.uniform("ties", length), fresh.maskable)
+        order = rank_among_masked(-(fresh.ranks * length + shuffled).float(), fresh.maskable)
         revealed = (step.noise.uniform("prefix") * fresh.maskable.sum(dim=-1, keepdim=True)).floor()
         follows_oracle = step.noise.uniform("follow") < self.rho
         masked = (fresh.maskable & (order >= revealed)).where(follows_oracle, super().prepare(fresh, step).masked)

@@ -8,10 +8,10 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from mdm.batch import Batch
-from mdm.decoding.scores import log_odds, places
-from mdm.errors import UserError
+from mdm.denoiser.scores import log_odds, rank_among_masked
 from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm.problem.batch import Batch
+from mdm.system.errors import UserError
 
 
 @dataclass(kw_only=True)
@@ -53,7 +53,7 @@ class PUMA(Masking):
         stages_left = (self.stages(step.progress) - stage).clamp(min=1)
         quota = (masked.sum(dim=-1, keepdim=True) / stages_left).ceil()
         confidence = log_odds(logits)
-        reveal = (places(confidence, masked) < quota) | (confidence.sigmoid() > self.threshold)
+        reveal = (rank_among_masked(confidence, masked) < quota) | (confidence.sigmoid() > self.threshold)
         self._keep(state.batch, masked & ~reveal, stage + 1)
 
     def stages(self, progress: Tensor) -> Tensor:

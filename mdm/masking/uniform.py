@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from mdm.batch import Batch
 from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm.problem.batch import Batch
 
 
 @dataclass(kw_only=True)

@@ -7,12 +7,12 @@ from typing import Any
 
 from mdm.audit.measures import OUTCOMES, STABLE
 from mdm.evaluation.statistics import Estimate
+from mdm.problem.strata import ALL
 from mdm.report import audit_plots
 from mdm.report.audit_plots import FORMS, Audit, signal_name
 from mdm.report.findings import listed
 from mdm.report.section import Section
-from mdm.report.table import Table, shown
-from mdm.strata import ALL
+from mdm.report.table_formats import Table, shown
 
 _SYMBOLS = {"stability": "S", "floor": "S of different problems", "hops": "k", "alignment": "A", "depth": "D"}
 _SYMBOLS |= {"efficiency": "E", "faithfulness": "F"}

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mdm.audit.measures import OUTCOMES
-from mdm.report.plot import COLOURS, Plot, category_axis, key, look, percent_axis, plot
-from mdm.strata import ALL
+from mdm.problem.strata import ALL
+from mdm.report.figure_style import COLOURS, Plot, category_axis, key, look, percent_axis, plot
 
 Audit = Mapping[str, Any]  # the contents of audit.json
 FORMS = {"paper": "as the paper defines it", "calibrated": "when calibrated"}

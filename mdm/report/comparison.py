@@ -13,8 +13,8 @@ from typing import Any
 
 from mdm.evaluation.diagnosis import ORACLE
 from mdm.evaluation.statistics import Estimate, mean_over_seeds
+from mdm.problem.strata import ALL, NATURAL
 from mdm.report.sources import Entry
-from mdm.strata import ALL, NATURAL
 
 Cell = tuple[str, str, str]  # an arm, a decoder and a stratum
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from mdm.evaluation.statistics import Estimate
+from mdm.problem.strata import ALL, NATURAL
 from mdm.report.comparison import ORACLE, Comparison
-from mdm.strata import ALL, NATURAL
 
 
 def findings(c: Comparison) -> list[str]:

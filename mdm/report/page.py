@@ -8,13 +8,13 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from mdm.console import say
-from mdm.errors import UserError
 from mdm.report.audit import audit_sections
 from mdm.report.comparison import comparisons
 from mdm.report.section import Section, comparison_section
 from mdm.report.sources import read_sources, reading
-from mdm.storage import file_name, write_atomically
+from mdm.system.console import say
+from mdm.system.errors import UserError
+from mdm.system.storage import file_name, write_atomically
 
 
 def write_report(paths: Sequence[Path], out: Path) -> list[Section]:

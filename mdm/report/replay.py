@@ -6,8 +6,8 @@ from rich.columns import Columns
 from rich.console import Group
 from rich.text import Text
 
-from mdm.drawing import HIDDEN
-from mdm.layout import MASK, Layout
+from mdm.problem.drawing import HIDDEN
+from mdm.problem.layout import MASK, Layout
 from mdm.run.loading import Solution
 
 _MOST_FRAMES = 6

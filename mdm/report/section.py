@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mdm.report import plots, tables
+from mdm.report import comparison_plots as plots
+from mdm.report import comparison_tables as tables
 from mdm.report.comparison import Comparison
+from mdm.report.figure_style import Plot
 from mdm.report.findings import caveats, findings
-from mdm.report.plot import Plot
-from mdm.report.table import Table
+from mdm.report.table_formats import Table
 
 _REPLAYS_AN_ARM = 3
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mdm.errors import UserError
-from mdm.storage import check_format
+from mdm.system.errors import UserError
+from mdm.system.storage import check_format
 
 STUDY_FILE, AUDIT_FILE = "study.json", "audit.json"
 RESULTS_FORMAT = STUDY_FORMAT = AUDIT_FORMAT = 1

@@ -9,25 +9,27 @@ from typing import Any
 import numpy as np
 import torch
 
-from mdm.cluster import Cluster, explaining_failures
-from mdm.console import say, warn
 from mdm.data.held_out import HeldOut, digest
 from mdm.data.splits import keys_of
-from mdm.errors import UserError
 from mdm.evaluation.diagnosis import ORACLE, Diagnosis
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import Method, method_from
 from mdm.evaluation.replays import replays
 from mdm.run.checkpoint import load_checkpoint
-from mdm.run.loading import Model
+from mdm.run.loading import LoadedCheckpoint
 from mdm.run.results import FORMAT, predictions, write_results
-from mdm.storage import check_writable
+from mdm.system.cluster import Cluster, explaining_failures
+from mdm.system.console import say, warn
+from mdm.system.errors import UserError
+from mdm.system.storage import check_writable
 
 
-def assess(model: Model, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path) -> dict[str, Any]:
+def assess(
+    model: LoadedCheckpoint, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path
+) -> dict[str, Any]:
     """Returns the contents of results.json, on every process."""
     settings = model.settings
-    with cluster.together():
+    with cluster.fail_together():
         if cluster.is_first:
             check_writable(out)
     overlap = _seen_in_training(model, held_out)
@@ -93,7 +95,7 @@ def assess(model: Model, held_out: HeldOut, methods: list[Method], cluster: Clus
         "seconds": seconds,
         "config": settings.model_dump(mode="json"),
     }
-    with cluster.together():
+    with cluster.fail_together():
         if cluster.is_first:
             write_results(
                 out, results, predictions=predictions(held_out, scores), failures=diagnosis.failures(), replays=shown
@@ -102,7 +104,7 @@ def assess(model: Model, held_out: HeldOut, methods: list[Method], cluster: Clus
     return results
 
 
-def _effort(model: Model) -> dict[str, Any] | None:
+def _effort(model: LoadedCheckpoint) -> dict[str, Any] | None:
     """Of the whole run, whichever of its checkpoints is evaluated."""
     try:
         last = load_checkpoint(model.folder.checkpoint("last"))
@@ -120,6 +122,6 @@ def _effort(model: Model) -> dict[str, Any] | None:
     }
 
 
-def _seen_in_training(model: Model, held_out: HeldOut) -> int | None:
+def _seen_in_training(model: LoadedCheckpoint, held_out: HeldOut) -> int | None:
     trained = model.folder.training_keys()
     return None if trained is None else int(np.isin(keys_of(model.layout.task, held_out.problems), trained).sum())

@@ -11,8 +11,8 @@ from typing import Any, NotRequired, TypedDict
 import torch
 from torch import Tensor
 
-from mdm.errors import UserError
-from mdm.storage import check_format, write_atomically
+from mdm.system.errors import UserError
+from mdm.system.storage import check_format, write_atomically
 
 FORMAT = 1
 

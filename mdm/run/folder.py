@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from mdm.errors import UserError
-from mdm.run.config import load_yaml, validate
-from mdm.settings import Settings
-from mdm.storage import write_atomically
+from mdm.config.resolve import load_yaml, validate
+from mdm.config.settings import Settings
+from mdm.system.errors import UserError
+from mdm.system.storage import write_atomically
 
 _LOCK = ".lock"
 

@@ -7,21 +7,21 @@ from typing import Any, Literal
 
 import torch
 
-from mdm import registry
-from mdm.batch import encode
+from mdm.config import registry
+from mdm.config.resolve import override
+from mdm.config.settings import EVALUATION_KEYS, Settings
 from mdm.data.held_out import HeldOut
 from mdm.data.sets import ProblemSets, Tiers
 from mdm.decoding.loop import Event, decode, predictor_for
 from mdm.denoiser.base import Denoiser
-from mdm.errors import UserError
 from mdm.evaluation.methods import method_from, problem_noise
-from mdm.layout import Layout
+from mdm.problem.batch import encode
+from mdm.problem.layout import Layout
+from mdm.problem.task import Problem, Task
 from mdm.run.checkpoint import load_checkpoint
-from mdm.run.config import override
 from mdm.run.folder import RunFolder
 from mdm.run.results import read_results
-from mdm.settings import EVALUATION_KEYS, Settings
-from mdm.task import Problem, Task
+from mdm.system.errors import UserError
 
 Weights = Literal["ema", "raw"]
 
@@ -56,7 +56,7 @@ class Solution:
     events: list[Event]
 
 
-class Model:
+class LoadedCheckpoint:
     """A checkpoint's weights in their denoiser, ready to decode."""
 
     def __init__(
@@ -105,7 +105,7 @@ class Model:
 class Run:
     """A trained model, as `mdm.train` and `mdm.load_run` return it."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: LoadedCheckpoint) -> None:
         self._model = model
         self.path: Path = model.folder.path
         self.config: dict[str, Any] = model.settings.model_dump(mode="json")

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mdm.data.held_out import HeldOut
-from mdm.errors import UserError
-from mdm.storage import check_format, write_atomically, write_json_lines
+from mdm.system.errors import UserError
+from mdm.system.storage import check_format, write_atomically, write_json_lines
 
 if TYPE_CHECKING:
     from mdm.evaluation.evaluator import Scores

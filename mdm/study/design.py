@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, field_validator
 
-from mdm import registry
-from mdm.errors import UserError, quote, unknown
-from mdm.run.config import flatten, presets, read_yaml, resolve
-from mdm.settings import CONFIG_FORMAT, TEST_SET_KEYS, Settings
-from mdm.storage import file_name
+from mdm.config import registry
+from mdm.config.resolve import flatten, presets, read_yaml, resolve
+from mdm.config.settings import CONFIG_FORMAT, TEST_SET_KEYS, Settings
+from mdm.system.errors import UserError, quote, unknown
+from mdm.system.storage import file_name
 
 Overrides = dict[str, Any]
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mdm.errors import Interrupted, UserError
+from mdm.system.errors import Interrupted, UserError
 
 Environment = dict[str, str]
 Endings = Generator[tuple["Command", int], None, None]

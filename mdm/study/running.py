@@ -13,19 +13,19 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from mdm.cluster import hardware
-from mdm.console import progress, say, warn
-from mdm.errors import UserError, quote
+from mdm.config.resolve import to_yaml
 from mdm.evaluation.methods import methods_from
 from mdm.report.sources import STUDY_FILE, STUDY_FORMAT, study_entry
-from mdm.run.config import to_yaml
 from mdm.run.folder import RunFolder
 from mdm.run.results import read_results
-from mdm.storage import write_atomically
 from mdm.study.design import Job, Study
 from mdm.study.launch import Command, local_slots, run_locally, run_on_slurm
-from mdm.training.plan import Plan
+from mdm.system.cluster import hardware
+from mdm.system.console import progress, say, warn
+from mdm.system.errors import UserError, quote
+from mdm.system.storage import write_atomically
 from mdm.training.resuming import changed_settings
+from mdm.training.setup import TrainingSetup
 
 _LOCK = ".study.lock"
 
@@ -129,7 +129,7 @@ def _carry_out(
 def _check(job: Job, slurm: bool) -> None:
     """Finds a mistake now, and not hours into the study. A cluster's login node lacks the runs' hardware."""
     try:
-        methods_from(job.settings.evaluation) if slurm else Plan(job.settings)
+        methods_from(job.settings.evaluation) if slurm else TrainingSetup(job.settings)
         if job.settings.trainer.num_nodes > 1:
             raise UserError("A study gives each run one node. Leave trainer.num_nodes at 1.")
     except UserError as error:

@@ -15,16 +15,16 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
-from mdm.cluster import explaining_failures
-from mdm.console import say
 from mdm.data.held_out import HeldOut
 from mdm.data.module import Draw
-from mdm.errors import RunFailure
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import Method
+from mdm.problem.strata import NATURAL
 from mdm.run.checkpoint import Record, save_checkpoint
 from mdm.run.folder import RunFolder
-from mdm.strata import NATURAL
+from mdm.system.cluster import explaining_failures
+from mdm.system.console import say
+from mdm.system.errors import RunFailure
 from mdm.training.module import DiffusionModule
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -87,7 +87,7 @@ class Log(AfterStep):
             metrics |= {f"coverage/{label}": share for label, share in module.coverage.flush().items()}
             self.note = f"loss {loss:.4f}"
         if metrics:
-            with module.cluster.together():
+            with module.cluster.fail_together():
                 if not all(map(math.isfinite, metrics.values())):
                     raise _diverged(module)
                 for logger in self.loggers:
@@ -138,7 +138,7 @@ class Save(AfterStep):
 
     def save(self, module: DiffusionModule, names: Sequence[str]) -> None:
         checkpoint = module.to_checkpoint(self.record)
-        with module.cluster.together():
+        with module.cluster.fail_together():
             finite = torch.stack([weight.isfinite().all() for weight in module.denoiser.parameters()]).all()
             if not (finite and math.isfinite(checkpoint["pending_loss"])):
                 raise _diverged(module)

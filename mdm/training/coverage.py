@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mdm.cluster import Cluster
 from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
 from mdm.masking.base import TrainingState
+from mdm.system.cluster import Cluster
 
 _WATCHED = 500  # problems of each stratum
 

@@ -12,25 +12,25 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from mdm.cluster import Cluster, explaining_failures, lightning_environment
-from mdm.console import progress, say, warn
+from mdm.config.resolve import to_yaml
 from mdm.data.held_out import digest
 from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import keys_of
-from mdm.errors import Interrupted
 from mdm.evaluation.evaluator import Evaluator
+from mdm.problem.strata import NATURAL
 from mdm.run.checkpoint import Record
-from mdm.run.config import to_yaml
 from mdm.run.folder import RunFolder
-from mdm.storage import write_atomically
-from mdm.strata import NATURAL
+from mdm.system.cluster import Cluster, explaining_failures, lightning_environment
+from mdm.system.console import progress, say, warn
+from mdm.system.errors import Interrupted
+from mdm.system.storage import write_atomically
 from mdm.training.callbacks import Log, Save, Validate
 from mdm.training.coverage import Coverage
 from mdm.training.loggers import MetricsFile, start_wandb
 from mdm.training.module import DiffusionModule
-from mdm.training.plan import Plan
 from mdm.training.resuming import check_checkpoint, checkpoint_to_resume
+from mdm.training.setup import TrainingSetup
 
 _MEMORY_FLAG = "--data.batch_size, or keep the experiment and raise --trainer.accumulate_grad_batches"
 
@@ -38,11 +38,11 @@ _MEMORY_FLAG = "--data.batch_size, or keep the experiment and raise --trainer.ac
 class Training:
     """One stretch of training in a claimed folder: from the start, or from last.ckpt if it is there."""
 
-    def __init__(self, plan: Plan, folder: RunFolder, cluster: Cluster) -> None:
+    def __init__(self, plan: TrainingSetup, folder: RunFolder, cluster: Cluster) -> None:
         self.plan, self.settings, self.folder, self.cluster = plan, plan.settings, folder, cluster
         self.loggers: list[Logger] = []
         self.wandb: WandbLogger | None = None
-        with explaining_failures("--data.train_size, or the size of the denoiser"), cluster.together():
+        with explaining_failures("--data.train_size, or the size of the denoiser"), cluster.fail_together():
             checkpoint = checkpoint_to_resume(folder)
             self.sets = ProblemSets(self.settings, plan.layout)
             self.test, self.validation = self.sets.test, self.sets.validation
@@ -61,7 +61,7 @@ class Training:
     @contextmanager
     def logging(self) -> Iterator[None]:
         """Writes the run's files and opens its loggers."""
-        with self.cluster.together():
+        with self.cluster.fail_together():
             if self.cluster.is_first:
                 write_atomically(self.folder.config, to_yaml(self.settings).encode())
                 if self.module.step == 0:

@@ -11,10 +11,10 @@ from urllib.parse import urlparse
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from mdm.console import say
-from mdm.errors import RunFailure
-from mdm.settings import Settings
-from mdm.storage import write_atomically, writing
+from mdm.config.settings import Settings
+from mdm.system.console import say
+from mdm.system.errors import RunFailure
+from mdm.system.storage import write_atomically, writing
 
 
 class MetricsFile(Logger):

@@ -9,14 +9,14 @@ from lightning import LightningModule
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from mdm.batch import Batch, Inputs
-from mdm.cluster import Cluster, uses_bf16
+from mdm.config.settings import Settings
 from mdm.data.module import Draw, rows_of
 from mdm.denoiser.base import Denoiser, predictor
 from mdm.masking.base import Masking, TrainingStep
-from mdm.noise import Noise
+from mdm.problem.batch import Batch, Inputs
+from mdm.problem.noise import Noise
 from mdm.run.checkpoint import FORMAT, Checkpoint, Effort, Record
-from mdm.settings import Settings
+from mdm.system.cluster import Cluster, uses_bf16
 from mdm.training.coverage import Coverage
 from mdm.training.optimizer import Optimizer, rate_factor
 

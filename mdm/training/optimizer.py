@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mdm.config.settings import OptimizerSettings
 from mdm.denoiser.base import Denoiser
-from mdm.settings import OptimizerSettings
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the quintic of the original Muon, applied five times
 _MUON_MOMENTUM = 0.95

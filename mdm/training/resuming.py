@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from mdm.console import warn
-from mdm.errors import UserError
+from mdm.config.resolve import flatten
+from mdm.config.settings import Settings
 from mdm.run.checkpoint import Checkpoint, Record, load_checkpoint
-from mdm.run.config import flatten
 from mdm.run.folder import RunFolder
-from mdm.settings import Settings
+from mdm.system.console import warn
+from mdm.system.errors import UserError
 
 # These leave the experiment as it is. The training file may move, because its problems are compared.
 _FREE = (

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt
 
-from mdm.drawing import Cell, Drawing
-from mdm.errors import InvalidProblem, UserError, quote
-from mdm.layout import Axis, Frame, Layout
-from mdm.task import Problem, Task
+from mdm.problem.drawing import Cell, Drawing
+from mdm.problem.layout import Axis, Frame, Layout
+from mdm.problem.task import Problem, Task
+from mdm.system.errors import InvalidProblem, UserError, quote
 
 from .solver import MAX_NUMBERS, OPERATORS, fault_in, search
 

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from mdm.drawing import Cell, Drawing
-from mdm.errors import InvalidProblem, quote
-from mdm.layout import Axis, Frame, Layout
-from mdm.records import Line
-from mdm.strata import Stratum, strata_from
-from mdm.task import Problem, Task
+from mdm.problem.drawing import Cell, Drawing
+from mdm.problem.layout import Axis, Frame, Layout
+from mdm.problem.records import Line
+from mdm.problem.strata import Stratum, strata_from
+from mdm.problem.task import Problem, Task
+from mdm.system.errors import InvalidProblem, quote
 
 from .grid import carve, filling_order, find_path, longest_corridor, neighbours
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from mdm.errors import InvalidProblem, quote
-from mdm.records import Line, content_lines
+from mdm.problem.records import Line, content_lines
+from mdm.system.errors import InvalidProblem, quote
 
 _DECORATION = re.compile(r'[\s,;"\'|!+*=\[\]─-╿-]')  # frames, spaces and delimiters
 _TITLE = re.compile(r"(grid|puzzle|sudoku|solution)\b[\s#:]*\d{0,8}:?", re.IGNORECASE)

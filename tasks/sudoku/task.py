@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 from numpy.random import Generator
 
-from mdm.drawing import Cell, Drawing
-from mdm.errors import InvalidProblem, quote
-from mdm.layout import Axis, Frame, Layout
-from mdm.records import Line, refuse_scientific_notation
-from mdm.strata import Stratum
-from mdm.task import Problem, Symmetry, Task
+from mdm.problem.drawing import Cell, Drawing
+from mdm.problem.layout import Axis, Frame, Layout
+from mdm.problem.records import Line, refuse_scientific_notation
+from mdm.problem.strata import Stratum
+from mdm.problem.task import Problem, Symmetry, Task
+from mdm.system.errors import InvalidProblem, quote
 
 from . import files, solver
 from .generator import puzzles_in, random_puzzle

@@ -6,7 +6,7 @@ from statistics import stdev
 from typing import Any
 
 from mdm.report.comparison import ORACLE, Cell, Comparison
-from mdm.report.table import Table
+from mdm.report.table_formats import Table
 
 _COMMONEST = 5  # values of a fact that are listed
 

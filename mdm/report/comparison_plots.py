@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from mdm.report.comparison import Comparison
-from mdm.report.plot import COLOURS, Plot, category_axis, key, look, percent_axis, plot
+from mdm.report.figure_style import COLOURS, Plot, category_axis, key, look, percent_axis, plot
 
 
 def accuracy(c: Comparison) -> Plot:

@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 import torch.distributed as distributed
 
-from mdm.errors import RunFailure, UserError
-from mdm.settings import TrainerSettings
+from mdm.config.settings import TrainerSettings
+from mdm.system.errors import RunFailure, UserError
 
 if TYPE_CHECKING:
     from lightning.fabric.plugins.environments import ClusterEnvironment
@@ -71,7 +71,7 @@ class Cluster:
         return value
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def fail_together(self) -> Iterator[None]:
         """All processes leave the block at once. If one met an error, they all end with it."""
         failure = None
         try:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from mdm.errors import InvalidProblem, quote
+from mdm.system.errors import InvalidProblem, quote
 
 
 class Line(NamedTuple):

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mdm.errors import RunFailure, UserError
+from mdm.system.errors import RunFailure, UserError
 
 
 @contextmanager

@@ -4,18 +4,18 @@ from pathlib import Path
 
 import torch
 
-from mdm import registry
-from mdm.cluster import explaining_failures, hardware
+from mdm.config import registry
+from mdm.config.settings import DataSettings, Settings
 from mdm.data.splits import stream
-from mdm.errors import UserError
 from mdm.evaluation.methods import method_from, methods_from
-from mdm.layout import Layout
 from mdm.masking.base import Masking
+from mdm.problem.layout import Layout
 from mdm.run.loading import build_denoiser, build_layout
-from mdm.settings import DataSettings, Settings
+from mdm.system.cluster import explaining_failures, hardware
+from mdm.system.errors import UserError
 
 
-class Plan:
+class TrainingSetup:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.layout = build_layout(settings)

@@ -1,7 +1,7 @@
 """Every config key, with its type, range and meaning. `mdm train --help` is printed from here.
 
 The options of a task, layout, denoiser, masking or decoder are not listed: they are the arguments
-of its constructor, and `mdm.registry` checks them.
+of its constructor, and `mdm.config.registry` checks them.
 """
 
 from itertools import pairwise

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdm.errors import InvalidProblem, UserError, quote
-from mdm.task import Problem, Symmetry, Task
+from mdm.problem.task import Problem, Symmetry, Task
+from mdm.system.errors import InvalidProblem, UserError, quote
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdm.console import progress
-from mdm.layout import Layout
-from mdm.task import Problem
+from mdm.problem.layout import Layout
+from mdm.problem.task import Problem
+from mdm.system.console import progress
 
 
 class Inputs(NamedTuple):

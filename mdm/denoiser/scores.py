@@ -36,7 +36,7 @@ def certainty(logits: Tensor) -> Tensor:
 SCORES = {"probability": log_odds, "logit": top_logit, "margin": margin, "entropy": certainty}
 
 
-def places(scores: Tensor, among: Tensor) -> Tensor:
+def rank_among_masked(scores: Tensor, among: Tensor) -> Tensor:
     """Each position's place when a row is sorted best first, with those outside `among` last."""
     order = scores.masked_fill(~among, -torch.inf).argsort(dim=-1, descending=True, stable=True)
     return order.argsort(dim=-1)

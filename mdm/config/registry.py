@@ -17,14 +17,14 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from mdm.errors import UserError, quote, unknown
-from mdm.layout import Layout, SequenceLayout
-from mdm.task import Task
+from mdm.problem.layout import Layout, SequenceLayout
+from mdm.problem.task import Task
+from mdm.system.errors import UserError, quote, unknown
 
 ClassT = TypeVar("ClassT", bound=type)
 
 _BASES = {
-    "task": "mdm.task:Task",
+    "task": "mdm.problem.task:Task",
     "masking": "mdm.masking.base:Masking",
     "decoder": "mdm.decoding.base:Decoder",
     "denoiser": "mdm.denoiser.base:Denoiser",

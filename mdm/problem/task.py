@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, ClassVar
 
 from numpy.random import Generator
 
-from mdm.drawing import Cell, Drawing
-from mdm.errors import InvalidProblem, quote
-from mdm.records import Line, content_lines
-from mdm.strata import Stratum, strata_from
+from mdm.problem.drawing import Cell, Drawing
+from mdm.problem.records import Line, content_lines
+from mdm.problem.strata import Stratum, strata_from
+from mdm.system.errors import InvalidProblem, quote
 
 if TYPE_CHECKING:
-    from mdm.layout import Layout
+    from mdm.problem.layout import Layout
 
 
 @dataclass(frozen=True, slots=True)

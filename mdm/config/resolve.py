@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from mdm import registry
-from mdm.errors import UserError, unknown
-from mdm.settings import CONFIG_FORMAT, Section, Settings
-from mdm.storage import check_format
+from mdm.config import registry
+from mdm.config.settings import CONFIG_FORMAT, Section, Settings
+from mdm.system.errors import UserError, unknown
+from mdm.system.storage import check_format
 
 Config = str | Path | Mapping[str, Any]
 
