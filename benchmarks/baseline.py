@@ -36,7 +36,7 @@ class Block(nn.Module):
         return hidden + self.dropout(self.down(gelu(self.up(self.norm(hidden)))))
 
 
-class LoadedCheckpoint(nn.Module):
+class Model(nn.Module):
     def __init__(self, specification: Specification, settings: Settings) -> None:
         super().__init__()
         width, heads, layers, dropout = map(
@@ -58,7 +58,7 @@ class LoadedCheckpoint(nn.Module):
         return self.norm(hidden) @ self.tokens.weight[:-1].T
 
 
-def training_steps(model: LoadedCheckpoint, problems: Batch, settings: Settings) -> Iterator[None]:
+def training_steps(model: Model, problems: Batch, settings: Settings) -> Iterator[None]:
     """Trains under uniform masking, and yields after each step."""
     options, size, device = settings.optimizer, settings.data.batch_size, problems.tokens.device
     optimizer = torch.optim.AdamW(model.parameters(), options.lr, options.betas, weight_decay=options.weight_decay)
@@ -80,7 +80,7 @@ def training_steps(model: LoadedCheckpoint, problems: Batch, settings: Settings)
 
 
 @torch.no_grad()
-def decode(model: LoadedCheckpoint, batch: Batch, *, give_up: bool = False) -> Tensor:
+def decode(model: Model, batch: Batch, *, give_up: bool = False) -> Tensor:
     """Most confident first, by the top logit. `give_up` stops once every row has a wrong token: for scoring only."""
     tokens = batch.tokens.masked_fill(batch.maskable, batch.mask_token)
     padding = batch.padding if batch.padding.any() else None

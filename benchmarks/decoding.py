@@ -13,11 +13,12 @@ from benchmarks import baseline
 from benchmarks.harness import DEVICE, Trial, clock, in_turn
 from benchmarks.products import print_shares
 from mdm.config.resolve import resolve
+from mdm.data.held_out_batches import problem_noise
 from mdm.data.splits import draw
 from mdm.decoding.loop import decode, predictor_for
-from mdm.evaluation.methods import method_from, problem_noise
+from mdm.evaluation.methods import method_from
 from mdm.problem.batch import encode
-from mdm.system.cluster import Cluster
+from mdm.system.memory import keep_freed_memory
 from mdm.training.setup import TrainingSetup
 
 
@@ -52,7 +53,7 @@ def _time_decoding(ours: bool) -> Trial:
     problems = list(islice(draw(task, 0, "test"), settings.evaluation.batch_size))
     batch = encode(plan.layout, problems).to(DEVICE).select(slice(None))
     if ours:
-        Cluster.start(settings.trainer)
+        keep_freed_memory()
         decoder, noise = (
             method_from("confidence", settings.evaluation).decoder,
             problem_noise(task, problems, 0, DEVICE),
@@ -69,8 +70,8 @@ def _time_decoding(ours: bool) -> Trial:
 
 
 def _time_evaluation(run: Path, file: Path) -> Trial:
-    import_module("mdm.run.assessment")  # no part of the work
-
+    import_module("mdm.api")  # no part of the work
+    keep_freed_memory()
     start = clock()
     with redirect_stderr(StringIO()):
         mdm.evaluate(run, data=file, decoders=["confidence"], overrides={"evaluation.report": False})

@@ -12,6 +12,7 @@ from benchmarks.harness import DEVICE, clock
 from benchmarks.training import time_run
 from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
+from mdm.evaluation.schemas import ResultRow
 from mdm.problem.batch import encode
 from mdm.problem.task import Problem
 from mdm.training.setup import TrainingSetup
@@ -34,6 +35,7 @@ def equal_time(rounds: int) -> None:
         }
         with tempfile.TemporaryDirectory() as out, redirect_stderr(StringIO()):
             results = mdm.train(task, overrides=overrides, out=out).results()
+            assert results["training"] is not None
             seconds = results["training"]["seconds"]
             their_steps, their_seconds, theirs = _train_baseline(task, results["config"], seconds)
         print(
@@ -50,7 +52,7 @@ def thresholds(rounds: int) -> None:
             run = mdm.train(task, out=RUNS / task, resume=(RUNS / task).exists(), skip_evaluation=True)
             sizes = {"data.validation_size": count, "data.test_size": count, "data.stratum_size": 0}
             settings = resolve([run.config], sizes)
-            sets = ProblemSets(settings, TrainingSetup(settings).layout)
+            sets = ProblemSets.of(settings, TrainingSetup(settings).layout)
             plain, *rows = _decode(run, sets.validation.problems, THRESHOLDS, Path(folder))
             harmless = (
                 t for t, row in zip(THRESHOLDS, rows, strict=True) if row["solved"] >= plain["solved"] - 0.005001
@@ -64,7 +66,7 @@ def thresholds(rounds: int) -> None:
                 )
 
 
-def _decode(run: mdm.Run, problems: list[Problem], levels: tuple[float, ...], folder: Path) -> list[dict]:
+def _decode(run: mdm.Run, problems: list[Problem], levels: tuple[float, ...], folder: Path) -> list[ResultRow]:
     """One position a pass, and then each threshold."""
     file = folder / "problems.jsonl"
     file.write_text("".join(f"{json.dumps({'problem': problem.prompt})}\n" for problem in problems))
@@ -79,7 +81,7 @@ def _train_baseline(task: str, ours: dict, seconds: float) -> tuple[int, float, 
     no warm-up and no EMA."""
     data = {key: ours["data"][key] for key in ours["data"] if key != "symmetries"}
     plan = TrainingSetup(resolve([f"paper/{task}"], {"task": ours["task"], "data": data, "seed": ours["seed"]}))
-    sets, layout = ProblemSets(plan.settings, plan.layout), plan.layout
+    sets, layout = ProblemSets.of(plan.settings, plan.layout), plan.layout
     model = baseline.Model(layout.specification, plan.settings)
     model.take_weights(plan.denoiser)
     training = baseline.training_steps(model.to(DEVICE), encode(layout, sets.training).to(DEVICE), plan.settings)

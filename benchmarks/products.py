@@ -8,15 +8,15 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.harness import DEVICE, Timing, clock
-from mdm.config.settings import TrainerSettings
-from mdm.system.cluster import Cluster, uses_bf16
+from mdm.system.cluster import has_bf16
+from mdm.system.memory import keep_freed_memory
 
-HAS_BF16 = uses_bf16(TrainerSettings(), DEVICE)
+HAS_BF16 = has_bf16(DEVICE)
 
 
 def back_ends(rounds: int) -> None:
     """A feed-forward product of paper/addition, 6,000 × 128 by 128 × 512, through each library."""
-    Cluster.start(TrainerSettings())
+    keep_freed_memory()
     hidden, weight = torch.randn(6000, 128, device=DEVICE), torch.randn(512, 128, device=DEVICE)
     rivals: dict[str, Callable[[], Any]] = {"torch's default": lambda: hidden @ weight.T}
     if HAS_BF16:

@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 from benchmarks.harness import clock
+from mdm.config.building import build_layout
 from mdm.config.resolve import presets, resolve
 from mdm.data.generation import generate
-from mdm.run.loading import build_layout
 
 _SUDOKUS = 17_000  # a sample: the preset's half a million take minutes
 

@@ -17,13 +17,15 @@ from benchmarks import baseline
 from benchmarks.harness import DEVICE, Trial, clock, in_turn
 from benchmarks.products import HAS_BF16, print_shares
 from mdm.config.resolve import resolve
-from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
+from mdm.data.training_set import TrainingSet
 from mdm.problem.batch import encode
 from mdm.system.cluster import Cluster
+from mdm.system.memory import keep_freed_memory
 from mdm.training.coverage import Coverage
 from mdm.training.module import DiffusionModule
 from mdm.training.setup import TrainingSetup
+from mdm.training.step import Learner
 
 WARM_UP = 10 if DEVICE.type == "cuda" else 2  # steps that are not timed
 
@@ -73,11 +75,12 @@ def _plan(preset: str, steps: int) -> TrainingSetup:
 
 def time_run(preset: str, steps: int, **overrides: Any) -> Trial:
     """A real `mdm.train`, with a clock read after the first and the last of the timed steps."""
+    keep_freed_memory()  # as the command does
     original, marks = DiffusionModule.optimizer_step, []
 
     def optimizer_step(module: DiffusionModule, *args: Any, **kwargs: Any) -> None:
         original(module, *args, **kwargs)
-        if module.step in (WARM_UP, WARM_UP + steps):
+        if module.global_step + 1 in (WARM_UP, WARM_UP + steps):
             marks.append(clock())
 
     with (
@@ -100,19 +103,19 @@ def _time_loop(loop: Any, preset: str, steps: int) -> Trial:
 def _baseline_loop(plan: TrainingSetup) -> Iterator[None]:
     model = baseline.Model(plan.layout.specification, plan.settings)
     model.take_weights(plan.denoiser)
-    problems = encode(plan.layout, ProblemSets(plan.settings, plan.layout).training)
+    problems = encode(plan.layout, ProblemSets.of(plan.settings, plan.layout).training)
     return baseline.training_steps(model.to(DEVICE), problems.to(DEVICE), plan.settings)
 
 
 def _bare_loop(plan: TrainingSetup) -> Iterator[None]:
     """The product's own denoiser, data and optimiser, without Lightning."""
-    settings, cluster = plan.settings, Cluster.start(plan.settings.trainer)
-    sets = ProblemSets(settings, plan.layout)
-    data = TaskDataModule(settings, plan.layout, sets.training, cluster)
-    module = DiffusionModule(settings, plan.denoiser, plan.masking, Coverage(sets, data, cluster), cluster)
-    for draw in data.train_dataloader():
-        module.optimizer.zero_grad()
-        module.training_step(draw).backward()
-        torch.nn.utils.clip_grad_norm_(module.denoiser.parameters(), settings.trainer.gradient_clip_val)
-        module.optimizer.step()
+    keep_freed_memory()
+    settings, sets = plan.settings, ProblemSets.of(plan.settings, plan.layout)
+    problems = TrainingSet(plan.layout, sets.training, DEVICE, seed=settings.seed, symmetries=False)
+    coverage = Coverage(sets, problems, Cluster(DEVICE))
+    steps, denoiser = settings.trainer.max_steps, plan.denoiser.to(DEVICE)
+    learner = Learner(denoiser, None, plan.masking, coverage, settings.optimizer, max_steps=steps)
+    while True:
+        keys = torch.randint(2**62, (settings.data.batch_size,), device=DEVICE)
+        learner.whole_step(problems, keys, settings.trainer.gradient_clip_val)
         yield

@@ -8,9 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mdm.api import evaluate, load_run, train
+    from mdm.api import build, evaluate, load_run, train
     from mdm.config.registry import register
+    from mdm.data.module import TaskDataModule
     from mdm.decoding.base import Decoder, DecodingState, Move
+    from mdm.decoding.network import Network
     from mdm.denoiser.base import Denoiser
     from mdm.masking.base import Masking, TrainingState, TrainingStep
     from mdm.problem.batch import Batch, Inputs
@@ -20,8 +22,10 @@ if TYPE_CHECKING:
     from mdm.problem.records import Line
     from mdm.problem.strata import Stratum
     from mdm.problem.task import Problem, Symmetry, Task
+    from mdm.problem.tokenizer import Tokenizer
     from mdm.run.loading import Run
-    from mdm.system.errors import InvalidProblem, RunFailure, UserError
+    from mdm.system.errors import InvalidProblem, RunFailure, UserError, quote
+    from mdm.training.module import DiffusionModule
 
 __all__ = [
     "Axis",
@@ -30,6 +34,7 @@ __all__ = [
     "Decoder",
     "DecodingState",
     "Denoiser",
+    "DiffusionModule",
     "Drawing",
     "Frame",
     "Inputs",
@@ -38,6 +43,7 @@ __all__ = [
     "Line",
     "Masking",
     "Move",
+    "Network",
     "Noise",
     "Problem",
     "Run",
@@ -46,30 +52,38 @@ __all__ = [
     "Stratum",
     "Symmetry",
     "Task",
+    "TaskDataModule",
+    "Tokenizer",
     "TrainingState",
     "TrainingStep",
     "UserError",
+    "build",
     "evaluate",
     "load_run",
+    "quote",
     "register",
     "train",
 ]
 
 _MODULES = {
-    "api": ("evaluate", "load_run", "train"),
-    "problem.batch": ("Batch", "Inputs"),
+    "api": ("build", "evaluate", "load_run", "train"),
+    "config.registry": ("register",),
+    "data.module": ("TaskDataModule",),
     "decoding.base": ("Decoder", "DecodingState", "Move"),
+    "decoding.network": ("Network",),
     "denoiser.base": ("Denoiser",),
-    "problem.drawing": ("Cell", "Drawing"),
-    "system.errors": ("InvalidProblem", "RunFailure", "UserError"),
-    "problem.layout": ("Axis", "Frame", "Layout", "Specification"),
     "masking.base": ("Masking", "TrainingState", "TrainingStep"),
+    "problem.batch": ("Batch", "Inputs"),
+    "problem.drawing": ("Cell", "Drawing"),
+    "problem.layout": ("Axis", "Frame", "Layout", "Specification"),
     "problem.noise": ("Noise",),
     "problem.records": ("Line",),
-    "config.registry": ("register",),
-    "run.loading": ("Run",),
     "problem.strata": ("Stratum",),
     "problem.task": ("Problem", "Symmetry", "Task"),
+    "problem.tokenizer": ("Tokenizer",),
+    "run.loading": ("Run",),
+    "system.errors": ("InvalidProblem", "RunFailure", "UserError", "quote"),
+    "training.module": ("DiffusionModule",),
 }
 
 

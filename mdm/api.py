@@ -1,25 +1,48 @@
-"""`train`, `evaluate` and `load_run`: what the commands of the same names do, from Python."""
+"""The package's functions: what the commands do, from Python. Overrides become settings here, and go no further."""
+
+from __future__ import annotations
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mdm.config import registry
-from mdm.config.resolve import Config, flatten, resolve
-from mdm.config.settings import TEST_SET_KEYS
+from mdm.config.comparing import changed_settings
+from mdm.config.evaluating import TestSetChoice, settings_to_evaluate
+from mdm.config.resolve import Config, resolve
 from mdm.data.held_out import HeldOut
 from mdm.evaluation.methods import Method, methods_from
+from mdm.run.assessment import assess
 from mdm.run.folder import RunFolder
-from mdm.run.loading import LoadedCheckpoint, Run, Weights, settings_to_evaluate
+from mdm.run.loading import LoadedCheckpoint, Run, StoredRun
 from mdm.run.results import folder_for
+from mdm.run.schemas import Results, Weights
 from mdm.system.cluster import Cluster
 from mdm.system.errors import UserError
-from mdm.training.resuming import check_settings
 from mdm.training.setup import TrainingSetup
 
+if TYPE_CHECKING:  # Lightning takes seconds to import, so mistakes are reported before that
+    from lightning import Callback
+    from lightning.pytorch.loggers import Logger
+
+    from mdm.data.module import TaskDataModule
+    from mdm.training.module import DiffusionModule
+
 Plugins = Iterable[str | Path]
+
+
+def build(
+    config: Config | Sequence[Config] = (), *, overrides: Mapping[str, Any] | None = None, plugins: Plugins = ()
+) -> tuple[DiffusionModule, TaskDataModule]:
+    """The module and the data module of a config, for a Trainer of your own. The arguments are those of `train`."""
+    registry.load_plugins(plugins)
+    setup = TrainingSetup(resolve(_listed(config), overrides or {}))
+
+    from mdm.training.in_folder import build_modules
+
+    return build_modules(setup)
 
 
 def train(
@@ -30,6 +53,8 @@ def train(
     resume: bool = False,
     skip_evaluation: bool = False,
     plugins: Plugins = (),
+    callbacks: Callback | Sequence[Callback] | None = None,
+    logger: Logger | Sequence[Logger] | None = None,
 ) -> Run:
     """Trains a model, evaluates its best checkpoint into `out`/eval, and returns it.
 
@@ -39,40 +64,43 @@ def train(
         out: the run folder, which must be new or empty. By default one is made under runs/.
         resume: go on from the last checkpoint in `out`. The config may then be left out.
         plugins: Python files that register tasks, maskings, decoders or denoisers.
+        callbacks: Lightning callbacks, beside those that keep the run folder.
+        logger: one or more Lightning loggers, beside metrics.csv.
     """
     registry.load_plugins(plugins)
-    configs = [config] if isinstance(config, str | Path | Mapping) else list(config)
     folder = None if out is None else RunFolder(Path(out))
     if not resume:
-        plan = TrainingSetup(resolve(configs, overrides or {}))
+        setup = TrainingSetup(resolve(_listed(config), overrides or {}))
     elif folder is None:
         raise UserError("--resume needs --out, to say which run.")
     else:
-        stored = resolve([folder.settings().model_dump(mode="json")], {})
-        plan = TrainingSetup(resolve(configs or [folder.config], overrides or {}))
-        check_settings(stored, plan.settings)
+        stored = folder.settings()
+        setup = TrainingSetup(resolve(_listed(config) or [folder.config], overrides or {}))
+        if changes := changed_settings(stored, setup.settings):
+            raise UserError(
+                f"The run began with other settings: {changes}. Resume without those changes "
+                "(`--resume --out RUN` alone is enough), or start a new run with another --out."
+            )
+    setup.check_hardware()
 
-    cluster = Cluster.start(plan.settings.trainer)
+    cluster = Cluster.start(setup.settings.trainer)
     with ExitStack() as stack:
         with cluster.fail_together():
             if cluster.is_first:
-                folder = folder or RunFolder.named_after(plan.settings)
+                folder = folder or RunFolder.named_after(setup.settings)
                 stack.enter_context(folder.claim(resume=resume))
         folder = cluster.gather(folder)[0]
         assert folder is not None
 
-        # Lightning and torchmetrics take seconds to import, so mistakes are reported before that.
-        from mdm.training.fitting import Training
-        from mdm.training.loggers import log_results
+        from mdm.training.in_folder import FolderTraining
 
-        training = Training(plan, folder, cluster)
+        training = FolderTraining(setup, folder, cluster, _listed(logger))
         stack.enter_context(training.logging())
-        training.fit()
-        model = LoadedCheckpoint(folder, plan.settings, checkpoint=None, weights=None)
+        training.fit(_listed(callbacks))
+        model = LoadedCheckpoint(StoredRun(folder, folder.find_checkpoint(None), setup.settings))
         if not skip_evaluation:
-            results = _assess(model, training.test, plan.test_methods, cluster, folder_for(folder.path, {}))
-            if training.wandb is not None:
-                log_results(training.wandb, results)
+            results_folder = folder_for(folder.path, TestSetChoice())
+            training.log_results(_assess(model, training.test, setup.test_methods, cluster, results_folder))
     return Run(model)
 
 
@@ -86,11 +114,11 @@ def evaluate(
     overrides: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     plugins: Plugins = (),
-) -> dict[str, Any]:
+) -> Results:
     """Scores a run by decoder and stratum, writes an evaluation folder, and returns its results.json.
 
     Args:
-        run: a run folder, or a `Run`, whose checkpoint is read again.
+        run: a run folder, a checkpoint, or a `Run`, whose checkpoint is read again.
         data: a file of problems, instead of the run's own test set.
         decoders: each `NAME` or `NAME:OPTION=VALUE,...`; by default those of the run's config.
         checkpoint: `best` (the default), `last`, a snapshot's name, or a path.
@@ -100,38 +128,41 @@ def evaluate(
     """
     registry.load_plugins(plugins)
     if isinstance(run, Run):
-        checkpoint, weights = checkpoint or run._model.checkpoint, weights or run._model.weights
-        run = run.path
-    changes = flatten(overrides or {})
-    if data is not None:
-        changes["data.test_file"] = data
+        stored = StoredRun.at(run.path, checkpoint) if checkpoint else run._model.run
+        weights = weights or run._model.weights
+    else:
+        stored = StoredRun.at(run, checkpoint)
+    flags: dict[str, Any] = {} if data is None else {"data.test_file": data}
     if decoders is not None:
-        changes["evaluation.decoders"] = [decoders] if isinstance(decoders, str) else list(decoders)
-    folder = RunFolder(Path(run))
-    settings = settings_to_evaluate(folder, changes)
-    model, methods = LoadedCheckpoint(folder, settings, checkpoint, weights), methods_from(settings.evaluation)
-    test_set_changes = {key: value for key, value in changes.items() if key.startswith(TEST_SET_KEYS)}
+        flags["evaluation.decoders"] = _listed(decoders)
+    settings, choice = settings_to_evaluate(stored.settings, {**(overrides or {}), **flags})
+    model, methods = LoadedCheckpoint(stored, weights, settings), methods_from(settings.evaluation)
 
     cluster = Cluster.start(settings.trainer)
     with cluster.fail_together():
-        held_out = model.test_set(test_set_changes)
-    return _assess(model, held_out, methods, cluster, Path(out or folder_for(folder.path, test_set_changes)))
+        held_out = model.test_set(choice)
+    return _assess(model, held_out, methods, cluster, Path(out or folder_for(stored.folder.path, choice)))
 
 
 def load_run(
     path: str | Path, *, checkpoint: str | Path | None = None, weights: Weights | None = None, plugins: Plugins = ()
 ) -> Run:
-    """Opens a run on the CPU. No code is run from it: name the plug-ins that its task or denoiser needs."""
+    """Opens a run folder or a lone checkpoint, on the CPU.
+
+    No code is run from it: name the plug-ins that its task or denoiser needs.
+    """
     registry.load_plugins(plugins)
-    folder = RunFolder(Path(path))
-    return Run(LoadedCheckpoint(folder, folder.settings(), checkpoint, weights))
+    return Run(LoadedCheckpoint(StoredRun.at(path, checkpoint), weights))
 
 
-def _assess(
-    model: LoadedCheckpoint, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path
-) -> dict[str, Any]:
-    from mdm.run.assessment import assess
+def _listed(one_or_more: Any) -> list[Any]:
+    if one_or_more is None or one_or_more is False:
+        return []
+    is_several = isinstance(one_or_more, Iterable) and not isinstance(one_or_more, str | Mapping)
+    return list(one_or_more) if is_several else [one_or_more]
 
+
+def _assess(model: LoadedCheckpoint, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path) -> Results:
     results = assess(model, held_out, methods, cluster, out)
     with cluster.fail_together():
         if cluster.is_first and model.settings.evaluation.report:

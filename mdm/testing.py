@@ -9,10 +9,12 @@ Or one test a check, with pytest:
         check(MyTask())
 
 A check raises AssertionError with the problem that broke it. Those about tensors cover every layout.
+A check of an ability that the task lacks is passed over. If it cannot generate, hand the checks some `problems`.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import combinations, cycle, islice, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle, islice, pairwise
 
 import torch
 
@@ -21,35 +23,45 @@ from mdm.data.splits import Split, draw, stream
 from mdm.problem.batch import encode
 from mdm.problem.layout import Layout
 from mdm.problem.task import Problem, Task
+from mdm.system.errors import MissingAbility
 
 __all__ = ["CHECKS", "check_task"]
 
 _COUNT = 20
 
-
-def same_seed_gives_the_same_problems(task: Task) -> None:
-    _require(_sample(task, seed=1) == _sample(task, seed=1), "one seed gave different problems: draw with `rng` alone")
-    _require(_sample(task, seed=1) != _sample(task, seed=2), "two seeds gave the same problems")
+Given = Sequence[Problem] | None  # the problems to check on, instead of generated ones
 
 
-def splits_are_disjoint(task: Task) -> None:
+def same_seed_gives_the_same_problems(task: Task, problems: Given = None) -> None:
+    if problems is None or task.can("generate"):
+        first, again, other = (_sample(task, None, seed=seed) for seed in (1, 1, 2))
+        _require(first == again, "one seed gave different problems: draw with `rng` alone")
+        _require(first != other, "two seeds gave the same problems")
+
+
+def splits_are_disjoint(task: Task, problems: Given = None) -> None:
+    """A hash of `canonical` decides the split. So it must tell problems apart, and never change its mind."""
+    sample = _sample(task, problems)
+    forms = [task.canonical(problem.prompt) for problem in sample]
+    for problem, form in reversed(list(zip(sample, forms, strict=True))):
+        _require(
+            task.canonical(problem.prompt) == form, f"`canonical` varies for {problem}, so two splits may share it"
+        )
     splits: tuple[Split, ...] = ("train", "validation", "test")
-    samples = {split: _sample(task, split=split) for split in splits}
-    for split, problems in samples.items():
-        _require(bool(problems), f"no {split} problem could be drawn: `canonical` must tell problems apart")
-    for a, b in combinations(samples.values(), 2):
-        _require(not {p.prompt for p in a} & {p.prompt for p in b}, "two splits share a problem")
+    for split in splits if problems is None else ():
+        found = next(draw(task, 0, split), None)
+        _require(found is not None, f"no {split} problem could be drawn: `canonical` must tell problems apart")
 
 
-def solving_a_prompt_gives_its_problem(task: Task) -> None:
-    for problem in _sample(task):
+def solving_a_prompt_gives_its_problem(task: Task, problems: Given = None) -> None:
+    for problem in _sample(task, problems) if task.can("solve") else ():
         again = task.solve(problem.prompt)
         same = (again.prompt, again.difficulty) == (problem.prompt, problem.difficulty)
         _require(same and task.verify(problem, again.answer), f"`solve` gave {again} for {problem}")
 
 
-def encoding_round_trips(task: Task) -> None:
-    problems = _sample(task)
+def encoding_round_trips(task: Task, problems: Given = None) -> None:
+    problems = _sample(task, problems)
     for layout in _layouts(task):
         batch = encode(layout, problems)
         for problem, tokens, slots in zip(problems, batch.tokens, batch.maskable, strict=True):
@@ -57,35 +69,39 @@ def encoding_round_trips(task: Task) -> None:
             _require(answer == problem.answer, f"{type(layout).__name__} read {answer!r} back from {problem}")
 
 
-def verifier_rejects_near_misses(task: Task) -> None:
+def verifier_rejects_near_misses(task: Task, problems: Given = None) -> None:
     """A task with several right answers may accept some changes of one unit, but not nearly all."""
-    changed_verdicts = []
-    for problem in _sample(task):
+    sample, changed_verdicts = _sample(task, problems), []
+    # From all answers and the task's symbols: an answer of one unit has no other unit of its own to try.
+    known = sorted({unit for problem in sample for unit in task.units(problem)}) + list(task.symbols)
+    for problem in sample:
         _require(task.verify(problem, problem.answer), f"the verifier rejects the reference answer of {problem}")
-        for wrong in ("", "<mask>", problem.answer[:-1], problem.answer + problem.answer[-1]):
-            _require(not task.verify(problem, wrong), f"the verifier accepts {wrong!r} for {problem}")
+        for wrong in ("", "<mask>", problem.answer[:-1], problem.answer + problem.answer[-1:]):
+            accepts = wrong != problem.answer and task.verify(problem, wrong)
+            _require(not accepts, f"the verifier accepts {wrong!r} for {problem}")
         units = task.units(problem)
         for index, unit in enumerate(units):
-            for other in sorted(set(units) - {unit})[:2]:
+            others = [other for other in dict.fromkeys([*sorted(units), *known]) if other != unit]
+            for other in others[: max(min(len(set(units)) - 1, 2), 1)]:
                 changed = task.join(problem.prompt, [*units[:index], other, *units[index + 1 :]])
                 changed_verdicts.append(task.verify(problem, changed))
     accepted = sum(changed_verdicts)
     _require(accepted <= 0.75 * len(changed_verdicts), "the verifier accepts most answers with one unit changed")
 
 
-def strata_hold_what_they_claim(task: Task) -> None:
-    for stratum in task.strata():
-        problems = list(islice(draw(task, 0, None, stratum), 3))
-        _require(bool(problems), f"no problem of stratum {stratum.label} was found: override `construct`")
-        for problem in problems:
+def strata_hold_what_they_claim(task: Task, problems: Given = None) -> None:
+    for stratum in task.strata() if task.can("generate") else ():
+        drawn = list(islice(draw(task, 0, None, stratum), 3))
+        _require(bool(drawn), f"no problem of stratum {stratum.label} was found: override `construct`")
+        for problem in drawn if task.can("solve") else ():
             difficulty = task.solve(problem.prompt).difficulty
             _require(
                 difficulty in stratum, f"{problem} is in stratum {stratum.label}, but `solve` rates it {difficulty}"
             )
 
 
-def order_respects_dependencies(task: Task) -> None:
-    for problem in _sample(task):
+def order_respects_dependencies(task: Task, problems: Given = None) -> None:
+    for problem in _sample(task, problems) if task.can("order") else ():
         ranks, needs = task.order(problem), task.dependencies(problem)
         _require(len(ranks) == len(task.units(problem)), f"`order` does not give one rank a unit for {problem}")
         _require(all(0 <= rank < 2**15 for rank in ranks), f"a rank is outside 0 to 32,767 for {problem}")
@@ -94,10 +110,10 @@ def order_respects_dependencies(task: Task) -> None:
             _require(all(ranks[other] < ranks[unit] for other in needed), f"unit {unit} of {problem} ranks too early")
 
 
-def masked_state_is_blind_to_the_answer(task: Task) -> None:
+def masked_state_is_blind_to_the_answer(task: Task, problems: Given = None) -> None:
     """With everything masked, the denoiser gets the same input whatever the answer is."""
     for layout in _layouts(task):
-        for problem, other in pairwise(_sample(task)):
+        for problem, other in pairwise(_sample(task, problems)):
             seen = []
             for version in (problem, _with_another_answer(task, problem, other)):
                 batch = encode(layout, [version]).select(slice(None))
@@ -105,10 +121,10 @@ def masked_state_is_blind_to_the_answer(task: Task) -> None:
             _require(all(map(torch.equal, *seen)), f"{type(layout).__name__} gives away the answer of {problem}")
 
 
-def symmetries_keep_the_problem(task: Task) -> None:
+def symmetries_keep_the_problem(task: Task, problems: Given = None) -> None:
     rng = stream(0, "symmetries")
-    for problem in _sample(task):
-        if (symmetry := task.symmetry(rng)) is None:
+    for problem in _sample(task, problems):
+        if (symmetry := task.symmetry(rng)) is None or not task.can("solve"):
             return
         symbols, units = task.prompt_symbols(problem.prompt), task.units(problem)
         moved = task.solve("".join(symmetry.rename.get(symbols[i], symbols[i]) for i in symmetry.prompt))
@@ -119,7 +135,7 @@ def symmetries_keep_the_problem(task: Task) -> None:
         )
 
 
-CHECKS: tuple[Callable[[Task], None], ...] = (
+CHECKS: tuple[Callable[..., None], ...] = (
     same_seed_gives_the_same_problems,
     splits_are_disjoint,
     solving_a_prompt_gives_its_problem,
@@ -132,14 +148,16 @@ CHECKS: tuple[Callable[[Task], None], ...] = (
 )
 
 
-def check_task(task: Task) -> None:
+def check_task(task: Task, problems: Given = None) -> None:
     """Runs every check."""
     for check in CHECKS:
-        check(task)
+        check(task, problems)
 
 
-def _sample(task: Task, *, seed: int = 0, split: Split | None = None) -> list[Problem]:
-    return list(islice(draw(task, seed, split), _COUNT))
+def _sample(task: Task, given: Given, *, seed: int = 0) -> list[Problem]:
+    if given is None and not task.can("generate"):
+        raise MissingAbility(f"{type(task).__name__} cannot generate problems to check. Pass some as `problems`.")
+    return list(islice(draw(task, seed, None), _COUNT) if given is None else given)
 
 
 def _layouts(task: Task) -> Iterator[Layout]:
@@ -154,7 +172,7 @@ def _with_another_answer(task: Task, problem: Problem, other: Problem) -> Proble
     changed = [
         next(supply) if clue is None and unit.isalnum() else unit for unit, clue in zip(units, clues, strict=True)
     ]
-    return Problem(problem.prompt, task.join(problem.prompt, changed), other.difficulty)
+    return replace(problem, answer=task.join(problem.prompt, changed), difficulty=other.difficulty)
 
 
 def _require(holds: bool, complaint: str) -> None:

@@ -15,12 +15,9 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import PositiveInt
 
-from mdm.problem.drawing import Cell, Drawing
-from mdm.problem.layout import Axis, Frame, Layout
-from mdm.problem.records import refuse_scientific_notation
-from mdm.problem.strata import Stratum
-from mdm.problem.task import Problem, Task
-from mdm.system.errors import InvalidProblem, quote
+from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, quote
+
+from .text import refuse_scientific_notation
 
 DIGITS = "0123456789"
 
@@ -56,6 +53,7 @@ class Addition(Task):
     digits: PositiveInt = 32
     paper_tests: bool = False
 
+    description = "Add two long numbers. Difficulty is the longest run of columns through which a carry would ripple."
     symbols = DIGITS + "+"
     layouts: ClassVar = {"inplace": ColumnLayout}
     problem_columns = (*Task.problem_columns, "expression")

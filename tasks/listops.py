@@ -12,11 +12,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
 from numpy.random import Generator
 from pydantic import Field, PositiveInt
 
-from mdm.problem.drawing import Cell, Drawing
-from mdm.problem.layout import Axis, Frame, Layout
-from mdm.problem.strata import Stratum
-from mdm.problem.task import Problem, Task
-from mdm.system.errors import InvalidProblem, UserError, quote
+from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, UserError, quote
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -80,6 +76,7 @@ class ListOps(Task):
     max_arguments: Annotated[int, Field(ge=2)] = 4
     median: Literal["mean", "upper"] = "mean"
 
+    description = "Work out every operator of a nested expression over digits. Difficulty is the depth of the nesting."
     symbols = (*DIGITS, *OPERATORS, "]")
     layouts: ClassVar = {"inplace": TreeLayout}
     problem_columns = (*Task.problem_columns, "source", "expression")

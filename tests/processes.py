@@ -14,7 +14,7 @@ from mdm.cli import main
 PATIENCE = 180  # seconds: a guard against hanging, not a measure of speed
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["mdm.api", "mdm.run.assessment", "mdm.training.fitting", "torch._dynamo"])
+_context.set_forkserver_preload(["mdm.api", "mdm.run.assessment", "mdm.training.in_folder", "torch._dynamo"])
 
 
 def free_port():
@@ -108,7 +108,7 @@ def _inject(step, function):
 
     def optimizer_step(self, *args, **kwargs):
         original(self, *args, **kwargs)
-        if self.step == step:
+        if self.global_step + 1 == step:
             function()
 
     DiffusionModule.optimizer_step = optimizer_step

@@ -1,5 +1,6 @@
 """One suite over every task and layout, and proof that its checks can fail."""
 
+import inspect
 from itertools import islice
 from random import random
 
@@ -12,7 +13,7 @@ import mdm
 from mdm import testing
 from mdm.config import registry
 from mdm.data.splits import draw
-from mdm.denoiser.base import predictor
+from mdm.denoiser.calling import Predictor
 from mdm.denoiser.transformer import Transformer
 from mdm.problem.batch import encode
 
@@ -43,24 +44,53 @@ class LeakyLayout(ColumnLayout):
         return super().encode(problem)._replace(context=[[int(unit)] * 2 for unit in self.task.units(problem)])
 
 
-@pytest.mark.parametrize(
-    ("check", "fault"),
-    [
-        ("same_seed_gives_the_same_problems", {"generate": lambda self, rng: self.solve(f"{int(random() * 1e9)}+1")}),
-        ("splits_are_disjoint", {"canonical": lambda self, prompt: "all alike"}),
-        ("solving_a_prompt_gives_its_problem", {"solve": lambda self, prompt: mdm.Problem(prompt, "0", 0)}),
-        ("encoding_round_trips", {"join": lambda self, prompt, units: "".join(reversed(units))}),
-        ("verifier_rejects_near_misses", {"verify": lambda self, problem, answer: len(answer) == len(problem.answer)}),
-        ("strata_hold_what_they_claim", {"construct": lambda self, rng, s: [mdm.Problem("1+1", "2", s.low)]}),
-        ("order_respects_dependencies", {"order": lambda self, problem: range(self.answer_length)}),
-        ("masked_state_is_blind_to_the_answer", {"layouts": {"leaky": LeakyLayout}}),
-        ("symmetries_keep_the_problem", {"symmetry": lambda self, rng: mdm.Symmetry(range(65), range(33), {"1": "2"})}),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_each_check_catches_its_fault(check, fault):
-    with pytest.raises(AssertionError):
-        getattr(testing, check)(type("Faulty", (Addition,), fault)())
+class OneDigit(Addition):
+    """Its answers have no two units to exchange."""
+
+    answer_length = 1
+    units = lambda self, problem: [problem.answer]  # noqa: E731
+    generate = lambda self, rng: mdm.Problem(f"{rng.integers(10**6)}+1", str(rng.integers(1, 10)), 0)  # noqa: E731
+
+
+def faulty(parent=Addition, **members):
+    return type("Faulty", (parent,), members)()
+
+
+# For every complaint of every check, a task that earns it.
+FAULTS = {
+    "one seed gave different": faulty(generate=lambda self, rng: self.solve(f"{int(random() * 1e9)}+1")),
+    "two seeds gave the same": faulty(generate=lambda self, rng: self.solve("1+1")),
+    "two splits may share it": faulty(canonical=lambda self, prompt: f"{prompt} {random()}"),
+    "could be drawn": faulty(canonical=lambda self, prompt: "all alike"),
+    "`solve` gave": faulty(solve=lambda self, prompt: mdm.Problem(prompt, "0", 0)),
+    "back from": faulty(join=lambda self, prompt, units: "".join(reversed(units))),
+    "rejects the reference": faulty(verify=lambda self, problem, answer: False),
+    "the verifier accepts '": faulty(verify=lambda self, problem, answer: problem.answer.startswith(answer)),
+    "accepts most answers": faulty(OneDigit, verify=lambda self, problem, answer: len(answer) == 1),
+    "was found: override": faulty(construct=lambda self, rng, stratum: []),
+    "rates it": faulty(construct=lambda self, rng, stratum: [mdm.Problem("1+1", "2", stratum.low)]),
+    "one rank a unit": faulty(order=lambda self, problem: [0]),
+    "a rank is outside": faulty(order=lambda self, problem: [-1] * self.answer_length),
+    "does not cover each unit": faulty(dependencies=lambda self, problem: [[]]),
+    "ranks too early": faulty(order=lambda self, problem: range(self.answer_length)),
+    "gives away the answer": faulty(layouts={"leaky": LeakyLayout}),
+    "broke the answer": faulty(symmetry=lambda self, rng: mdm.Symmetry(range(65), range(33), {"1": "2"})),
+    "a symmetry changed": faulty(
+        symmetry=lambda self, rng: mdm.Symmetry([*range(33, 65), 32, *range(32)], range(33)),
+        canonical=lambda self, prompt: prompt,
+    ),
+}
+
+
+@pytest.mark.parametrize("complaint", FAULTS)
+def test_each_complaint_is_earned_by_a_faulty_task(complaint):
+    (check,) = [check for check in testing.CHECKS if complaint.rstrip(" '") in inspect.getsource(check)]
+    with pytest.raises(AssertionError, match=complaint):
+        check(FAULTS[complaint])
+
+
+def test_no_complaint_lacks_a_faulty_task():
+    assert sum(inspect.getsource(check).count("_require(") for check in testing.CHECKS) == len(FAULTS)
 
 
 @pytest.mark.parametrize("layout", ["sequence", "inplace"])
@@ -76,7 +106,7 @@ def test_logits_are_the_same_alone_in_a_padded_batch_and_without_a_window(name, 
         torch.nn.init.normal_(weight, std=0.2)  # so that attention matters
     batch = encode(layout, problems).select(slice(None))
     assert batch.padding.any() == (name in ("countdown", "listops", "maze"))
-    together = predictor(denoiser, batch.window)(batch.inputs(batch.maskable))
+    together = Predictor(denoiser, batch.window)(batch.inputs(batch.maskable))
     padded = denoiser(batch.inputs(batch.maskable), slice(None))  # as a GPU computes it: without trimming
     torch.testing.assert_close(together[batch.maskable], padded[batch.maskable], atol=1e-4, rtol=0)
     assert together.shape[-1] == batch.mask_token  # the mask has no logit

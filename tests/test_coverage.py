@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 import torch
-from tiny import TINY, metrics_of, module_for
+from tiny import TINY, batches_of, learner_for, metrics_of
 
 import mdm
 from mdm.data.sets import ProblemSets
@@ -15,11 +15,11 @@ from mdm.masking.base import TrainingStep
     ids=["addition", "listops", "sudoku under symmetries"],
 )
 def test_coverage_equals_a_count_by_hand(overrides):
-    plan, data, module = module_for(overrides | {"data.batch_size": 32, "data.train_size": 40})
-    draw, task = next(data.train_dataloader()), plan.layout.task
+    plan, data, module = learner_for(overrides | {"data.batch_size": 32, "data.train_size": 40})
+    draw, task = next(batches_of(data, 32)), plan.layout.task
     state = plan.masking.prepare(draw.fresh, TrainingStep(torch.tensor(0.0), draw.noise, None))
     weights = torch.rand(state.masked.shape, generator=torch.Generator().manual_seed(0)) * state.masked
-    problems = ProblemSets(plan.settings, plan.layout).training
+    problems = ProblemSets.of(plan.settings, plan.layout).training
     expected = torch.zeros(len(task.edges), 2)
     for row, (index, symmetry) in enumerate(state.batch.origin.tolist()):
         problem, slots = problems[index], data.problems.maskable[index].nonzero()[:, 0]

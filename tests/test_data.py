@@ -1,18 +1,19 @@
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import pytest
 import torch
 from mdm.tasks.addition import Addition
-from tiny import TINY
+from tiny import TINY, batches_of
 
+from mdm.config.building import build_layout
 from mdm.config.resolve import resolve
 from mdm.data import generation
-from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import keys_of
-from mdm.run.loading import build_layout
+from mdm.data.training_set import TrainingSet, rows_of
 from mdm.system.cluster import Cluster
 
 CPU = Cluster(torch.device("cpu"))
@@ -20,7 +21,7 @@ CPU = Cluster(torch.device("cpu"))
 
 def sets_for(**overrides):
     settings = resolve([TINY], {key.replace("__", "."): value for key, value in overrides.items()})
-    return ProblemSets(settings, build_layout(settings))
+    return ProblemSets.of(settings, build_layout(settings))
 
 
 def keys(sets, problems):
@@ -94,10 +95,9 @@ def test_tiers_are_zero_and_then_percentiles_of_the_other_ratings():
 
 def test_processes_and_accumulation_only_slice_one_experiment():
     def draws(cluster, parts):
-        settings = resolve([TINY], {"trainer.accumulate_grad_batches": parts})
-        data = TaskDataModule(settings, build_layout(settings), sets_for().training, cluster)
-        data.first_step = settings.trainer.max_steps - 1
-        return list(data.train_dataloader())
+        sets = sets_for()
+        data = TrainingSet(sets.layout, sets.training, CPU.device, seed=0, symmetries=False)
+        return list(islice(data.batches(23, 8, rows_of(8, parts, cluster)), parts))
 
     (whole,) = draws(CPU, 1)
     slices = [draw for rank in range(2) for draw in draws(replace(CPU, rank=rank, size=2), 2)]
@@ -111,8 +111,8 @@ def test_processes_and_accumulation_only_slice_one_experiment():
 def test_symmetries_turn_one_sudoku_into_many_valid_ones(layout):
     settings = resolve([TINY], {"task": "sudoku", "layout": layout, "data.symmetries": True})
     layout = build_layout(settings)
-    original = ProblemSets(settings, layout).training[0]
-    batch = next(TaskDataModule(settings, layout, [original], CPU).train_dataloader()).fresh
+    original = ProblemSets.of(settings, layout).training[0]
+    batch = next(batches_of(TrainingSet(layout, [original], CPU.device, seed=0, symmetries=True))).fresh
     assert batch.maskable[:, batch.window].sum() == batch.maskable.sum()
     names, seen = list(layout.token_ids), set()
     for tokens, maskable in zip(batch.tokens.tolist(), batch.maskable, strict=True):

@@ -2,9 +2,9 @@ import pytest
 import torch
 from tiny import batch_of, noise_for
 
-from mdm.decoding.base import Decoder, Move
+from mdm.decoding.base import DEFAULT_CALLS_PER_POSITION, Decoder, Move
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.loop import MAX_PASSES_PER_POSITION, decode
+from mdm.decoding.loop import decode
 from mdm.decoding.oracle import Oracle
 from mdm.decoding.random import Random
 from mdm.decoding.remask import Remask
@@ -109,7 +109,8 @@ def test_a_decoder_that_never_finishes_is_capped():
             return Move(move.commit, move.tokens, move.logits, remask=~state.masked)
 
     decoded = decode(scripted([[1, 0, 0]] * 2), Dither(), batch_of([[0, 0]]), noise_for(1), record=True)
-    assert decoded.passes.tolist() == [2 * MAX_PASSES_PER_POSITION]
+    assert decoded.passes.tolist() == [2 * DEFAULT_CALLS_PER_POSITION]
+    assert decoded.out_of_budget.tolist() == [True]
     assert [event[:3] for event in decoded.trajectories[0][:3]] == [(0, 0, 0), (1, 0, 3), (1, 1, 0)]
 
 

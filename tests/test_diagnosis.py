@@ -61,7 +61,10 @@ def test_failures_are_classed_and_traced_to_their_first_wrong_commit():
     evaluator, denoiser = Evaluator(layout, Cluster(torch.device("cpu")), 2, 0), Shortcut(layout.specification)
     methods = methods_from(EvaluationSettings(decoders=["confidence", "oracle", "remask"]))
     scores = {method.label: evaluator.score(denoiser, held_out, method, examine=True) for method in methods}
-    assert [scored.answers for scored in scores.values()] == [["333", "300", "230"], *[["333", "400", "230"]] * 2]
+    assert [[each.answer for each in scored.attempts] for scored in scores.values()] == [
+        ["333", "300", "230"],
+        *[["333", "400", "230"]] * 2,
+    ]
 
     diagnosis = Diagnosis(held_out, scores, scores["oracle"].solved)
     early, blind = list(diagnosis.failures())[:2]

@@ -12,6 +12,7 @@ from tiny import json_lines
 from torch.nn.functional import one_hot
 
 import mdm
+from mdm.config.building import build_layout
 from mdm.config.settings import EvaluationSettings
 from mdm.data.held_out import HeldOut
 from mdm.data.sets import ProblemSets
@@ -19,7 +20,6 @@ from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import methods_from
 from mdm.evaluation.statistics import wilson_interval
 from mdm.run.folder import RunFolder
-from mdm.run.loading import build_layout
 from mdm.system.cluster import Cluster
 
 
@@ -50,7 +50,7 @@ def score_without_carries(settings):
 
 def test_scores_match_a_worked_example():
     scores, _ = score_without_carries(EvaluationSettings(decoders=["oracle"]))
-    assert (scores.answers, scores.solved) == (["46", "20", "90"], [True, False, False])
+    assert ([each.answer for each in scores.attempts], scores.solved) == (["46", "20", "90"], [True, False, False])
     summary = [
         (row["n"], row["solved"], row["exact_match"], row["token_accuracy"], row["passes"]) for row in scores.rows
     ]
@@ -88,7 +88,7 @@ def test_predictions_do_not_depend_on_the_batch_size_or_on_the_stored_test_set(r
 
 def test_a_file_gets_its_own_folder_with_its_skips_and_a_warning_of_overlap(cli, run):
     settings = RunFolder(run).settings()
-    a, b = ProblemSets(settings, build_layout(settings)).training[0].prompt.split("+")
+    a, b = ProblemSets.of(settings, build_layout(settings)).training[0].prompt.split("+")
     Path("mine.txt").write_text(f"{b}+{a}\n123456+1\n4545+5454\n")
     before = (run / "eval/results.json").read_text()
 

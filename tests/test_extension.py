@@ -87,7 +87,10 @@ def test_an_installed_entry_point_needs_no_flag(tmp_path, monkeypatch):
         ("import mdm\n1 / 0", "bad.py, line 2 failed: ZeroDivisionError"),
         ("import mdm\n@mdm.register('maze')\nclass Mine(mdm.Task): pass", "named 'maze' already"),
         ("import mdm\n@mdm.register('bad')\nclass Mine: pass", "must subclass"),
-        ("import mdm\n@mdm.register('bad')\nclass Mine(mdm.Task): pass", "must define answer_length, edges, generate"),
+        (
+            "import mdm\n@mdm.register('bad')\nclass Mine(mdm.Task): pass",
+            "must define answer_length, edges, prompt_length",
+        ),
     ],
 )
 def test_a_faulty_plugin_is_explained(cli, code, message):
@@ -116,3 +119,15 @@ def test_the_wheel_trains_in_a_folder_with_the_users_own_tasks_module(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "site/mdm/tasks" in done.stdout
     assert "natural" in done.stdout
+
+
+def test_a_plugin_does_not_replace_another_of_its_name(cli):
+    for name, sign in (("first", "+"), ("second", "-")):
+        Path(f"{name}.py").write_text(
+            f"import mdm\n@mdm.register('twin')\nclass Twin(mdm.Decoder):\n    priority = lambda _, s, x: {sign}x"
+        )
+    status, _, err = cli("generate", "addition", "--count", 1, "--plugin", "first.py", "--plugin", "second.py")
+    assert status == 2
+    assert f"named 'twin' already, from {Path('first.py').resolve()}" in err
+    shutil.copy("first.py", "copy.py")
+    assert cli("generate", "addition", "--count", 1, "--plugin", "copy.py")[0] == 0

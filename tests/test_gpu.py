@@ -34,7 +34,7 @@ def test_cuda_graphs_train_the_same_experiment(masking):
 @pytest.mark.parametrize("masking", MASKINGS)
 def test_no_step_between_two_logged_ones_waits_for_the_gpu(monkeypatch, masking):
     def watch(module, *_):
-        torch.cuda.set_sync_debug_mode("error" if 2 <= module.step < 5 else "default")
+        torch.cuda.set_sync_debug_mode("error" if 2 <= module.global_step < 5 else "default")
 
     monkeypatch.setattr(DiffusionModule, "on_train_batch_end", watch)
     intervals = dict.fromkeys(("max_steps", "log_every_n_steps", "save_interval", "val_check_interval"), 6)

@@ -29,6 +29,9 @@ def losses_of(run):
 def test_a_released_run_scores_the_same(name):
     stored = mdm.load_run(RELEASE / name, plugins=PLUGINS).results()
     again = mdm.evaluate(copy_of(name), out="again", overrides={"trainer.accelerator": "cpu"})
+    for row in stored["rows"]:
+        if row["decoder"] == "pinned_stacked":  # the release counted one pass for a call with sixteen copies
+            row["passes"] *= 16
     assert (again["rows"], again["test_set"]) == (stored["rows"], stored["test_set"])
     assert Path("again/predictions.jsonl").read_text() == (RELEASE / name / "eval/predictions.jsonl").read_text()
     for new, old in zip(again["diagnosis"], stored["diagnosis"], strict=True):

@@ -5,13 +5,14 @@ from itertools import islice
 
 import pytest
 import torch
-from tiny import ROOT, SMALL_TASKS, TINY, metrics_of, module_for
+from tiny import ROOT, SMALL_TASKS, TINY, batches_of, checkpoint_of, learner_for, metrics_of
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mdm
 from mdm.config import registry
 from mdm.config.resolve import resolve
-from mdm.denoiser.base import masked_predictor, predictor
+from mdm.denoiser.calling import MaskedPredictor, Predictor
 from mdm.denoiser.dropout import Dropout, attention
 from mdm.denoiser.geometry import Geometry
 from mdm.denoiser.transformer import Transformer
@@ -36,9 +37,9 @@ def loss_curve(**overrides):
 def test_the_speed_ups_keep_the_loss_curve(monkeypatch, task, layout):
     """Against a pass over every position of the whole batch, with its geometry worked out afresh."""
     options = {"task": task, "layout": layout, "denoiser.layers": 2}
-    monkeypatch.setattr("mdm.denoiser.base._POSITIONS_AT_ONCE", 100)
+    monkeypatch.setattr("mdm.denoiser.calling._POSITIONS_AT_ONCE", 100)
     fast = loss_curve(**options)
-    monkeypatch.setattr("mdm.denoiser.base._in_groups", lambda one_pass: one_pass)
+    monkeypatch.setattr("mdm.denoiser.calling._in_groups", lambda one_pass, inputs: one_pass(inputs))
     monkeypatch.setattr(Geometry, "__call__", lambda self, inputs: self._relations(inputs, padded=True))
     monkeypatch.setattr(
         Transformer, "forward", lambda self, inputs, window: self.probe(inputs, lambda _, h: h)[:, window]
@@ -56,12 +57,12 @@ def test_computing_only_the_masked_positions_gives_the_same_logits(task, layout)
         "data.train_size": 20,
         "denoiser.layers": 2,
     }
-    plan, data, module = module_for(options)
-    draw = next(data.train_dataloader())
+    plan, data, module = learner_for(options)
+    draw = next(batches_of(data))
     masked = draw.fresh.maskable & (draw.noise.uniform("test", draw.fresh.tokens.shape[1]) < 0.5)
     inputs = draw.fresh.inputs(masked)
-    whole = predictor(module.denoiser, slice(None))(inputs)
-    torch.testing.assert_close(masked_predictor(plan.denoiser)(inputs)[masked], whole[masked])
+    whole = Predictor(module.denoiser, slice(None))(inputs)
+    torch.testing.assert_close(MaskedPredictor(plan.denoiser, slice(None))(inputs)[masked], whole[masked])
 
 
 def test_our_dropout_drops_its_share_independently_and_keeps_the_mean():
@@ -82,15 +83,35 @@ def test_our_attention_is_torchs_when_nothing_is_dropped():
 
 @pytest.mark.parametrize("masking", MASKINGS)
 def test_a_step_compiles_as_one_graph_with_static_shapes(masking):
-    plan, data, module = module_for({"masking": masking, "task": "listops"})
+    plan, data, module = learner_for({"masking": masking, "task": "listops"})
     graphs = []
     torch.compiler.reset()
     compiled = torch.compile(module.loss_of, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g)
     eager = deepcopy(plan.masking)
-    for step, draw in enumerate(islice(data.train_dataloader(), 6)):
+    for step, draw in enumerate(islice(batches_of(data), 6)):
         arguments = (draw.fresh, draw.noise, torch.tensor(step / 6))
         torch.testing.assert_close(compiled(module.maskings[0], *arguments), module.loss_of(eager, *arguments))
     assert len(graphs) == (2 if masking == "puma" else 1)  # PUMA's first step starts the chains
+
+
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_a_whole_step_that_is_recorded_once_replays_the_trainers_run(monkeypatch, masking):
+    """Drawing, masking, both passes, clipping, the rates, the optimiser and the EMA: no Python runs in a replay."""
+    overrides = {"masking": masking, "optimizer.schedule": "cosine", "optimizer.weight_decay": 0.1}
+    trained = checkpoint_of(mdm.train(TINY, overrides=overrides, skip_evaluation=True).path)
+    monkeypatch.setattr("mdm.denoiser.calling._in_groups", lambda one_pass, inputs: one_pass(inputs))
+    monkeypatch.setattr(Geometry, "__call__", lambda self, inputs: self._relations(inputs, padded=True))
+    _, data, learner = learner_for(overrides)
+    first, second, *rest = (batch.noise.keys for batch in islice(batches_of(data), 24))
+    learner.whole_step(data, first, 1.0)  # makes the optimiser's state and the masking's rows
+    replay = make_fx(lambda keys: learner.whole_step(data, keys, 1.0))(second)
+    monkeypatch.delattr(type(learner), "whole_step")
+    with torch.no_grad():
+        for keys in rest:
+            replay(keys)
+    assert learner.step == 24
+    torch.testing.assert_close(learner.denoiser.state_dict(), trained["weights"], atol=1e-4, rtol=0)
+    torch.testing.assert_close(learner.ema.state_dict(), trained["ema"], atol=1e-4, rtol=0)
 
 
 class HostReads(TorchDispatchMode):
@@ -119,13 +140,13 @@ def test_no_step_between_two_logged_ones_reads_a_value_back(monkeypatch, masking
         def observe(self, state, logits, step):
             logits.sum().item()
 
-    monkeypatch.setattr("mdm.denoiser.base._in_groups", lambda one_pass: one_pass)
+    monkeypatch.setattr("mdm.denoiser.calling._in_groups", lambda one_pass, inputs: one_pass(inputs))
     monkeypatch.setattr(Geometry, "__call__", lambda self, inputs: self._relations(inputs, padded=True))
     reads = HostReads()
 
     def watch(module, *_):
-        if module.step in (2, 5):
-            reads.__enter__() if module.step == 2 else reads.__exit__(None, None, None)
+        if module.global_step in (2, 5):
+            reads.__enter__() if module.global_step == 2 else reads.__exit__(None, None, None)
 
     monkeypatch.setattr(DiffusionModule, "on_train_batch_end", watch)
     intervals = dict.fromkeys(("max_steps", "log_every_n_steps", "save_interval", "val_check_interval"), 6)

@@ -38,8 +38,8 @@ def test_newer_formats_are_refused(cli, run):
     results.write_text(json.dumps(json.loads(results.read_text()) | {"format": 2}))
     with pytest.raises(mdm.UserError, match=r"results\.json has format 2"):
         mdm.load_run(run).results()
-    torch.save({"format": 2}, run / "checkpoints/best.ckpt")
-    assert "best.ckpt has format 2, and this version of mdm reads up to 1" in cli("evaluate", run)[2]
+    torch.save({"mdm": {"format": 3}}, run / "checkpoints/best.ckpt")
+    assert "best.ckpt has format 3, and this version of mdm reads up to 2" in cli("evaluate", run)[2]
     (run / "config.yaml").write_text("format: 2\nsomething: new")
     assert "config.yaml has format 2" in cli("evaluate", run)[2]
 

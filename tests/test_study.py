@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from processes import PATIENCE, last_logged_step, wait_for
+from processes import PATIENCE, Job, last_logged_step, wait_for
 from tiny import assert_same_weights, checkpoint_of, tiny_config
 
 import mdm
@@ -91,7 +91,7 @@ def test_a_run_is_not_finished_once_its_training_file_is_another(cli):
 
 def test_strata_cut_by_percentiles_are_the_same_for_every_seed():
     jobs = jobs_of(load_study(study_file(seeds=[0, 1, 2])), {"data.percentiles": [50, 90]})
-    first, *others = (ProblemSets(job.settings, TrainingSetup(job.settings).layout).test for job in jobs)
+    first, *others = (ProblemSets.of(job.settings, TrainingSetup(job.settings).layout).test for job in jobs)
     assert others == [first, first]
 
 
@@ -170,3 +170,25 @@ def test_a_folder_of_other_things_is_left_alone(cli):
 def test_every_shipped_study_builds(name):
     study = load_study(name)
     assert len(jobs_of(study, {})) == len(study.tasks) * len(study.arms) * len(study.seeds) >= 9
+
+
+def test_a_run_is_not_finished_once_the_source_of_its_plugin_has_changed():
+    Path("breaks.py").write_text(BREAKS)
+    Path("mended").touch()
+    words = [
+        "study",
+        "--config",
+        study_file(arms={"own": {"masking": "breaks"}}),
+        "--plugin",
+        "breaks.py",
+        "--out",
+        "o",
+    ]
+    flags = ["--config", tiny_config(), "--masking", "breaks", "--plugin", "breaks.py"]
+    Job("train", *flags, "--out", "o/runs/sums/own/seed0").succeed()
+    Path("o/jobs").mkdir()
+    assert Job(*words, "--dry-run").succeed().startswith("finished")
+    Path("breaks.py").write_text(BREAKS.replace("0.5", "0.6"))
+    assert Job(*words, "--dry-run").succeed().startswith("stale")
+    job = Job(*words)
+    assert (job.wait(), "source of a plug-in has changed" in job.output) == ([2], True)

@@ -1,15 +1,20 @@
 import shutil
 from copy import deepcopy
+from itertools import product
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 import torch
 from tiny import SMALL_TASKS, TINY, assert_same_weights, checkpoint_of, metrics_of
 
 import mdm
+from mdm.config.building import build_layout
 from mdm.config.resolve import resolve
 from mdm.config.settings import OptimizerSettings
 from mdm.data.held_out import HeldOut
+from mdm.data.sets import ProblemSets
+from mdm.run.folder import RunFolder
 from mdm.training.optimizer import Optimizer, rate_factor
 from mdm.training.setup import TrainingSetup
 
@@ -71,8 +76,25 @@ def test_accumulation_is_the_same_experiment(masking):
 def test_validation_tracks_the_average_and_the_hardest_stratum(tiny_run):
     validated = [row for row in metrics_of(tiny_run) if row["val/loss"]]
     assert [row["step"] for row in validated] == ["12", "24"]
-    names = [f"val/{part}/{decoder}" for part in ("natural", "hardest") for decoder in ("confidence", "oracle")]
-    assert all(0 <= float(row[name]) <= 1 for row in validated for name in names)
+
+    # Part-way through learning, so that the average, the raw weights and the two sets all score differently.
+    overrides = {"task.digits": 3, "trainer.max_steps": 150, "optimizer.ema_decay": 0.98, "data.train_size": 2000}
+    sizes = {"data.validation_size": 60, "data.stratum_size": 30, "data.strata": [0, 1]}
+    run = mdm.train("addition", overrides=overrides | sizes, skip_evaluation=True).path
+    settings, logged = RunFolder(run).settings(), metrics_of(run)[-1]
+    held_out = ProblemSets.of(settings, build_layout(settings)).validation
+
+    def shares(weights):
+        model = mdm.load_run(run, checkpoint="last", weights=weights)
+        for decoder, label in product(("confidence", "oracle"), ("natural", "1+")):
+            sums = [p.prompt for p, own in zip(held_out.problems, held_out.labels, strict=True) if own == label]
+            yield fmean(model.solve(text, decoder=decoder) == str(sum(map(int, text.split("+")))) for text in sums)
+
+    names = [f"val/{part}/{decoder}" for decoder in ("confidence", "oracle") for part in ("natural", "hardest")]
+    by_hand = list(shares("ema"))
+    assert [float(logged[name]) for name in names] == pytest.approx(by_hand)
+    assert by_hand[0] != by_hand[1]
+    assert by_hand != list(shares("raw"))
 
 
 def test_the_best_checkpoint_has_the_best_validation_loss():
@@ -139,7 +161,9 @@ def test_the_optimiser_agrees_with_torchs_muon_and_adamw():
 )
 def test_schedules(schedule, factors):
     settings = OptimizerSettings(schedule=schedule, warmup_steps=10, lr=1, final_lr=0.1)
-    assert [rate_factor(settings, step, 110) for step in (0, 9, 10, 60, 109)] == pytest.approx(factors, abs=2e-3)
+    assert [
+        rate_factor(settings, torch.tensor(float(step)), 110).item() for step in (0, 9, 10, 60, 109)
+    ] == pytest.approx(factors, abs=2e-3)
 
 
 def test_compiled_and_uncompiled_runs_take_each_others_checkpoints(capsys):

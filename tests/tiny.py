@@ -2,20 +2,22 @@
 
 import csv
 import json
+from copy import deepcopy
 from pathlib import Path
 
 import torch
 import yaml
 
 from mdm.config.resolve import resolve
-from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
+from mdm.data.training_set import TrainingSet
 from mdm.problem.batch import Batch
 from mdm.problem.noise import Noise
+from mdm.run.checkpoint import load_checkpoint, weights_of
 from mdm.system.cluster import Cluster
 from mdm.training.coverage import Coverage
-from mdm.training.module import DiffusionModule
 from mdm.training.setup import TrainingSetup
+from mdm.training.step import Learner
 
 ROOT = Path(__file__).parent.parent
 
@@ -54,16 +56,17 @@ def tiny_config(folder="."):
     return path
 
 
-def module_for(overrides):
-    """The parts of a run, without a Trainer."""
-    plan, cluster = TrainingSetup(resolve([TINY], overrides)), Cluster(torch.device("cpu"))
-    sets = ProblemSets(plan.settings, plan.layout)
-    data = TaskDataModule(plan.settings, plan.layout, sets.training, cluster)
-    return (
-        plan,
-        data,
-        DiffusionModule(plan.settings, plan.denoiser, plan.masking, Coverage(sets, data, cluster), cluster),
-    )
+def learner_for(overrides):
+    """The parts of a run, without Lightning: the setup, the training set and the learner."""
+    setup, cluster = TrainingSetup(resolve([TINY], overrides)), Cluster(torch.device("cpu"))
+    settings, sets = setup.settings, ProblemSets.of(setup.settings, setup.layout)
+    data = TrainingSet(setup.layout, sets.training, cluster.device, seed=0, symmetries=settings.data.symmetries)
+    parts = setup.denoiser, deepcopy(setup.denoiser), setup.masking, Coverage(sets, data, cluster)
+    return setup, data, Learner(*parts, settings.optimizer, max_steps=settings.trainer.max_steps)
+
+
+def batches_of(data, size=8):
+    return data.batches(0, size, [slice(0, size)])
 
 
 def batch_of(tokens, maskable=None, ranks=None, vocabulary=3):
@@ -86,7 +89,11 @@ def noise_for(rows, seed=0):
 
 
 def checkpoint_of(run, name="last"):
-    return torch.load(Path(run, "checkpoints", f"{name}.ckpt"), map_location="cpu", weights_only=True)
+    """The parts of a checkpoint that tests look at, in any format. `run` is a run folder or the file itself."""
+    stored = load_checkpoint(Path(run) if Path(run).is_file() else Path(run, "checkpoints", f"{name}.ckpt"))
+    weights = {"weights": weights_of(stored, "raw"), "ema": weights_of(stored, "ema")}
+    training = {"masking": stored["mdm"]["training"]["masking"], "optimizer": stored["optimizer_states"][0]}
+    return {"step": stored["global_step"], **stored["mdm"], **weights, **training}
 
 
 def metrics_of(run):

@@ -1,11 +1,12 @@
 """How well a signal tells wrong answers from right ones. A signal is higher for a more trusted answer."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from scipy.stats import rankdata
+
+from mdm.run.audit_schemas import Detection
 
 Signal = Sequence[float | None]
 RESAMPLES = 1000
@@ -19,16 +20,19 @@ def auroc(signal: np.ndarray, solved: np.ndarray) -> np.ndarray:
     return np.where(right * wrong > 0, wins, np.nan) / np.maximum(right * wrong, 1)
 
 
-def detection(signal: Signal, baseline: Signal, solved: Sequence[bool], rng: Generator) -> dict[str, Any]:
+def detection(signal: Signal, baseline: Signal, solved: Sequence[bool], rng: Generator) -> Detection:
     """Over the problems where the signal is defined; the baseline is scored on the same ones, and resampled alike."""
     values, others, labels = np.array(signal, float), np.array(baseline, float), np.array(solved, bool)
     defined = ~np.isnan(values)
     values, others, labels = values[defined], others[defined], labels[defined]
-    result: dict[str, Any] = {
+    result: Detection = {
         "undefined": int((~defined).sum()),
         "right": int(labels.sum()),
         "wrong": int((~labels).sum()),
-    } | dict.fromkeys(("auroc", "over_confidence", "shuffled"))
+        "auroc": None,
+        "over_confidence": None,
+        "shuffled": None,
+    }
     if labels.all() or not labels.any():
         return result
 

@@ -13,28 +13,31 @@ from torch import Tensor
 from mdm.audit.options import Options
 from mdm.audit.procedure import Material
 from mdm.audit.subject import Mode, Recording, Subject, add_noise, profiles
-from mdm.config.resolve import override
+from mdm.config.building import build_denoiser
+from mdm.config.evaluating import TestSetChoice
 from mdm.data.held_out import HeldOut
+from mdm.data.held_out_batches import problem_noise
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import stream
 from mdm.decoding.base import Decoder, DecodingState, Move
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.loop import Decoded, decode
+from mdm.decoding.network import Network
 from mdm.decoding.oracle import Oracle
-from mdm.denoiser.base import Denoiser, Predict
+from mdm.denoiser.base import Denoiser
 from mdm.denoiser.scores import rank_among_masked
-from mdm.evaluation.methods import method_from, problem_noise
+from mdm.evaluation.methods import method_from
 from mdm.problem.batch import Batch, Inputs, encode
 from mdm.problem.task import Problem
-from mdm.run.loading import LoadedCheckpoint, build_denoiser
-from mdm.system.errors import UserError
+from mdm.run.loading import LoadedCheckpoint
+from mdm.system.errors import MissingAbility, UserError
 
 _BLOCKS = 4  # passes of the concise mode
 
 
 @dataclass(kw_only=True)
 class _InBlocks(Oracle):
-    def move(self, state: DecodingState, predict: Predict) -> Move:
+    def move(self, state: DecodingState, predict: Network) -> Move:
         move, block = super().move(state, predict), (state.maskable.sum(dim=-1, keepdim=True) / _BLOCKS).ceil()
         return replace(
             move, commit=state.masked & (rank_among_masked(self.priority(state, move.logits), state.masked) < block)
@@ -43,6 +46,12 @@ class _InBlocks(Oracle):
 
 class DiffusionSubject(Subject):
     def __init__(self, model: LoadedCheckpoint, denoiser: Denoiser, decoder: str, temperature: float | None) -> None:
+        if not model.layout.task.can("order"):
+            raise MissingAbility("An audit's modes of reasoning follow the oracle's order. Give the task `order`.")
+        if type(denoiser).advance is not Denoiser.advance:
+            raise UserError(
+                f"An audit follows single passes, and {type(denoiser).__name__} carries a state between them."
+            )
         self.model, self.layout, self.denoiser = model, model.layout, denoiser.eval()
         self.device = next(denoiser.parameters()).device
         self.label, self.temperature = decoder, temperature or 1.0
@@ -160,9 +169,17 @@ class DiffusionSubject(Subject):
         written = zip(problems, decoded.tokens.cpu(), batch.maskable.cpu(), strict=True)
         return [self.layout.decode(problem.prompt, tokens[slots].tolist()) for problem, tokens, slots in written]
 
+    def _any_problem(self) -> Problem:
+        task = self.layout.task
+        return (
+            task.generate(stream(0, "audit"))
+            if task.can("generate")
+            else self.model.test_set(TestSetChoice()).problems[0]
+        )
+
     @torch.no_grad()
     def _count_layers(self) -> int:
-        batch, seen = self._batch([self.layout.task.generate(stream(0, "audit"))]), [0]
+        batch, seen = self._batch([self._any_problem()]), [0]
 
         def note(layer: int, hidden: Tensor) -> Tensor:
             seen.append(layer)
@@ -175,9 +192,10 @@ class DiffusionSubject(Subject):
 def material_of(model: LoadedCheckpoint, held_out: HeldOut, options: Options) -> Material:
     """A seeded sample of the test set, and the run's own kind of validation problems."""
     ids = stream(options.seed, "audit sample").permutation(len(held_out.problems))[: options.limit].tolist()
-    natural = {"data.validation_size": options.calibration, "data.stratum_size": 0, "data.percentiles": None}
+    natural = {"validation_size": options.calibration, "stratum_size": 0, "percentiles": None}
+    data = model.settings.data.model_copy(update=natural)
     if (file := model.settings.data.train_file) and not Path(file).exists():
         held_out.notes.append(f"The training file {file} is gone, so generated problems calibrate the measures.")
-        natural["data.train_file"] = None
-    validation = ProblemSets(override(model.settings, natural), model.layout).validation.problems
+        data.train_file = None
+    validation = ProblemSets(model.layout, data, model.settings.seed, model.settings.task.options).validation.problems
     return Material(held_out, ids, validation, model.layout.task.fewer_is_harder)

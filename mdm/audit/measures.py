@@ -4,26 +4,16 @@ Without its calibration argument a function is the paper's form, and with it the
 An undefined value is None. docs/audit.md says which forms are our reconstruction.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:  # a report reads the constants below, and should not wait for torch
-    from mdm.audit.subject import Recording
+from mdm.audit.subject import Recording
+from mdm.run.audit_schemas import OUTCOMES, STABLE
 
-STABLE = 0.65
 SIMILAR = 0.7  # the cosine from which two profiles count as alike
-OUTCOMES = {
-    (True, True): "right and stable",
-    (True, False): "lucky guess",
-    (False, True): "silent failure",
-    (False, False): "wrong and unstable",
-}
 
 
 def stability(pairs: Iterable[tuple[Recording, Recording]], centre: np.ndarray | None = None) -> float | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from mdm.audit import summary
 from mdm.audit.detection import review_order
@@ -19,11 +19,11 @@ from mdm.data.held_out import HeldOut, digest
 from mdm.data.splits import stream
 from mdm.problem.strata import ALL, NATURAL
 from mdm.problem.task import Problem
+from mdm.run.audit_schemas import AUDIT_FORMAT, Audit, AuditedModel
 from mdm.system.cluster import explaining_failures
 from mdm.system.console import say, warn
 from mdm.system.storage import check_writable, write_atomically, write_json_lines
 
-FORMAT = 1
 _FEWEST_LAYERS = 4
 
 
@@ -37,7 +37,7 @@ class Material:
     fewer_is_harder: bool = False
 
 
-def audit(subject: Subject, material: Material, options: Options, batch_size: int, out: Path) -> dict[str, Any]:
+def audit(subject: Subject, material: Material, options: Options, batch_size: int, out: Path) -> Audit:
     """Writes audit.json, problems.jsonl and review.jsonl, and returns the first."""
     check_writable(out)
     start, held_out, ids = time.monotonic(), material.held_out, material.ids
@@ -54,8 +54,9 @@ def audit(subject: Subject, material: Material, options: Options, batch_size: in
         calibration = recorder.calibrate(material.validation)
         records, samples = recorder.record(problems, calibration)
         for index, record in zip(ids, records, strict=True):
-            line = {"line": held_out.lines[index]} if held_out.lines else {}
-            record.update(id=index, **line, stratum=held_out.labels[index])
+            record["id"], record["stratum"] = index, held_out.labels[index]
+            if held_out.lines:
+                record["line"] = held_out.lines[index]
         noised = records[: options.noise_problems]
         can_lose = any(record["solved"] for record in noised)
         verdicts = recorder.under_noise(problems[: len(noised)]) if can_lose else {}
@@ -79,9 +80,9 @@ def audit(subject: Subject, material: Material, options: Options, batch_size: in
     doubted = review_order(trust)[: round(options.flag_share * len(records))]
     flagged = [records[row] for row in doubted if trust[row] is not None]
     by_stratum = {row: [r for r in records if row in (ALL, r["stratum"])] for row in (ALL, *held_out.rows)}
-    results = {
-        "format": FORMAT,
-        "subject": subject.description | {"layers": subject.layers},
+    results: Audit = {
+        "format": AUDIT_FORMAT,
+        "subject": cast(AuditedModel, subject.description | {"layers": subject.layers}),
         "options": options.model_dump() | {"batch_size": batch_size},
         "problems": {
             "source": held_out.source,
@@ -102,13 +103,14 @@ def audit(subject: Subject, material: Material, options: Options, batch_size: in
         },
         "entropy": summary.entropies(samples, rng),
         "modes": summary.reasoning_modes(records, calibration),
-        "flagging": summary.flagging(records)
-        | {"flagged": len(flagged), "wrong": sum(not r["solved"] for r in flagged)},
+        "flagging": summary.flagging(records, flagged),
         "seconds": round(time.monotonic() - start, 1),
     }
     for_review = ("id", "line", "stratum", "problem", "answer", "confidence", "agreement", "solved")
-    write_json_lines(out / "problems.jsonl", sorted(records, key=lambda record: record["id"]), FORMAT)
-    write_json_lines(out / "review.jsonl", ({k: r[k] for k in for_review if k in r} for r in flagged), FORMAT)
+    write_json_lines(out / "problems.jsonl", sorted(records, key=lambda record: record["id"]), AUDIT_FORMAT)
+    write_json_lines(
+        out / "review.jsonl", ({k: v for k, v in r.items() if k in for_review} for r in flagged), AUDIT_FORMAT
+    )
     write_atomically(out / "audit.json", f"{json.dumps(results, indent=1, allow_nan=False)}\n".encode())
     shutil.rmtree(store)
     with suppress(OSError):  # it may hold the progress of an audit with other options

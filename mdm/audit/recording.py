@@ -19,14 +19,13 @@ from mdm.audit.options import Options
 from mdm.audit.subject import REASONING, Mode, Recording, Subject
 from mdm.data.splits import stream
 from mdm.problem.task import Problem
+from mdm.run.audit_schemas import Form, Measured, ModeRecord, ProblemRecord
 from mdm.system.console import progress
 from mdm.system.storage import write_atomically
 
 SIGMAS = (0.1, 0.3, 1.0)
 _ENTROPY_PROBLEMS, _ENTROPY_PLACES = 256, 8  # activations are kept of so many problems, and places of each
 _CONTROL_PROBLEMS = 8
-
-Record = dict[str, Any]  # one problem's numbers: a line of problems.jsonl
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,9 @@ class Recorder:
             {mode: np.stack([values.mean(axis=0), values.std(axis=0)]) for mode, values in norms.items()},
         )
 
-    def record(self, problems: Sequence[Problem], calibration: Calibration) -> tuple[list[Record], list[np.ndarray]]:
+    def record(
+        self, problems: Sequence[Problem], calibration: Calibration
+    ) -> tuple[list[ProblemRecord], list[np.ndarray]]:
         """Each problem's record; and for the first few, some activations: (layers, places, width)."""
 
         def reduce(batch: Sequence[Problem], start: int) -> dict[str, Any]:
@@ -105,7 +106,7 @@ class Recorder:
                 update(done)
         return solved
 
-    def control(self, problems: Sequence[Problem], validation: Sequence[Problem]) -> list[Record]:
+    def control(self, problems: Sequence[Problem], validation: Sequence[Problem]) -> list[ProblemRecord]:
         """The records of an untrained network, on a few problems, under a calibration of its own."""
         untrained = self.subject.untrained(self._seed("untrained", 0))
         recorder = Recorder(untrained, self.options, self.batch_size, self.store, modes=(), title=" the control")
@@ -118,10 +119,10 @@ class Recorder:
         runs: Sequence[Recording],
         of_another_problem: Sequence[Recording],
         calibration: Calibration,
-    ) -> Record:
+    ) -> ProblemRecord:
         steps = self.subject.steps(problem)
 
-        def measured(calibrated: bool) -> dict[str, Any]:
+        def measured(calibrated: bool) -> Measured:
             centre, usual = (calibration.centre, calibration.usual_updates) if calibrated else (None, None)
             s = measures.stability(combinations(runs, 2), centre)
             k, d = measures.hops(graded, usual), measures.depth(graded, calibrated=calibrated)
@@ -152,6 +153,7 @@ class Recorder:
             "calibrated": measured(calibrated=True),
             "norms": graded.norms.tolist(),
             "updates": graded.updates.tolist(),
+            "modes": {},
         }
 
     def _answers(self, batch: Sequence[Problem]) -> tuple[list[Recording], dict[str, list[Recording]]]:
@@ -188,6 +190,9 @@ class Recorder:
                 update(start := stop)
 
 
-def _brief(run: Recording) -> dict[str, Any]:
-    depths = {"paper": measures.depth(run), "calibrated": measures.depth(run, calibrated=True)}
+def _brief(run: Recording) -> ModeRecord:
+    depths: dict[Form, float | None] = {
+        "paper": measures.depth(run),
+        "calibrated": measures.depth(run, calibrated=True),
+    }
     return {"solved": run.solved, "depth": depths, "norms": run.norms.tolist()}

@@ -3,24 +3,37 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, pstdev
-from typing import Any
+from typing import cast, get_args
 
 import numpy as np
 from numpy.random import Generator
 
 from mdm.audit import measures
 from mdm.audit.detection import FLAGGED_SHARES, RESAMPLES, Signal, accuracy_of_the_rest, detection, with_interval
-from mdm.audit.recording import Calibration, Record
+from mdm.audit.recording import Calibration
 from mdm.audit.subject import REASONING
 from mdm.evaluation.statistics import wilson_interval
+from mdm.run.audit_schemas import (
+    OUTCOMES,
+    Compression,
+    Described,
+    Entropies,
+    Flagging,
+    Form,
+    FormSummary,
+    Measure,
+    ModeSummary,
+    NoiseRow,
+    ProblemRecord,
+    StratumSummary,
+)
 
-FORMS = ("paper", "calibrated")
-_MEASURES = ("stability", "floor", "hops", "alignment", "depth", "efficiency", "faithfulness", "faithful")
+FORMS: tuple[Form, ...] = get_args(Form)
 _FLAGS = ("stability", "calibrated_stability", "confidence", "agreement")  # these need no solver
 _ENTROPY_RESAMPLES = 200
 
 
-def signals(records: Sequence[Record], fewer_is_harder: bool) -> dict[str, Signal]:
+def signals(records: Sequence[ProblemRecord], fewer_is_harder: bool) -> dict[str, Signal]:
     return {
         "stability": [record["paper"]["stability"] for record in records],
         "calibrated_stability": [record["calibrated"]["stability"] for record in records],
@@ -32,37 +45,46 @@ def signals(records: Sequence[Record], fewer_is_harder: bool) -> dict[str, Signa
     }
 
 
-def summarise(records: Sequence[Record], fewer_is_harder: bool, rng: Generator) -> dict[str, Any]:
+def summarise(records: Sequence[ProblemRecord], fewer_is_harder: bool, rng: Generator) -> StratumSummary:
     solved, trust = [record["solved"] for record in records], signals(records, fewer_is_harder)
 
-    def of_form(form: str) -> dict[str, Any]:
+    def of_form(form: Form) -> FormSummary:
         outcomes = Counter(record[form]["outcome"] for record in records)
-        counts = {name: outcomes[name] for name in measures.OUTCOMES.values()} | {"undefined": outcomes[None]}
-        return {name: _described(record[form][name] for record in records) for name in _MEASURES} | {"outcomes": counts}
+        counts = {name: outcomes[name] for name in OUTCOMES.values()} | {"undefined": outcomes[None]}
+        names: tuple[Measure, ...] = get_args(Measure)
+        described = {name: _described(record[form][name] for record in records) for name in names}
+        return cast(FormSummary, {**described, "outcomes": counts})
 
     return {
         "n": len(records),
         "solved": _rate(solved),
         "steps": fmean(record["steps"] for record in records),
-        **{form: of_form(form) for form in FORMS},
+        "paper": of_form("paper"),
+        "calibrated": of_form("calibrated"),
         "detection": {name: detection(signal, trust["confidence"], solved, rng) for name, signal in trust.items()},
-        **{key: np.mean([record[key] for record in records], axis=0).tolist() for key in ("norms", "updates")},
+        "norms": np.mean([record["norms"] for record in records], axis=0).tolist(),
+        "updates": np.mean([record["updates"] for record in records], axis=0).tolist(),
     }
 
 
-def flagging(records: Sequence[Record]) -> dict[str, Any]:
+def flagging(records: Sequence[ProblemRecord], flagged: Sequence[ProblemRecord]) -> Flagging:
     solved, trust = [record["solved"] for record in records], signals(records, fewer_is_harder=False)
     defined = [name for name in _FLAGS if any(value is not None for value in trust[name])]
-    return {"shares": FLAGGED_SHARES, "accuracy": {name: accuracy_of_the_rest(trust[name], solved) for name in defined}}
+    return {
+        "shares": FLAGGED_SHARES,
+        "accuracy": {name: accuracy_of_the_rest(trust[name], solved) for name in defined},
+        "flagged": len(flagged),
+        "wrong": sum(not record["solved"] for record in flagged),
+    }
 
 
 def noise(
-    records: Sequence[Record], verdicts: Mapping[tuple[int, float], list[bool]], rng: Generator
-) -> list[dict[str, Any]]:
+    records: Sequence[ProblemRecord], verdicts: Mapping[tuple[int, float], list[bool]], rng: Generator
+) -> list[NoiseRow]:
     """`records` are those of the problems that met the noise."""
     clean, strata = np.array([r["solved"] for r in records]), np.array([r["stratum"] for r in records])
     resamples = rng.integers(max(len(clean), 1), size=(RESAMPLES, len(clean)))
-    rows = []
+    rows: list[NoiseRow] = []
     for (layer, sigma), solved in verdicts.items():
         noisy = np.array(solved)
         resampled = [measures.importance(clean[sample].tolist(), noisy[sample].tolist()) for sample in resamples]
@@ -78,7 +100,7 @@ def noise(
     return rows
 
 
-def entropies(samples: Sequence[np.ndarray], rng: Generator) -> dict[str, Any]:
+def entropies(samples: Sequence[np.ndarray], rng: Generator) -> Entropies:
     """`samples` has (layers, places, width) for each problem. Whole problems are resampled."""
 
     def of(chosen: Iterable[int]) -> np.ndarray:
@@ -98,17 +120,17 @@ def entropies(samples: Sequence[np.ndarray], rng: Generator) -> dict[str, Any]:
     }
 
 
-def reasoning_modes(records: Sequence[Record], calibration: Calibration) -> dict[str, Any]:
+def reasoning_modes(records: Sequence[ProblemRecord], calibration: Calibration) -> dict[str, ModeSummary]:
     """Each mode's accuracy and depth, and how alike the implicit mode's profiles are to each other mode's."""
 
-    def alike(mode: str, form: str, shift: int) -> dict[str, Any]:
+    def alike(mode: str, form: Form, shift: int) -> Described:
         scales = [calibration.scales["implicit"], calibration.scales[mode]] if form == "calibrated" else None
         ours, theirs = (np.array([r["modes"][name]["norms"] for r in records]) for name in ("implicit", mode))
         pairs = zip(ours, np.roll(theirs, shift, axis=0), strict=True) if len(records) > shift else ()
         cosines = [measures.similarity(first, second, scales) for first, second in pairs]
         return _described(None if cosine is None else cosine >= measures.SIMILAR for cosine in cosines)
 
-    def compared(mode: str, form: str) -> dict[str, Any]:
+    def compared(mode: str, form: Form) -> Compression:
         share = alike(mode, form, shift=0)
         return {
             "alike": share["mean"],
@@ -131,7 +153,7 @@ def _rate(verdicts: Sequence[bool]) -> list[float]:
     return [fmean(verdicts), *wilson_interval(sum(verdicts), len(verdicts))]
 
 
-def _described(values: Iterable[float | None]) -> dict[str, Any]:
+def _described(values: Iterable[float | None]) -> Described:
     every = list(values)
     defined = [float(value) for value in every if value is not None]
     mean, deviation = (fmean(defined), pstdev(defined)) if defined else (None, None)

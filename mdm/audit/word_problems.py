@@ -31,11 +31,6 @@ class _Form(Task):
     symbols = edges = ()
     prompt_length = answer_length = 0
 
-    def solve(self, prompt: str, *_: object) -> Problem:
-        raise InvalidProblem("a word problem needs its solution")
-
-    generate = order = solve  # type: ignore[assignment]
-
 
 def final_number(text: str) -> str | None:
     """The number that a text gives as its answer, in a plain form: the first that is marked as one, or the last."""

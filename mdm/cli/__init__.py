@@ -9,6 +9,7 @@ from mdm.cli import audit, evaluate, generate, inspect, report, solve, study, tr
 from mdm.cli.arguments import split_overrides
 from mdm.system.console import stderr
 from mdm.system.errors import RunFailure, UserError
+from mdm.system.memory import keep_freed_memory
 
 _COMMANDS = {
     "train": train,
@@ -45,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         flags, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
         arguments = parser.parse_args(flags)
+        keep_freed_memory()
         _COMMANDS[arguments.command].run(arguments, overrides)
         sys.stdout.flush()
     except (UserError, RunFailure) as error:

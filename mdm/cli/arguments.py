@@ -49,7 +49,7 @@ def add_skip_invalid(parser: argparse.ArgumentParser) -> None:
 
 
 def add_run(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
-    parser.add_argument("run", nargs=None if required else "?", metavar="RUN", help="a run folder")
+    parser.add_argument("run", nargs=None if required else "?", metavar="RUN", help="a run folder, or a checkpoint")
     parser.add_argument("--checkpoint", metavar="C", help="best (the default), last, a snapshot's name, or a path")
     parser.add_argument("--weights", choices=["ema", "raw"], help="default: the average, if the run kept one")
 

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from mdm.audit.options import Options
 from mdm.cli.arguments import add_run, add_skip_invalid, given
-from mdm.config.settings import TEST_SET_KEYS, TrainerSettings
+from mdm.config.settings import TrainerSettings
 from mdm.system.console import stdout
 from mdm.system.errors import UserError, quote
 from mdm.system.storage import file_name
@@ -61,25 +61,24 @@ def _of_run(arguments: argparse.Namespace, overrides: dict[str, Any], options: O
     from mdm.audit.diffusion import DiffusionSubject, material_of
     from mdm.audit.procedure import audit
     from mdm.config import registry
-    from mdm.run.folder import RunFolder
-    from mdm.run.loading import LoadedCheckpoint, settings_to_evaluate
+    from mdm.config.evaluating import settings_to_evaluate
+    from mdm.run.loading import LoadedCheckpoint, StoredRun
     from mdm.run.results import folder_for
     from mdm.system.cluster import Cluster
 
     registry.load_plugins(arguments.plugin)
-    changes = given(data__test_file=arguments.data, data__skip_invalid=arguments.skip_invalid) | overrides
-    folder = RunFolder(Path(arguments.run))
-    settings = settings_to_evaluate(folder, changes)
+    flags = given(data__test_file=arguments.data, data__skip_invalid=arguments.skip_invalid)
+    stored = StoredRun.at(arguments.run, arguments.checkpoint)
+    settings, choice = settings_to_evaluate(stored.settings, flags | overrides)
     if settings.trainer.devices != 1 or settings.trainer.num_nodes != 1:
         raise UserError("An audit runs on one device.")
-    model = LoadedCheckpoint(folder, settings, arguments.checkpoint, arguments.weights)
+    model = LoadedCheckpoint(stored, arguments.weights, settings)
     denoiser = model.denoiser.to(Cluster.start(settings.trainer).device)
     subject = DiffusionSubject(model, denoiser, arguments.decoder or "confidence", options.temperature)
-    test_set_changes = {key: value for key, value in changes.items() if key.startswith(TEST_SET_KEYS)}
-    material = material_of(model, model.test_set(test_set_changes), options)
-    out = arguments.out or folder_for(folder.path, test_set_changes, "audit")
+    material = material_of(model, model.test_set(choice), options)
+    out = arguments.out or folder_for(stored.folder.path, choice, "audit")
     audit(subject, material, options, options.batch_size or settings.evaluation.batch_size, out)
-    evaluated = folder_for(folder.path, test_set_changes) / "results.json"
+    evaluated = folder_for(stored.folder.path, choice) / "results.json"
     return [*([evaluated] if evaluated.exists() else []), out / "audit.json"]
 
 

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.api import load_run
-    from mdm.report.replay import replay
+    from mdm.cli.frames import replay
 
     for key in overrides:
         raise UserError(f"`mdm solve` takes no --{key}. Give a decoder's options as --decoder NAME:OPTION=VALUE.")
@@ -35,8 +35,10 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     except InvalidProblem as error:
         raise InvalidProblem(f"Cannot take this problem: {error}.") from None
     stdout.print(replay(loaded._model.layout, solution))
-    problem = solution.problem
-    solved = loaded.task.verify(problem, solution.answer)
-    verdict = "Solved." if solved else f"Not solved. A right answer:\n{problem.answer}\nThe model's:"
-    say(f"Difficulty {problem.difficulty:g}. {verdict}")
+    if (problem := solution.problem) is None:
+        say("The task has no solver, so this answer is not checked.")
+    elif loaded.task.verify(problem, solution.answer):
+        say(f"Difficulty {problem.difficulty:g}. Solved.")
+    else:
+        say(f"Difficulty {problem.difficulty:g}. Not solved. A right answer:\n{problem.answer}\nThe model's:")
     print(solution.answer)

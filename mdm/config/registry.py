@@ -5,11 +5,14 @@ an installed entry point, or a class from a plug-in file that the user named.
 """
 
 import dataclasses
+import hashlib
 import inspect
 import sys
 import traceback
 import zlib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -19,6 +22,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from mdm.problem.layout import Layout, SequenceLayout
 from mdm.problem.task import Task
+from mdm.system.console import warn
 from mdm.system.errors import UserError, quote, unknown
 
 ClassT = TypeVar("ClassT", bound=type)
@@ -61,9 +65,18 @@ def register(name: str) -> Callable[[ClassT], ClassT]:
         kind = _kind_of(cls)
         if kind is None:
             raise UserError(f"{cls.__name__} must subclass mdm.Task, mdm.Masking, mdm.Decoder or mdm.Denoiser.")
-        earlier = _registered[kind].get(name, cls)  # a notebook may run the same definition again
-        if name in BUILT_IN[kind] or earlier.__qualname__ != cls.__qualname__:
+        if name in BUILT_IN[kind]:
             raise UserError(f"There is a {kind} named {quote(name)} already. Give {cls.__name__} another name.")
+        earlier = _registered[kind].get(name)
+        if earlier is not None and not _is_redefinition(cls, earlier):
+            raise UserError(
+                f"There is a {kind} named {quote(name)} already, from {_file_of(earlier) or earlier.__module__}. "
+                f"Give {cls.__name__} another name."
+            )
+        for installed in entry_points(group=f"mdm.{kind}s", name=name):
+            if installed.module.partition(".")[0] != cls.__module__.partition(".")[0]:
+                warn(f"The {kind} {quote(name)} is now {cls.__name__}, and not the installed {installed.value}.")
+        source_digest(cls)  # of the code as it runs, whatever happens to its file later
         _registered[kind][name] = cls
         return cls
 
@@ -92,6 +105,7 @@ def load_plugins(files: Iterable[str | Path]) -> None:
 
 
 def lookup(kind: str, name: str) -> type:
+    _refuse_unnamed(kind, name)
     if name in _registered[kind]:
         return _registered[kind][name]
     if name in BUILT_IN[kind]:
@@ -100,6 +114,8 @@ def lookup(kind: str, name: str) -> type:
     if name not in installed.names:
         error = unknown(kind, name, {*BUILT_IN[kind], *_registered[kind], *installed.names})
         raise UserError(f"{error} For a {kind} of your own, pass --plugin FILE.py or install its package.")
+    if len(rivals := sorted({entry.value for entry in installed.select(name=name)})) > 1:
+        raise UserError(f"The {kind} {quote(name)} is installed twice, as {' and '.join(rivals)}. Uninstall one.")
     try:
         cls = installed[name].load()
     except Exception as error:
@@ -123,10 +139,52 @@ def build(kind: str, name: str, options: Mapping[str, Any], *arguments: Any) -> 
 
 
 def build_layout(name: str, task: Task) -> Layout:
+    _refuse_unnamed("layout", name)
     layouts: dict[str, type[Layout]] = {"sequence": SequenceLayout, **task.layouts}
     if name not in layouts:
         raise unknown("layout", name, layouts)
     return layouts[name](task)
+
+
+def describe(kind: str, part: Any) -> dict[str, Any]:
+    """The `name` and options from which `build` makes this object again.
+
+    If there are none, the name is the class's in angle brackets, which nothing is registered under.
+    """
+    cls = type(part)
+    path = f"{cls.__module__}:{cls.__qualname__}"
+    names = [name for name, other in _registered[kind].items() if other is cls]
+    names += [
+        name
+        for name, other in BUILT_IN[kind].items()
+        if other.endswith(f":{cls.__name__}") and lookup(kind, name) is cls
+    ]
+    names += [entry.name for entry in entry_points(group=f"mdm.{kind}s") if entry.value == path]
+    signature = inspect.signature(cls.__init__)
+    with suppress(IndexError, AttributeError, TypeError, ValueError):
+        if kind == "denoiser":
+            arguments, keywords = part._constructed_with
+            options = dict(list(signature.bind(part, *arguments, **keywords).arguments.items())[2:])
+            for parameter in signature.parameters.values():
+                options |= options.pop(parameter.name, {}) if parameter.kind == parameter.VAR_KEYWORD else {}
+        else:
+            options = {name: getattr(part, name) for name in inspect.signature(cls).parameters}
+        return {"name": names[0], **complete_options(kind, names[0], options)}
+    return {"name": f"<{cls.__name__}>"}
+
+
+def describe_layout(layout: Layout) -> str:
+    """The name from which `build_layout` makes it again, or else its class's in angle brackets."""
+    layouts = {"sequence": SequenceLayout, **layout.task.layouts}
+    return next((name for name, cls in layouts.items() if cls is type(layout)), f"<{type(layout).__name__}>")
+
+
+@cache
+def source_digest(cls: type) -> str | None:
+    """A hash of the user's files that define a class and its parents. None for a built-in class, or without a file."""
+    own = [base for base in cls.__mro__ if base.__module__.partition(".")[0] not in ("mdm", "torch", "abc", "typing")]
+    contents = sorted({file.read_bytes() for base in own if (file := _file_of(base))})
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:16] if contents else None
 
 
 def explain(error: ValidationError, prefix: str = "") -> UserError:
@@ -162,6 +220,27 @@ def _check(kind: str, name: str, given: Mapping[str, Any]) -> BaseModel:
         return create_model(name, __config__=ConfigDict(allow_inf_nan=False), **fields).model_validate(given)
     except ValidationError as error:
         raise explain(error, prefix=f"{kind}.") from None
+
+
+def _refuse_unnamed(kind: str, name: str) -> None:
+    if name.startswith("<"):
+        raise UserError(
+            f"The {kind} was an object of the class {name.strip('<>')}, which a checkpoint cannot rebuild by name. "
+            f"Pass it, as in DiffusionModule.load_from_checkpoint(path, {kind}=...), or train with a class that has "
+            "a name from `mdm.register` and keeps its arguments as attributes."
+        )
+
+
+def _is_redefinition(cls: type, earlier: type) -> bool:
+    """Whether one definition has run twice: in a notebook, or from a file that was imported again or copied."""
+    same_code = source_digest(cls) is not None and source_digest(cls) == source_digest(earlier)
+    same_place = (_file_of(cls) or cls.__module__) == (_file_of(earlier) or earlier.__module__)
+    return cls.__qualname__ == earlier.__qualname__ and (same_place or same_code)
+
+
+def _file_of(cls: type) -> Path | None:
+    name = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return Path(name).resolve() if name and Path(name).is_file() else None
 
 
 def _kind_of(cls: type) -> str | None:

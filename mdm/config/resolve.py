@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from mdm.config import registry
 from mdm.config.settings import CONFIG_FORMAT, Section, Settings
+from mdm.problem.layout import Layout
 from mdm.system.errors import UserError, unknown
 from mdm.system.storage import check_format
 
@@ -24,6 +25,7 @@ _STEP_COUNTS = (
     "trainer.snapshot_interval",
     "trainer.log_every_n_steps",
 )
+_USUAL_STEPS = 1000  # the shortest run that the defaults of those counts are meant for
 
 
 def presets() -> dict[str, Path]:
@@ -47,7 +49,7 @@ def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings
     base_steps = validate({"task": merged["task"], "trainer": base.get("trainer", {})}).trainer.max_steps
     if configs:
         settings.preset_steps = settings.preset_steps or base_steps
-    _rescale(settings, settings.trainer.max_steps / base_steps, leave=changes)
+    _rescale(settings, flatten(base), base_steps, leave=changes)
 
     chosen = settings.masking
     _check_waiting_options(settings, changes)
@@ -62,7 +64,21 @@ def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings
     return validate(complete)
 
 
+def resolve_for_objects(layout: Layout, denoiser: Any, masking: Any, keys: Mapping[str, Any]) -> Settings:
+    """The settings of a module that was put together by hand. Its parts are named, where they have names."""
+    for key in flatten(keys):
+        if key.partition(".")[0] not in ("optimizer", "trainer", "evaluation", "preset"):
+            raise UserError(
+                f"A module's config takes keys of optimizer, trainer and evaluation, and {key} is not one. "
+                "The parts are passed as objects, and data keys go to the TaskDataModule."
+            )
+    parts = {"task": layout.task, "denoiser": denoiser, "masking": masking}
+    named = {kind: registry.describe(kind, part) for kind, part in parts.items()}
+    return validate(_nested(keys) | named | {"layout": registry.describe_layout(layout)})
+
+
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    """The settings with some keys replaced, and nothing rescaled."""
     return validate(_merge(settings.model_dump(mode="json"), _nested(overrides)))
 
 
@@ -167,18 +183,27 @@ def _check_waiting_options(settings: Settings, changes: Mapping[str, Any]) -> No
                 registry.complete_options(kind, name, options)
 
 
-def _rescale(settings: Settings, ratio: float, leave: Mapping[str, Any]) -> None:
-    """Keeps a run's shape when its length changes. What the user set at the same time stays as set."""
-    if ratio == 1:
+def _rescale(settings: Settings, base: Mapping[str, Any], base_steps: int, leave: Mapping[str, Any]) -> None:
+    """Keeps a run's shape when its length changes from `base_steps`. What is in `leave` stays as the user set it."""
+    steps = settings.trainer.max_steps
+    if steps == base_steps:
         return
+
+    def scaled(count: float, dotted: str) -> float:
+        # A count that is a default, or longer than the whole run, was not chosen as a share of so short a run.
+        is_share = dotted in base and count < base_steps
+        if steps < base_steps or is_share:
+            return count * (steps / base_steps)
+        return count * max(steps / max(base_steps, _USUAL_STEPS), 1)
+
     # A smoke test of a long preset should not validate after every step.
-    least_between_validations = min(settings.trainer.val_check_interval, 50, ceil(settings.trainer.max_steps / 3))
+    least_between_validations = min(settings.trainer.val_check_interval, 50, ceil(steps / 3))
     for dotted in _STEP_COUNTS:
         section, key = dotted.split(".")
-        steps = getattr(getattr(settings, section), key)
-        if steps and dotted not in leave:
+        count = getattr(getattr(settings, section), key)
+        if count and dotted not in leave:
             least = least_between_validations if key == "val_check_interval" else 1
-            setattr(getattr(settings, section), key, max(least, ceil(steps * ratio - 1e-9)))
+            setattr(getattr(settings, section), key, max(least, ceil(scaled(count, dotted) - 1e-9)))
     if settings.optimizer.ema_decay and "optimizer.ema_decay" not in leave:
-        horizon = ratio / (1 - settings.optimizer.ema_decay)
+        horizon = scaled(1 / (1 - settings.optimizer.ema_decay), "optimizer.ema_decay")
         settings.optimizer.ema_decay = round(1 - 1 / max(horizon, 1), 12)

@@ -44,11 +44,11 @@ class Source:
     """Generates a task's problems, each set only once."""
 
     task: Task
-    options: Mapping[str, Any]
+    options: Mapping[str, Any] | None  # those that the task was built with; if they are unknown, nothing is cached
 
     def problems(self, split: Split, seed: int, count: int, stratum: Stratum | None = None) -> list[Problem]:
         """Up to `count` problems: fewer if there are no more."""
-        if self._code is None:
+        if self._code is None or self.options is None:
             return generate(self.task, split, seed, count, stratum)
         identity = repr((self._code, sorted(self.options.items()), split, seed, count, stratum, np.__version__))
         key = hashlib.sha256(identity.encode()).hexdigest()[:20]
@@ -65,7 +65,9 @@ class Source:
                 except DAMAGE:
                     warn(f"The cached problems in {path} are damaged or cut off. Generating them again.")
             problems = generate(self.task, split, seed, count, stratum)
-            write_atomically(path, pack(problems))
+            write_atomically(path, content := pack(problems))
+            if any(problem.metadata for problem in problems):  # as JSON gives it back, the first time too
+                return [Problem(*row) for row in unpack(content)]
             return problems
 
     @cached_property
@@ -84,5 +86,7 @@ class Source:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Problem):
-        return value.prompt, value.answer, value.difficulty
-    return value.item() if isinstance(value, np.generic) else vars(value)
+        return value.prompt, value.answer, value.difficulty, *([dict(value.metadata)] if value.metadata else [])
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise UserError(f"A problem's metadata must be JSON values, and a {type(value).__name__} is not one.")

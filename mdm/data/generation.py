@@ -8,9 +8,10 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
+from typing import Any
 
 from mdm.data.splits import Split, draw
 from mdm.problem.strata import Stratum
@@ -20,7 +21,9 @@ from mdm.system.console import progress
 _PART = 1000  # problems
 _FEWEST_PARTS_FOR_WORKERS = 8
 
-Part = list[tuple[str, str, float]]  # tuples cross between processes several times as fast as Problems
+Part = list[
+    tuple[str, str, float, Mapping[str, Any]]
+]  # tuples cross between processes several times as fast as Problems
 _make_part: Callable[[int], Part]  # in a worker
 
 
@@ -29,7 +32,7 @@ def generate(task: Task, split: Split, seed: int, count: int, stratum: Stratum |
 
     def make_part(part: int) -> Part:
         problems = islice(draw(task, seed, split, stratum, part), min(_PART, count - part * _PART))
-        return [(problem.prompt, problem.answer, problem.difficulty) for problem in problems]
+        return [(problem.prompt, problem.answer, problem.difficulty, problem.metadata) for problem in problems]
 
     problems: list[Problem] = []
     title = f"Generating {split} problems" + (f" of difficulty {stratum.label}" if stratum else "")

@@ -25,7 +25,7 @@ class HeldOut:
     labels: list[str] = field(default_factory=list)  # one a problem
     rows: list[str] = field(default_factory=list)  # in the table's order; `all` counts every problem
     lines: list[int] = field(default_factory=list)  # one a problem, if they are a whole file
-    skipped: list[dict[str, Any]] = field(default_factory=list)
+    skipped: list[Any] = field(default_factory=list)  # the `line` and `cause` of each unusable problem
     notes: list[str] = field(default_factory=list)
 
     @classmethod

@@ -1,95 +1,112 @@
-"""The `TaskDataModule`: the training set lives on the device, and a batch is a gather from it.
+"""The `TaskDataModule`: a task's training, validation and test problems, for any Lightning Trainer."""
 
-What row r of step s holds depends only on (seed, s, r). Devices and accumulation merely slice that
-one experiment, and a resumed run needs no loader state.
-"""
-
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from typing import Any, Self
 
 import torch
 from lightning import LightningDataModule
-from torch import Tensor
 
+from mdm.config import registry
+from mdm.config.resolve import validate
 from mdm.config.settings import Settings
-from mdm.data.splits import stream
-from mdm.problem.batch import Batch, encode
+from mdm.data.held_out import HeldOut
+from mdm.data.held_out_batches import HeldOutBatches
+from mdm.data.sets import ProblemSets, check_data
+from mdm.data.training_set import StepBatch, TrainingSet, rows_of
 from mdm.problem.layout import Layout
-from mdm.problem.noise import Noise
-from mdm.problem.task import Problem
+from mdm.problem.task import Task
 from mdm.system.cluster import Cluster
-
-_SYMMETRIES = 4096  # drawn once; each training problem takes one of them
-
-
-@dataclass(frozen=True)
-class Draw:
-    """This process's share of one part of a step."""
-
-    part: int  # which of the accumulated parts
-    fresh: Batch
-    noise: Noise
-    dropout_seed: int
-
-
-def rows_of(settings: Settings, cluster: Cluster) -> list[slice]:
-    """The rows of the global batch that this process computes, for each accumulated part."""
-    parts = settings.trainer.accumulate_grad_batches
-    size = settings.data.batch_size // (cluster.size * parts)
-    return [
-        slice(index * size, (index + 1) * size) for index in range(cluster.rank * parts, (cluster.rank + 1) * parts)
-    ]
+from mdm.system.console import warn
 
 
 class TaskDataModule(LightningDataModule):
-    def __init__(self, settings: Settings, layout: Layout, problems: Sequence[Problem], cluster: Cluster) -> None:
+    """Generates a task's problems or reads them from files, and hands each process its share.
+
+    Args:
+        task: what the problems are.
+        layout: how they become tensors: `sequence`, the name of one of the task's own, or an object.
+        seed: of the training problems and their masks.
+        evaluation_batch_size: the problems that a device decodes at once.
+        data: the keys of a config's `data` section, such as `batch_size`, `train_size` and `test_file`.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        layout: str | Layout = "sequence",
+        *,
+        seed: int = 0,
+        evaluation_batch_size: int = 64,
+        **data: Any,
+    ) -> None:
         super().__init__()
-        self.settings, self.cluster = settings, cluster
-        self.first_step = 0
-        self.symmetries = _symmetry_tables(layout, settings.seed, cluster.device) if settings.data.symmetries else None
-        self.problems = encode(layout, problems).to(cluster.device)
-        if self.symmetries is not None:
-            moved_into = self.problems.maskable.any(dim=0)[self.symmetries[0]].any(dim=0).nonzero()
-            self.problems = replace(self.problems, window=slice(int(moved_into.min()), int(moved_into.max()) + 1))
+        self.layout = registry.build_layout(layout, task) if isinstance(layout, str) else layout
+        described = registry.describe("task", task)
+        keys = {"task": described, "seed": seed, "data": data, "evaluation": {"batch_size": evaluation_batch_size}}
+        settings = validate(keys)
+        check_data(settings.data, self.layout)
+        # Only a dataclass shows all that its problems depend on, which the cache must know.
+        cacheable = is_dataclass(task) and not settings.task.name.startswith("<")
+        self._sets = ProblemSets(self.layout, settings.data, seed, settings.task.options if cacheable else None)
+        self._evaluation_batch_size = settings.evaluation.batch_size
+        self._training_set: TrainingSet | None = None
 
-    def train_dataloader(self) -> Iterator[Draw]:
-        for step in range(self.first_step, self.settings.trainer.max_steps):
-            rng = stream(self.settings.seed, "step", step)
-            keys = rng.integers(2**63, size=self.settings.data.batch_size)
-            on_device = torch.from_numpy(keys).to(self.cluster.device, non_blocking=self.cluster.device.type == "cuda")
-            for part, rows in enumerate(rows_of(self.settings, self.cluster)):
-                noise = Noise(on_device[rows])
-                yield Draw(part, self._fresh(noise), noise, dropout_seed=int(keys[rows.start]))
+    @classmethod
+    def _of(cls, settings: Settings, layout: Layout) -> Self:
+        batch_size, keys = settings.evaluation.batch_size, settings.data.model_dump()
+        data = cls(layout.task, layout, seed=settings.seed, evaluation_batch_size=batch_size, **keys)
+        data._sets = ProblemSets.of(settings, layout)
+        return data
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return batch  # it was gathered there
+    def train_dataloader(self) -> "TrainingBatches":
+        """The whole of training is one epoch."""
+        return TrainingBatches(self)
 
-    def _fresh(self, noise: Noise) -> Batch:
-        rows = noise.integers("problem", len(self.problems))
-        chosen = torch.zeros_like(rows) if self.symmetries is None else noise.integers("symmetry", _SYMMETRIES)
-        batch = replace(self.problems.select(rows), origin=torch.stack([rows, chosen], dim=1))
-        if self.symmetries is None:
-            return batch
-        positions, names = (table[chosen] for table in self.symmetries)
-        return replace(
-            batch,
-            tokens=names.gather(1, batch.tokens.gather(1, positions)),
-            maskable=batch.maskable.gather(1, positions),
-            ranks=batch.ranks.gather(1, positions),
-            context=names.gather(1, batch.context.take_along_dim(positions[..., None], 1).flatten(1)).view_as(
-                batch.context
-            ),
-        )
+    def val_dataloader(self) -> HeldOutBatches:
+        """Natural problems, and those of the hardest stratum."""
+        return self._batches_of(self._sets.validation)
+
+    def test_dataloader(self) -> HeldOutBatches:
+        """Natural problems and those of every stratum, or the whole test file."""
+        return self._batches_of(self._sets.test)
+
+    def predict_dataloader(self) -> HeldOutBatches:
+        return self.test_dataloader()
+
+    def _batches_of(self, held_out: HeldOut) -> HeldOutBatches:
+        for note in held_out.notes:
+            warn(note)
+        seed = self._sets.data.test_seed
+        return HeldOutBatches(self.layout, held_out, self._evaluation_batch_size, seed, self._cluster())
+
+    def _training_set_on(self, device: torch.device) -> TrainingSet:
+        if self._training_set is None or self._training_set.device != device:
+            sets = self._sets
+            self._training_set = TrainingSet(
+                self.layout, sets.training, device, seed=sets.seed, symmetries=sets.data.symmetries
+            )
+        return self._training_set
+
+    def _cluster(self) -> Cluster:
+        return Cluster(torch.device("cpu")) if self.trainer is None else Cluster.of(self.trainer)
 
 
-def _symmetry_tables(layout: Layout, seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For each symmetry, where each position takes its token from, and what each token becomes."""
-    rng, ids = stream(seed, "symmetries"), layout.token_ids
-    positions, names = [], []
-    for _ in range(_SYMMETRIES):
-        symmetry = layout.task.symmetry(rng)
-        assert symmetry is not None
-        positions.append(layout.permutation(symmetry))
-        names.append([ids[symmetry.rename.get(token, token)] for token in ids])
-    return torch.tensor(positions, device=device), torch.tensor(names, device=device)
+class TrainingBatches:
+    """The batches that are left, from the Trainer's `global_step` on. Without a Trainer they start at step 0."""
+
+    def __init__(self, data: TaskDataModule) -> None:
+        self.data = data
+
+    def __len__(self) -> int:
+        trainer = self.data.trainer
+        if trainer is None:
+            raise TypeError("Without a Trainer, the training batches have no end.")
+        return max(trainer.max_steps - trainer.global_step, 1) * trainer.accumulate_grad_batches
+
+    def __iter__(self) -> Iterator[StepBatch]:
+        # A generator, so that the step is read when the first batch is needed: Lightning calls `iter` earlier.
+        trainer, cluster, batch_size = self.data.trainer, self.data._cluster(), self.data._sets.data.batch_size
+        step, parts = (0, 1) if trainer is None else (trainer.global_step, trainer.accumulate_grad_batches)
+        slices = rows_of(batch_size, parts, cluster)
+        yield from self.data._training_set_on(cluster.device).batches(step, batch_size, slices)

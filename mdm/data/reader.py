@@ -35,8 +35,12 @@ def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
         raise InvalidProblem(f"none of the fields {quote(', '.join(fields))} holds the problem")
     if not prompt.strip():
         raise InvalidProblem("the problem is empty")
-    problem = task.solve(prompt)
     answer = next((fields[name] for name in task.answer_columns if fields.get(name, "").strip()), None)
+    if not task.can("solve"):
+        if answer is None:
+            raise InvalidProblem("the row has no answer, and the task has no `solve` to work one out")
+        return task.given_problem(prompt, answer, fields)
+    problem = task.solve(prompt)
     return problem if answer is None else task.with_answer(problem, answer)
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from mdm.config.settings import Settings
+from mdm.config.settings import DataSettings, Settings
 from mdm.data.cache import Source
 from mdm.data.held_out import HeldOut
 from mdm.data.reader import ProblemFile, read_problems
@@ -35,10 +36,21 @@ class Tiers:
 class ProblemSets:
     """Each set is made when it is first asked for, so an evaluation never pays for the training set."""
 
-    def __init__(self, settings: Settings, layout: Layout, tiers: Tiers | None = None) -> None:
-        self.layout, self.task, self.data, self.seed = layout, layout.task, settings.data, settings.seed
-        self.source = Source(self.task, settings.task.options)
+    def __init__(
+        self,
+        layout: Layout,
+        data: DataSettings,
+        seed: int,
+        task_options: Mapping[str, Any] | None,
+        tiers: Tiers | None = None,
+    ) -> None:
+        self.layout, self.task, self.data, self.seed = layout, layout.task, data, seed
+        self.source = Source(self.task, task_options)
         self._stored_tiers = tiers
+
+    @classmethod
+    def of(cls, settings: Settings, layout: Layout, tiers: Tiers | None = None) -> ProblemSets:
+        return cls(layout, settings.data, settings.seed, settings.task.options, tiers)
 
     @cached_property
     def training(self) -> list[Problem]:
@@ -117,6 +129,8 @@ class ProblemSets:
     def _held_out(self, split: Split, size: int, strata: Sequence[Stratum], stratum_size: int) -> HeldOut:
         share = self._file_shares[split] if self._train_file else []
         if self._train_file and not share:
+            if not self.task.can("generate"):
+                raise UserError(f"{self.data.train_file} is too small to spare any {split} problems. Add more rows.")
             warn(f"{self.data.train_file} is too small to spare {split} problems, so those are generated.")
         # In the order of their hashes: a file may be sorted by difficulty, and may repeat a problem.
         share = [problem for _, problem in sorted({key_of(self.task, p): p for p in share}.items())]
@@ -173,3 +187,20 @@ class ProblemSets:
             skip_invalid=self.data.skip_invalid,
             by_rating=self.data.by_rating,
         )
+
+
+def check_data(data: DataSettings, layout: Layout) -> None:
+    """Finds the mistakes that show without making any problems."""
+    for key in ("train_file", "test_file"):
+        if (path := getattr(data, key)) and not Path(path).exists():
+            raise UserError(f"--data.{key}: there is no file {path}.")
+    if data.train_file is None and not layout.task.can("generate"):
+        layout.task.generate(stream(0, "check"))  # it raises the error that says what to do
+    strata = len(data.percentiles) + 2 if data.percentiles else len(data.strata or layout.task.edges)
+    if data.keep is not None and len(data.keep) != strata:
+        raise UserError(f"--data.keep needs {strata} shares, one for each stratum; it has {len(data.keep)}.")
+    if data.symmetries:
+        symmetry = layout.task.symmetry(stream(0, "symmetries"))
+        if symmetry is None:
+            raise UserError("This task has no symmetries. Set --data.symmetries false.")
+        layout.permutation(symmetry)

@@ -3,16 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from mdm.denoiser.base import Predict
+from mdm.decoding.network import Network
 from mdm.denoiser.scores import rank_among_masked
 from mdm.problem.batch import Inputs
 from mdm.problem.noise import Noise
+
+DEFAULT_CALLS_PER_POSITION = 8  # stops a decoder that never finishes; what is still masked then is wrong
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class DecodingState:
     noise: Noise  # seeded by the problem
     step: int  # the moves made so far
     mask_token: int
-    memory: Mapping[str, Tensor] = field(default_factory=dict)  # what the last move left
+    memory: Mapping[str, Any] = field(default_factory=dict)  # what the last move left
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,14 @@ class Move:
     tokens: Tensor
     logits: Tensor  # (batch, length, vocabulary): what the tokens were chosen from
     remask: Tensor | None = None
-    memory: Mapping[str, Tensor] = field(default_factory=dict)  # for the next state; each has one row a problem
+    memory: Mapping[str, Any] = field(default_factory=dict)  # for the next state: tensors, one row a problem
 
 
 @dataclass(kw_only=True)
 class Decoder(ABC):
-    """An order of decoding. Supply `priority`; override `move` for anything that is more than an order.
+    """Chooses which masked positions to fill after each forward pass. Subclasses implement `priority`.
+
+    Override `move` and `finished` as well to take tokens back, overwrite them, or try several candidates.
 
     Options:
         per_pass: the positions committed after each forward pass.
@@ -50,7 +54,8 @@ class Decoder(ABC):
         temperature: sample tokens at this temperature; 0 takes the most likely.
     """
 
-    needs_ranks: ClassVar[bool] = False
+    needs_ranks: ClassVar[bool] = False  # if true, the state holds the oracle's order
+    uses_solver: ClassVar[bool] = False  # true if it calls a task's solver or verifier; results then say so
     reads_only_masked: ClassVar[bool] = False  # if true, the logits of revealed positions are not computed
 
     per_pass: PositiveInt = 1
@@ -65,7 +70,7 @@ class Decoder(ABC):
         """The positions that may be committed early for being above the threshold."""
         return state.masked
 
-    def move(self, state: DecodingState, predict: Predict) -> Move:
+    def move(self, state: DecodingState, predict: Network) -> Move:
         logits = predict(state.inputs)
         commit = state.masked & (rank_among_masked(self.priority(state, logits), state.masked) < self.per_pass)
         if self.threshold is not None:
@@ -75,6 +80,13 @@ class Decoder(ABC):
     def finished(self, state: DecodingState) -> Tensor:
         """(batch,): the problems that need no further move."""
         return ~state.masked.any(dim=-1)
+
+    def pass_budget(self, state: DecodingState) -> Tensor | int | None:
+        """The passes after which a problem gets no further move, from the first state: one number, or (batch,).
+
+        None allows `DEFAULT_CALLS_PER_POSITION` calls of the network, of any size, for each answer position.
+        """
+        return None
 
     def _tokens(self, state: DecodingState, logits: Tensor) -> Tensor:
         if self.temperature == 0:

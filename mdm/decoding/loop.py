@@ -1,18 +1,19 @@
-"""The one decoding loop. It asks a decoder for moves, counts and caps passes, and records events."""
+"""The one decoding loop. It asks a decoder for moves, holds it to its budget, and records what it writes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import count
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from mdm.decoding.base import Decoder, DecodingState, Move
-from mdm.denoiser.base import Denoiser, Predict, masked_predictor, predictor
+from mdm.decoding.base import DEFAULT_CALLS_PER_POSITION, Decoder, DecodingState, Move
+from mdm.decoding.network import Network, select_rows
+from mdm.denoiser.base import Denoiser
+from mdm.denoiser.calling import MaskedPredictor, Predict, Predictor
 from mdm.problem.batch import Batch, Inputs
 from mdm.problem.noise import Noise
-
-MAX_PASSES_PER_POSITION = 8  # stops a decoder that never finishes; what is still masked then is wrong
 
 
 class Event(NamedTuple):
@@ -27,12 +28,13 @@ class Event(NamedTuple):
 @dataclass(frozen=True)
 class Decoded:
     tokens: Tensor  # (batch, length)
-    passes: Tensor  # (batch,) forward passes spent on each problem
+    passes: Tensor  # (batch,) the rows that the network computed for each problem
+    out_of_budget: Tensor  # (batch,) true where the decoder was stopped before it had finished
     trajectories: list[list[Event]]  # one a problem; empty unless recorded
 
 
-def predictor_for(decoder: Decoder, denoiser: Denoiser, batch: Batch) -> Predict:
-    return masked_predictor(denoiser) if decoder.reads_only_masked else predictor(denoiser, batch.window)
+def predictor_for(decoder: Decoder, denoiser: Denoiser, batch: Batch) -> Predictor:
+    return (MaskedPredictor if decoder.reads_only_masked else Predictor)(denoiser, batch.window)
 
 
 @torch.no_grad()
@@ -52,13 +54,13 @@ def decode(
     """
     inputs = batch.inputs(batch.maskable if masked is None else masked)
     tokens = inputs.tokens
-    passes = torch.zeros(len(batch), dtype=torch.long, device=tokens.device)
-    cap = MAX_PASSES_PER_POSITION * batch.maskable.sum(dim=-1)
+    network = Network(predict, len(batch), tokens.device)
+    out_of_budget = torch.zeros(len(batch), dtype=torch.bool, device=tokens.device)
     trajectories: list[list[Event]] = [[] for _ in range(len(batch))]
-    rows = torch.arange(len(batch), device=tokens.device)
-    memory: Mapping[str, Tensor] = {}
+    memory: Mapping[str, Any] = {}
 
     def state_at(step: int) -> DecodingState:
+        rows = network.unfinished
         return DecodingState(
             inputs=Inputs(*(tensor[rows] for tensor in inputs)),
             masked=tokens[rows] == batch.mask_token,
@@ -70,19 +72,23 @@ def decode(
             memory=memory,
         )
 
-    def counted_predict(inputs: Inputs) -> Tensor:
-        passes[rows] += 1
-        return predict(inputs)
-
-    for step in range(int(cap.max())):
+    budget = decoder.pass_budget(state_at(0))
+    default_calls = DEFAULT_CALLS_PER_POSITION * batch.maskable.sum(dim=-1)
+    # A move need not call the network, so the moves have a limit of their own.
+    most_moves = int(default_calls.max()) + int(torch.as_tensor(0 if budget is None else budget).max())
+    for step in count():
         state = state_at(step)
-        running = ~decoder.finished(state) & (passes[rows] < cap[rows])
+        spent = network.calls >= default_calls if budget is None else network.passes >= budget
+        unfinished = ~decoder.finished(state)
+        running = unfinished & ~spent[network.unfinished] & (step < most_moves)
         if not running.all():
-            rows, memory = rows[running], {name: value[running] for name, value in memory.items()}
-            if len(rows) == 0:
+            out_of_budget[network.unfinished] = unfinished & ~running
+            if not running.any():
                 break
+            network.keep(running)
+            memory = select_rows(dict(memory), running)
             state = state_at(step)
-        move = decoder.move(state, counted_predict)
+        rows, move = network.unfinished, decoder.move(state, network)
         written = move.tokens.where(move.commit & state.maskable, state.inputs.tokens)
         if move.remask is not None:
             written = written.masked_fill(move.remask & state.maskable, batch.mask_token)
@@ -92,7 +98,7 @@ def decode(
             for row, event in _events(rows, state, move, written):
                 trajectories[row].append(event)
         tokens[rows], memory = written, move.memory
-    return Decoded(tokens, passes, trajectories)
+    return Decoded(tokens, network.passes, out_of_budget, trajectories)
 
 
 def _events(in_batch: Tensor, state: DecodingState, move: Move, after: Tensor) -> list[tuple[int, Event]]:

@@ -7,10 +7,9 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from mdm.decoding.base import DecodingState, Move
+from mdm.decoding.base import DEFAULT_CALLS_PER_POSITION, DecodingState, Move
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.loop import MAX_PASSES_PER_POSITION
-from mdm.denoiser.base import Predict
+from mdm.decoding.network import Network
 
 
 @dataclass(kw_only=True)
@@ -30,7 +29,7 @@ class Remask(Confidence):
     belief: Annotated[float, Field(ge=0, le=1)] = 0.9
     rounds: PositiveInt = 3
 
-    def move(self, state: DecodingState, predict: Predict) -> Move:
+    def move(self, state: DecodingState, predict: Network) -> Move:
         tokens = state.inputs.tokens
         checks = state.memory.get("checks", torch.zeros_like(tokens[:, :1]))  # each row's review passes so far
         groups = state.maskable.sum(dim=-1, keepdim=True).clamp(1, self.groups)
@@ -47,10 +46,11 @@ class Remask(Confidence):
         last_review = reviewed & (~doubted.any(dim=-1, keepdim=True) | (checks // groups == self.rounds))
         done = last_review | state.memory.get("done", last_review)
         memory = {"logits": logits, "checks": checks, "done": done}
-        return replace(super().move(state, lambda _: logits), remask=doubted, memory=memory)
+        by_confidence = super().move(state, lambda _: logits)  # type: ignore[arg-type]
+        return replace(by_confidence, remask=doubted, memory=memory)
 
     def finished(self, state: DecodingState) -> Tensor:
         positions = state.maskable.sum(dim=-1)
-        out_of_passes = state.step + 1 + positions > MAX_PASSES_PER_POSITION * positions  # a redo might not end
+        out_of_passes = state.step + 1 + positions > DEFAULT_CALLS_PER_POSITION * positions  # a redo might not end
         done = state.memory["done"][:, 0] if state.memory else False
         return super().finished(state) & (out_of_passes | done)

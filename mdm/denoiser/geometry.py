@@ -34,8 +34,9 @@ class Geometry:
             return self._relations(inputs, padded=True)  # looking at the values would wait for the device
         last = self._last
         if last is None or not (torch.equal(last[0], inputs.coordinates) and torch.equal(last[1], inputs.padding)):
-            relations = self._relations(inputs, padded=bool(inputs.padding.any()))
-            last = self._last = inputs.coordinates.clone(), inputs.padding.clone(), relations
+            with torch.inference_mode(False):  # a training step may be the next to ask, and autograd must save these
+                relations = self._relations(inputs, padded=bool(inputs.padding.any()))
+                last = self._last = inputs.coordinates.clone(), inputs.padding.clone(), relations
         return last[2]
 
     def _relations(self, inputs: Inputs, padded: bool) -> Relations:

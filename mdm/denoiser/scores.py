@@ -36,9 +36,9 @@ def certainty(logits: Tensor) -> Tensor:
 SCORES = {"probability": log_odds, "logit": top_logit, "margin": margin, "entropy": certainty}
 
 
-def rank_among_masked(scores: Tensor, among: Tensor) -> Tensor:
-    """Each position's place when a row is sorted best first, with those outside `among` last."""
-    order = scores.masked_fill(~among, -torch.inf).argsort(dim=-1, descending=True, stable=True)
+def rank_among_masked(scores: Tensor, masked: Tensor) -> Tensor:
+    """(batch, length): 0 for a row's masked position of highest score, 1 for the next; the unmasked ones come last."""
+    order = scores.masked_fill(~masked, -torch.inf).argsort(dim=-1, descending=True, stable=True)
     return order.argsort(dim=-1)
 
 

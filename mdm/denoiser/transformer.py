@@ -91,7 +91,8 @@ class Transformer(Denoiser):
 
     def read_out(self, hidden: Tensor) -> Tensor:
         with torch.autocast(hidden.device.type, enabled=False):  # bf16 logits would tie, and fake an order
-            return self.norm(hidden.float()) @ (self.head_table or self.token_table)()[:-1].T
+            table = (self.head_table or self.token_table)()[:-1]  # without the mask token
+            return self.norm(hidden.to(table.dtype)).float() @ table.float().T
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.blocks.parameters() if parameter.ndim == 2]
@@ -155,6 +156,7 @@ class Block(nn.Module):
             cos, sin = rotation
             query, key = rotate(query, _within(cos, window), _within(sin, window)), rotate(key, cos, sin)
         bias = bias if bias is None or bias.shape[2] == 1 else _within(bias, window)
+        bias = bias if bias is None else bias.to(hidden.dtype)
         attended = attention(query, key, value, bias, self.dropout)
         return self.mix(rearrange(attended, "batch head query channel -> batch query (head channel)"))
 

@@ -4,37 +4,34 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
-from typing import TYPE_CHECKING, Any
 
+from mdm.data.held_out import HeldOut
+from mdm.evaluation.evaluator import Scores
+from mdm.evaluation.schemas import DiagnosisRow, Failure
 from mdm.evaluation.statistics import paired_difference
 from mdm.problem.strata import ALL, NATURAL
 
-if TYPE_CHECKING:  # a report reads the constants below, and should not wait for torch
-    from mdm.data.held_out import HeldOut
-    from mdm.evaluation.evaluator import Scores
-
-ORACLE = "oracle"  # the label of the decoder that the others are set against
 CONFIDENT = 0.9  # a wrong commit of at least this probability is a confident error
 _REPLAYS = 4
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    held_out: "HeldOut"
-    scores: Mapping[str, "Scores"]  # by decoder; those without examinations are passed over
+    held_out: HeldOut
+    scores: Mapping[str, Scores]  # by decoder; those without examinations are passed over
     by_oracle: Sequence[bool]  # whether the oracle's order solves each problem
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self) -> list[DiagnosisRow]:
         labels = self.held_out.labels
         members = {row: [i for i, label in enumerate(labels) if row in (label, ALL)] for row in self.held_out.rows}
         return [
-            {"decoder": decoder, "stratum": stratum, **self._summary(scored, ids)}
+            self._summary(decoder, stratum, ids)
             for decoder, scored in self.scores.items()
             if scored.examinations
             for stratum, ids in members.items()
         ]
 
-    def failures(self) -> Iterator[dict[str, Any]]:
+    def failures(self) -> Iterator[Failure]:
         for decoder, scored in self.scores.items():
             for index, examined in enumerate(scored.examinations):
                 if not scored.solved[index]:
@@ -43,7 +40,7 @@ class Diagnosis:
                         "decoder": decoder,
                         "stratum": self.held_out.labels[index],
                         "failure": "trajectory" if self.by_oracle[index] else "representation",
-                        "first_wrong": examined.first_wrong and examined.first_wrong._asdict(),
+                        "first_wrong": examined.first_wrong.as_record() if examined.first_wrong else None,
                         "error": examined.error,
                     }
 
@@ -58,7 +55,8 @@ class Diagnosis:
                 first.setdefault((hardness[index], not self.by_oracle[index]), index)
         return [first[kind] for kind in sorted(first)[:_REPLAYS]] or [hardness.index(min(hardness))]
 
-    def _summary(self, scored: "Scores", ids: list[int]) -> dict[str, Any]:
+    def _summary(self, decoder: str, stratum: str, ids: list[int]) -> DiagnosisRow:
+        scored = self.scores[decoder]
         pairs = Counter((self.by_oracle[i], scored.solved[i]) for i in ids)
         gap = paired_difference(pairs[True, True], pairs[True, False], pairs[False, True], pairs[False, False])
         examined = [scored.examinations[i] for i in ids]
@@ -66,6 +64,8 @@ class Diagnosis:
         commits = sum(each.commits for each in examined)
         taus = [each.tau for each in examined if each.tau is not None]
         return {
+            "decoder": decoder,
+            "stratum": stratum,
             "n": len(ids),
             "trajectory_failures": pairs[True, False],
             "representation_failures": pairs[False, False],

@@ -1,94 +1,169 @@
-"""Decodes held-out problems and scores the answers, in float32, sharded over the processes."""
+"""Decodes held-out problems and scores the answers.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+`attempt` works on one batch, and `Scores` sums up the attempts of all processes. A Trainer's loops and
+`mdm evaluate` both go through these two.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch.nn.functional import cross_entropy
 
 from mdm.data.held_out import HeldOut
+from mdm.data.held_out_batches import HeldOutBatch, HeldOutBatches
 from mdm.decoding.loop import decode, predictor_for
-from mdm.denoiser.base import Denoiser, predictor
-from mdm.evaluation.methods import Method, problem_noise
-from mdm.evaluation.metrics import COUNTS, StratifiedAccuracy
-from mdm.evaluation.trace import Examination, Trace, traces_of
-from mdm.problem.batch import Batch, encode
+from mdm.denoiser.base import Denoiser
+from mdm.denoiser.calling import Predictor
+from mdm.evaluation.methods import Method
+from mdm.evaluation.schemas import Prediction, ResultRow
+from mdm.evaluation.statistics import wilson_interval
+from mdm.evaluation.trace import Examination, traces_of
 from mdm.problem.layout import Layout
-from mdm.problem.task import Problem
+from mdm.problem.strata import ALL
 from mdm.system.cluster import Cluster
 from mdm.system.console import progress
 
 
 @dataclass(frozen=True)
+class Attempt:
+    """One decoder's answer to one problem."""
+
+    id: int
+    answer: str
+    solved: bool
+    exact: bool  # it is the reference answer
+    right_tokens: int
+    hidden_tokens: int
+    passes: float
+    out_of_budget: bool
+    examination: Examination | None = None
+
+
+def attempt(denoiser: Denoiser, batch: HeldOutBatch, method: Method, *, examine: bool = False) -> list[Attempt]:
+    if not batch.problems:
+        return []
+    layout, tensors = batch.source.layout, batch.tensors
+    hidden = method.hide(tensors, batch.noise)
+    predict = predictor_for(method.decoder, denoiser, tensors)
+    decoded = decode(predict, method.decoder, tensors, batch.noise, masked=hidden, record=examine)
+
+    right = (decoded.tokens == tensors.tokens) & hidden
+    columns = (right.sum(dim=-1), hidden.sum(dim=-1), decoded.passes, decoded.out_of_budget)
+    counts = zip(*(column.tolist() for column in columns), strict=True)
+    rows = zip(batch.ids, batch.problems, decoded.tokens.cpu(), tensors.maskable.cpu(), counts, strict=True)
+    attempts = []
+    for index, problem, tokens, slots, counted in rows:
+        answer = layout.decode(problem.prompt, tokens[slots].tolist())
+        solved = bool(layout.task.verify(problem, answer))
+        attempts.append(Attempt(index, answer, solved, answer == problem.answer, *counted))
+    if not examine:
+        return attempts
+    traces = zip(attempts, traces_of(layout, batch.problems, tensors, decoded), strict=True)
+    return [replace(each, examination=trace.examine(each.solved)) for each, trace in traces]
+
+
+@torch.no_grad()
+def fully_masked_losses(denoiser: Denoiser, batch: HeldOutBatch) -> list[float]:
+    """Each problem's loss per position, with its whole answer hidden."""
+    if not batch.problems:
+        return []
+    tensors = batch.tensors
+    logits = Predictor(denoiser, tensors.window)(tensors.inputs(tensors.maskable))
+    losses = cross_entropy(logits.mT, tensors.tokens, reduction="none") * tensors.maskable
+    return (losses.sum(dim=-1) / tensors.maskable.sum(dim=-1).clamp(min=1)).tolist()
+
+
+@dataclass(frozen=True)
 class Scores:
-    rows: list[dict[str, Any]]  # one a stratum
-    answers: list[str]  # one a problem
-    solved: list[bool]
-    examinations: list[Examination]  # one a problem, if they were asked for
+    """One decoder's attempts, in the order of the problems."""
+
+    decoder: str
+    held_out: HeldOut
+    attempts: Sequence[Attempt]
+
+    @classmethod
+    def gathered(cls, decoder: str, held_out: HeldOut, own: Iterable[Attempt], cluster: Cluster) -> "Scores":
+        """Every process must call this with its own attempts, and each gets them all."""
+        attempts = [each for theirs in cluster.gather(list(own)) for each in theirs]
+        return cls(decoder, held_out, sorted(attempts, key=lambda each: each.id))
+
+    @cached_property
+    def solved(self) -> list[bool]:
+        return [each.solved for each in self.attempts]
+
+    @cached_property
+    def examinations(self) -> list[Examination]:
+        return [each.examination for each in self.attempts if each.examination]
+
+    @cached_property
+    def rows(self) -> list[ResultRow]:
+        """One for each stratum that has attempts."""
+        labels = self.held_out.labels
+        members = {row: [a for a in self.attempts if row in (labels[a.id], ALL)] for row in self.held_out.rows}
+        return [self._row(stratum, attempts) for stratum, attempts in members.items() if attempts]
+
+    @property
+    def budget_note(self) -> str | None:
+        stopped = sum(each.out_of_budget for each in self.attempts)
+        if not stopped:
+            return None
+        return (
+            f"The decoder {self.decoder} ran out of its budget of passes on {stopped:,} of {len(self.attempts):,} "
+            "problems, whose answers were scored as they stood. A decoder sets its budget in `pass_budget`."
+        )
+
+    def predictions(self) -> Iterator[Prediction]:
+        held_out = self.held_out
+        for each in self.attempts:
+            problem = held_out.problems[each.id]
+            record: Prediction = {
+                "id": each.id,
+                **({"line": held_out.lines[each.id]} if held_out.lines else {}),  # type: ignore[typeddict-item]
+                "problem": problem.prompt,
+                "answer": each.answer,
+                "decoder": self.decoder,
+                "difficulty": problem.difficulty,
+                "stratum": held_out.labels[each.id],
+                "solved": each.solved,
+            }
+            if each.out_of_budget:
+                record["out_of_budget"] = True
+            yield record
+
+    def _row(self, stratum: str, attempts: Sequence[Attempt]) -> ResultRow:
+        n, solved = len(attempts), sum(each.solved for each in attempts)
+        hidden, (low, high) = sum(each.hidden_tokens for each in attempts), wilson_interval(solved, n)
+        row: ResultRow = {
+            "decoder": self.decoder,
+            "stratum": stratum,
+            "n": n,
+            "solved": solved / n,
+            "exact_match": sum(each.exact for each in attempts) / n,
+            "token_accuracy": sum(each.right_tokens for each in attempts) / hidden if hidden else None,
+            "ci_low": low,
+            "ci_high": high,
+            "passes": sum(each.passes for each in attempts) / n,
+        }
+        if stopped := sum(each.out_of_budget for each in attempts):
+            row["out_of_budget"] = stopped
+        return row
 
 
 @dataclass
 class Evaluator:
-    """Every process must make the same calls, and all of them get the whole result."""
+    """Scores whole sets without a Trainer. Every process must make the same calls."""
 
     layout: Layout
     cluster: Cluster
     batch_size: int
     seed: int
 
-    def score(
-        self, denoiser: Denoiser, held_out: HeldOut, method: Method, *, show: bool = True, examine: bool = False
-    ) -> Scores:
-        task = self.layout.task
-        metric = StratifiedAccuracy(held_out.rows).to(self.cluster.device)
-        metric.update([], dict.fromkeys(COUNTS, ()))  # a process whose shard is empty takes part too
-        outcomes: dict[int, tuple[str, bool]] = {}
-        examined: dict[int, Examination] = {}
-        with progress(f"Decoding by {method.label}", len(held_out.problems), show=show) as update:
-            for rows, batch in self._shard(held_out.problems):
-                problems = held_out.problems[rows]
-                noise = problem_noise(task, problems, self.seed, self.cluster.device)
-                hidden = method.hide(batch, noise)
-                predict = predictor_for(method.decoder, denoiser, batch)
-                decoded = decode(predict, method.decoder, batch, noise, masked=hidden, record=examine)
-                written = zip(problems, decoded.tokens.cpu(), batch.maskable.cpu(), strict=True)
-                answers = [self.layout.decode(p.prompt, tokens[slots].tolist()) for p, tokens, slots in written]
-                solved = [bool(task.verify(p, answer)) for p, answer in zip(problems, answers, strict=True)]
-                counts: dict[str, Sequence[int]] = {
-                    "problems": [1] * len(problems),
-                    "solved": solved,
-                    "exact": [answer == p.answer for p, answer in zip(problems, answers, strict=True)],
-                    "right_tokens": ((decoded.tokens == batch.tokens) & hidden).sum(dim=-1).tolist(),
-                    "tokens": hidden.sum(dim=-1).tolist(),
-                    "passes": decoded.passes.tolist(),
-                }
-                metric.update(held_out.labels[rows], counts)
-                outcomes.update(enumerate(zip(answers, solved, strict=True), rows.start))
-                if examine:
-                    traces = traces_of(self.layout, problems, batch, decoded)
-                    examined.update(enumerate(map(Trace.examine, traces, solved), rows.start))
-                update(rows.start + len(problems))
-        for their_outcomes, their_examinations in self.cluster.gather((outcomes, examined)):
-            outcomes.update(their_outcomes)
-            examined.update(their_examinations)
-        in_order = [outcomes[index] for index in range(len(held_out.problems))]
-        table = [{"decoder": method.label, **row} for row in metric.compute()]
-        examinations = [examined[index] for index in sorted(examined)]
-        return Scores(table, [answer for answer, _ in in_order], [solved for _, solved in in_order], examinations)
-
-    @torch.no_grad()
-    def fully_masked_loss(self, denoiser: Denoiser, problems: list[Problem]) -> float:
-        """The mean over problems of the loss per position, with the whole answer hidden."""
-        total = torch.zeros((), device=self.cluster.device)
-        for _, batch in self._shard(problems):
-            logits = predictor(denoiser, batch.window)(batch.inputs(batch.maskable))
-            losses = cross_entropy(logits.mT, batch.tokens, reduction="none") * batch.maskable
-            total += (losses.sum(dim=-1) / batch.maskable.sum(dim=-1).clamp(min=1)).sum()
-        return self.cluster.total(total).item() / len(problems)
-
-    def _shard(self, problems: list[Problem]) -> Iterator[tuple[slice, Batch]]:
-        """The processes take whole batches in turn, so a problem has the same company on any number of them."""
-        for start in range(0, len(problems), self.batch_size)[self.cluster.rank :: self.cluster.size]:
-            rows = slice(start, start + self.batch_size)
-            yield rows, encode(self.layout, problems[rows]).to(self.cluster.device).select(slice(None))
+    def score(self, denoiser: Denoiser, held_out: HeldOut, method: Method, *, examine: bool = False) -> Scores:
+        attempts: list[Attempt] = []
+        with progress(f"Decoding by {method.label}", len(held_out.problems)) as update:
+            for batch in HeldOutBatches(self.layout, held_out, self.batch_size, self.seed, self.cluster):
+                attempts += attempt(denoiser, batch, method, examine=examine)
+                update(len(attempts) * self.cluster.size)
+        return Scores.gathered(method.label, held_out, attempts, self.cluster)

@@ -4,19 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from mdm.config import registry
 from mdm.config.settings import EvaluationSettings
-from mdm.data.splits import key_of, stream
 from mdm.decoding.base import Decoder
 from mdm.decoding.confidence import Confidence
 from mdm.denoiser.scores import rank_among_masked
+from mdm.evaluation.schemas import Role
 from mdm.problem.batch import Batch
 from mdm.problem.noise import Noise
-from mdm.problem.task import Problem, Task
-from mdm.system.errors import UserError, quote
+from mdm.problem.task import Task
+from mdm.system.errors import MissingAbility, UserError, quote
 
 
 def _whole_answer(batch: Batch, noise: Noise) -> Tensor:
@@ -25,6 +24,8 @@ def _whole_answer(batch: Batch, noise: Noise) -> Tensor:
 
 @dataclass(frozen=True)
 class Method:
+    """A decoder under the label that its results carry."""
+
     label: str
     decoder: Decoder
     options: dict[str, Any]
@@ -34,6 +35,12 @@ class Method:
     def solves_alone(self) -> bool:
         """False if it is shown a part of the answer."""
         return self.hide is _whole_answer
+
+    @property
+    def role(self) -> Role:
+        if not self.solves_alone:
+            return "diagnostic"
+        return "oracle" if self.decoder.needs_ranks or self.decoder.uses_solver else "solver_free"
 
 
 def method_from(label: str, settings: EvaluationSettings) -> Method:
@@ -55,10 +62,19 @@ def methods_from(settings: EvaluationSettings) -> list[Method]:
     return methods
 
 
-def problem_noise(task: Task, problems: Sequence[Problem], seed: int, device: torch.device) -> Noise:
-    """Randomness that follows the problem, whatever batch or process it lands in."""
-    salt = int(stream(seed, "decoding").integers(2**63))
-    return Noise(torch.tensor([key_of(task, problem) ^ salt for problem in problems], device=device))
+def validation_methods_from(settings: EvaluationSettings) -> list[Method]:
+    return [method_from(label, settings) for label in dict.fromkeys(settings.validation_decoders)]
+
+
+def possible_for(task: Task, methods: Sequence[Method]) -> list[Method]:
+    """The methods, less those that follow an oracle order which the task does not have."""
+    possible = [method for method in methods if task.can("order") or not method.decoder.needs_ranks]
+    if not possible:
+        raise MissingAbility(
+            f"The decoder {quote(methods[0].label)} follows the oracle's order, and the task {type(task).__name__} "
+            "has none. Give it `order`, or choose another decoder."
+        )
+    return possible
 
 
 def _random_half(batch: Batch, noise: Noise) -> Tensor:

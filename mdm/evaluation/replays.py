@@ -8,10 +8,12 @@ from itertools import groupby, zip_longest
 from typing import Any
 
 from mdm.data.held_out import HeldOut
+from mdm.data.held_out_batches import problem_noise
 from mdm.decoding.loop import decode, predictor_for
 from mdm.denoiser.base import Denoiser
 from mdm.evaluation.evaluator import Evaluator
-from mdm.evaluation.methods import Method, problem_noise
+from mdm.evaluation.methods import Method
+from mdm.evaluation.schemas import Replay, ReplayedDecoding, ReplayFrame
 from mdm.evaluation.trace import Trace, traces_of
 from mdm.problem.batch import encode
 from mdm.problem.drawing import HIDDEN, Drawing
@@ -19,7 +21,7 @@ from mdm.problem.drawing import HIDDEN, Drawing
 
 def replays(
     evaluator: Evaluator, denoiser: Denoiser, held_out: HeldOut, ids: Sequence[int], methods: Sequence[Method]
-) -> list[dict[str, Any]]:
+) -> list[Replay]:
     layout, device = evaluator.layout, evaluator.cluster.device
     problems = [held_out.problems[index] for index in ids]
     batch = encode(layout, problems).to(device).select(slice(None))
@@ -28,7 +30,7 @@ def replays(
     for method in methods:
         decoded = decode(predictor_for(method.decoder, denoiser, batch), method.decoder, batch, noise, record=True)
         traces = traces_of(layout, problems, batch, decoded)
-        decodings.append([{"decoder": method.label, **_decoding(trace)} for trace in traces])
+        decodings.append([_decoding(method.label, trace) for trace in traces])
     return [
         {
             "id": index,
@@ -42,11 +44,11 @@ def replays(
     ]
 
 
-def _decoding(trace: Trace) -> dict[str, Any]:
+def _decoding(decoder: str, trace: Trace) -> ReplayedDecoding:
     layout, prompt = trace.layout, trace.problem.prompt
     solved = bool(layout.task.verify(trace.problem, layout.task.join(prompt, trace.units)))
     first = None if solved else trace.first_wrong()
-    frames: list[dict[str, Any]] = []
+    frames: list[ReplayFrame] = []
     units: list[str] = []
     picture: list[list[Any]] = []
 
@@ -62,8 +64,11 @@ def _decoding(trace: Trace) -> dict[str, Any]:
     add(-1, [], [HIDDEN] * len(trace.ranks))
     for events, written in trace.states():
         add(events[0].step, [[e.position, written[e.position], round(e.probability, 5)] for e in events], written)
-    first_wrong = first and first._asdict() | {"unit": trace.unit_of(first.position)}
-    return {"solved": solved, "first_wrong": first_wrong, "frames": frames}
+    first_wrong = None
+    if first is not None:
+        first_wrong = first.as_record()
+        first_wrong["unit"] = trace.unit_of(first.position)
+    return {"decoder": decoder, "solved": solved, "first_wrong": first_wrong, "frames": frames}
 
 
 def _picture(drawing: Drawing) -> list[list[Any]]:

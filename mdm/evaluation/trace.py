@@ -12,11 +12,13 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from mdm.decoding.loop import Decoded, Event
+from mdm.evaluation.schemas import WrongCommit
 from mdm.evaluation.statistics import kendall_tau
 from mdm.problem.batch import Batch
 from mdm.problem.drawing import HIDDEN
-from mdm.problem.layout import MASK, Layout
+from mdm.problem.layout import Layout
 from mdm.problem.task import Problem
+from mdm.problem.tokenizer import MASK
 
 
 class Commit(NamedTuple):
@@ -25,6 +27,9 @@ class Commit(NamedTuple):
     token: str
     probability: float
     premature: bool  # a slot that it depends on was still masked
+
+    def as_record(self) -> WrongCommit:
+        return WrongCommit(**self._asdict())  # type: ignore[typeddict-item]
 
 
 class Examination(NamedTuple):
@@ -55,7 +60,7 @@ class Trace:
 
     def states(self) -> Iterator[tuple[list[Event], list[str]]]:
         """The events of each move that changed something, and the slots' tokens after it."""
-        names = [HIDDEN if name == MASK else name for name in self.layout.token_ids]
+        names = [HIDDEN if name == MASK else name for name in self.layout.tokenizer.tokens]
         written = [HIDDEN] * len(self.ranks)
         for _, group in groupby(self.events, attrgetter("step")):
             events = list(group)

@@ -1,31 +1,48 @@
 """The `Masking` interface.
 
-A step is `prepare`, a forward pass, `loss` and `observe`. Each slice of the global batch (a device,
+A step is `prepare`, `forward_passes`, `loss` and `observe`. Each slice of the global batch (a device,
 or a part of an accumulated step) has its own copy of the scheme, so write one as if there were a
 single batch. Shapes are (batch, length).
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from torch import Tensor
 
-from mdm.denoiser.base import Predict
+from mdm.denoiser.base import Carry
+from mdm.denoiser.calling import Advance, Predict
 from mdm.problem.batch import Batch, Inputs
 from mdm.problem.noise import Noise
 
 
 @dataclass(frozen=True)
 class TrainingState:
-    """Problems, with the positions that are hidden from the denoiser."""
+    """Problems, with what the denoiser is shown of their answers and where its loss is taken.
+
+    Attributes:
+        masked: the positions that show the mask token.
+        shown: the tokens that the other maskable positions show; by default the true ones.
+        scored: the positions that the loss covers; by default the masked ones.
+    """
 
     batch: Batch
     masked: Tensor
+    shown: Tensor | None = field(default=None, kw_only=True)
+    scored: Tensor | None = field(default=None, kw_only=True)
 
     @property
     def inputs(self) -> Inputs:
-        return self.batch.inputs(self.masked)
+        if self.shown is None:
+            return self.batch.inputs(self.masked)
+        tokens = self.shown.where(self.batch.maskable, self.batch.tokens)
+        return replace(self.batch, tokens=tokens).inputs(self.masked)
+
+    @property
+    def loss_positions(self) -> Tensor:
+        return self.masked if self.scored is None else self.scored
 
     def true_log_probs(self, logits: Tensor) -> Tensor:
         return logits.log_softmax(dim=-1).gather(-1, self.batch.tokens[..., None])[..., 0]
@@ -37,11 +54,19 @@ class TrainingStep:
 
     progress: Tensor  # a scalar on the device: the share of training that is done, from 0 to 1
     noise: Noise  # draw from this, and a run is the same on any number of devices and after a resume
-    predict: Predict  # the denoiser in training, for further forward passes
+    predict: Predict  # a forward pass of the denoiser in training: from inputs to logits
+    carrying: Advance | None = field(default=None, kw_only=True, repr=False)
+
+    def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
+        """A forward pass that starts from the denoiser's `carry`, and also returns the next one."""
+        return (self.predict(inputs), carry) if self.carrying is None else self.carrying(inputs, carry)
 
 
 class Masking(ABC):
-    """The arguments of the constructor are the scheme's options: `--masking.NAME VALUE`."""
+    """Chooses the states that a model trains on, and how its errors count. Subclasses implement `prepare`.
+
+    The arguments of the constructor are the scheme's options: `--masking.NAME VALUE`.
+    """
 
     solver_supervised: ClassVar[bool] = False  # true if it reads the oracle's ranks; results then say so
 
@@ -49,17 +74,21 @@ class Masking(ABC):
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
         """The state to train on: usually the fresh problems with some maskable positions hidden."""
 
+    def forward_passes(self, state: TrainingState, step: TrainingStep) -> Iterator[tuple[TrainingState, Tensor]]:
+        """The passes that the loss is averaged over, each as its state and its logits. By default there is one."""
+        yield state, step.predict(state.inputs)
+
     def loss(self, state: TrainingState, logits: Tensor) -> Tensor:
         """(batch,): the loss of each problem."""
         true_log_probs = state.true_log_probs(logits)
-        return -(self.loss_weights(true_log_probs, state.masked) * true_log_probs).sum(dim=-1)
+        return -(self.loss_weights(true_log_probs, state.loss_positions) * true_log_probs).sum(dim=-1)
 
     def loss_weights(self, true_log_probs: Tensor, masked: Tensor) -> Tensor:
-        """The mean over the masked positions."""
+        """Each position's weight in the loss: equal shares of 1 for `masked`, the positions that are scored."""
         return masked / masked.sum(dim=-1, keepdim=True).clamp(min=1)
 
     def observe(self, state: TrainingState, logits: Tensor, step: TrainingStep) -> None:  # noqa: B027
-        """Sees the step's logits, without their gradient."""
+        """Sees the state and the logits of the step's last pass, without their gradient."""
 
     def state_dict(self) -> dict[str, Tensor]:
         """What must survive a resume. Each tensor has one row a problem of the batch."""

@@ -1,4 +1,4 @@
-"""PAPL, from Peng et al., "Planner Aware Path Learning"."""
+"""A masking that trains hardest on the positions which confidence decoding would fill first."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,9 @@ from mdm.masking.uniform import Uniform
 
 @dataclass(kw_only=True)
 class PAPL(Uniform):
-    """Uniform masks, weighted by 1 + α·w, where w is the softmax of log p(true token) / τ over the masks.
+    """Planner-aware path learning (Peng et al.): uniform masks, with more weight on positions that are already easy.
+
+    loss = Σ (1 + α wᵢ) ℓᵢ / |M| over the masked positions M, where w = softmax(−ℓ / τ) has no gradient.
 
     Options:
         alpha: α, the extra weight that the best-predicted positions share; 0 is uniform masking.

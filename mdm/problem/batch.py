@@ -64,8 +64,11 @@ class Batch:
         return replace(self, **changed)
 
 
-def encode(layout: Layout, problems: Sequence[Problem]) -> Batch:
-    """A set of problems, padded to the longest and stored compactly: take batches with `select`."""
+def encode(layout: Layout, problems: Sequence[Problem | str]) -> Batch:
+    """A set of problems, padded to the longest and stored compactly: take batches with `select`.
+
+    A string is a prompt whose answer is not known.
+    """
     spec = layout.specification
     shape = (len(problems), spec.length)
     tokens = _zeros(shape, spec.mask_token)
@@ -77,7 +80,7 @@ def encode(layout: Layout, problems: Sequence[Problem]) -> Batch:
 
     with progress("Encoding", len(problems), show=len(problems) > 5000) as update:
         for row, problem in enumerate(problems):
-            encoded = layout.encode(problem)
+            encoded = layout.encode_prompt(problem) if isinstance(problem, str) else layout.encode(problem)
             length = lengths[row] = len(encoded.tokens)
             tokens[row, :length] = encoded.tokens
             maskable[row, encoded.slots] = True
@@ -101,7 +104,7 @@ def encode(layout: Layout, problems: Sequence[Problem]) -> Batch:
         ranks=tensor(ranks),
         context=tensor(context),
         coordinates=tensor(coordinates),
-        difficulty=torch.tensor([problem.difficulty for problem in problems], dtype=torch.float32),
+        difficulty=torch.tensor([getattr(problem, "difficulty", 0) for problem in problems], dtype=torch.float32),
         mask_token=spec.mask_token,
         window=slice(answer_columns[0], answer_columns[-1] + 1),
     )

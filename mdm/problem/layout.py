@@ -17,12 +17,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdm.problem.task import Problem, Symmetry, Task
-from mdm.system.errors import InvalidProblem, UserError, quote
+from mdm.problem.tokenizer import MASK, Tokenizer
+from mdm.system.errors import InvalidProblem, UserError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-MASK = "<mask>"
 END = "<end>"
 FILLERS = tuple(f"<pad{index}>" for index in range(16))
 
@@ -127,8 +127,13 @@ class Layout(ABC, Generic[TaskT]):
         raise UserError("This layout cannot apply symmetries. Set --data.symmetries false.")
 
     @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """The task's tokenizer, with this layout's vocabulary."""
+        return self.task.make_tokenizer().with_vocabulary(self.vocabulary())
+
+    @cached_property
     def token_ids(self) -> dict[str, int]:
-        return {token: index for index, token in enumerate([*self.vocabulary(), MASK])}
+        return self.tokenizer.ids
 
     @cached_property
     def specification(self) -> Specification:
@@ -139,20 +144,17 @@ class Layout(ABC, Generic[TaskT]):
     def encode(self, problem: Problem) -> Encoded:
         """Raises `InvalidProblem` if the model cannot hold the problem."""
         self.task.check_size(problem.prompt)
-        frame, written, ids = self.frame(problem.prompt), self.write(problem), self.token_ids
-        slots = [position for position, token in enumerate(frame.tokens) if token is None]
-        if len(written) != len(slots):
-            raise InvalidProblem(f"the answer takes {len(written)} positions, and the model has {len(slots)}")
-        answer = (token for token, _ in written)
-        try:
-            tokens = [ids[next(answer) if token is None else token] for token in frame.tokens]
-            context = [[ids[token] for token in position] for position in frame.context]
-        except KeyError as error:
-            raise InvalidProblem(f"{quote(error.args[0])} is not in the model's vocabulary") from None
-        order = self.task.order(problem)
+        frame, written, order = self.frame(problem.prompt), self.write(problem), self._order(problem)
         last = max((order[unit] for _, unit in written if unit is not None), default=0) + 1
         ranks = [last if unit is None else order[unit] for _, unit in written]
-        return Encoded(tokens, slots, ranks, context, frame.coordinates)
+        return self._fill(frame, [token for token, _ in written], ranks)
+
+    def encode_prompt(self, prompt: str) -> Encoded:
+        """A problem whose answer is not known: its slots hold the mask token."""
+        self.task.check_size(prompt)
+        frame = self.frame(prompt)
+        slots = sum(token is None for token in frame.tokens)
+        return self._fill(frame, [MASK] * slots, [0] * slots)
 
     def dependencies(self, problem: Problem) -> list[list[int]]:
         """For each slot, the slots that it is worked out from."""
@@ -162,20 +164,32 @@ class Layout(ABC, Generic[TaskT]):
             if unit is not None:
                 slots_of.setdefault(unit, []).append(slot)
         needs: Sequence[Sequence[int]] | dict[int, list[int]] | None = self.task.dependencies(problem)
-        if needs is None:
-            rank_of = self.task.order(problem).__getitem__
+        if needs is None:  # each unit is taken to need those of the rank before its own
+            rank_of = self._order(problem).__getitem__
             tiers = [[], *(list(tier) for _, tier in groupby(sorted(slots_of, key=rank_of), rank_of))]
             needs = {unit: before for before, tier in pairwise(tiers) for unit in tier}
         return [[] if unit is None else [s for other in needs[unit] for s in slots_of.get(other, ())] for unit in units]
 
     def decode(self, prompt: str, slot_tokens: Sequence[int]) -> str:
         """The answer that the token ids in the slots spell."""
-        names = list(self.token_ids)
-        return self.task.join(prompt, self.read(prompt, [names[token] for token in slot_tokens]))
+        return self.task.join(prompt, self.read(prompt, self.tokenizer.tokens_of(slot_tokens)))
+
+    def _fill(self, frame: Frame, written: Sequence[str], ranks: list[int]) -> Encoded:
+        """The frame as numbers, with `written` in its slots."""
+        slots = [position for position, token in enumerate(frame.tokens) if token is None]
+        if len(written) != len(slots):
+            raise InvalidProblem(f"the answer takes {len(written)} positions, and the model has {len(slots)}")
+        answer, ids_of = iter(written), self.tokenizer.ids_of
+        tokens = ids_of([next(answer) if token is None else token for token in frame.tokens])
+        return Encoded(tokens, slots, ranks, list(map(ids_of, frame.context)), frame.coordinates)
+
+    def _order(self, problem: Problem) -> Sequence[int]:
+        """The oracle's rank of each unit. Without an oracle they all tie."""
+        return self.task.order(problem) if self.task.can("order") else [0] * len(self.task.units(problem))
 
 
 class SequenceLayout(Layout[Task]):
-    """`prompt=answer`, the answer spelled in characters, with learned absolute positions.
+    """`prompt=answer`, the answer spelled in the tokenizer's tokens, with learned absolute positions.
 
     Unless the prompt fixes its shape, an answer is followed by an end token and a cycle of distinct
     fillers. They are maskable and rank last, so the answer's length is the model's to find.
@@ -196,7 +210,7 @@ class SequenceLayout(Layout[Task]):
         return Frame(tokens, coordinates=[[position] for position in range(len(tokens))])
 
     def write(self, problem: Problem) -> list[tuple[str, int | None]]:
-        spelled = [(character, unit) for text, unit in super().write(problem) for character in text]
+        spelled = [(token, unit) for text, unit in super().write(problem) for token in self.tokenizer.split(text)]
         if self.task.clues(problem.prompt) is not None:
             return spelled
         room = max(self.task.answer_length - len(spelled), 0)

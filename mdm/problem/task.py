@@ -8,18 +8,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal
 
 from numpy.random import Generator
 
 from mdm.problem.drawing import Cell, Drawing
 from mdm.problem.records import Line, content_lines
 from mdm.problem.strata import Stratum, strata_from
-from mdm.system.errors import InvalidProblem, quote
-
-if TYPE_CHECKING:
-    from mdm.problem.layout import Layout
+from mdm.problem.tokenizer import Tokenizer
+from mdm.system.errors import InvalidProblem, MissingAbility, quote
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +26,7 @@ class Problem:
     prompt: str
     answer: str  # a right answer; the task may accept others too
     difficulty: float
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)  # for the task's own use; JSON values
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,18 @@ class Symmetry:
 
 
 class Task(ABC):
-    """Subclass this and supply the attributes and the three abstract methods; the rest is optional.
+    """A family of problems. A subclass supplies `symbols`, `edges` and the two lengths; the rest is optional.
+
+    Three abilities are worth adding. Without `generate`, problems come from a file. Without `solve`, a file
+    must give the answers. Without `order`, there is no oracle decoder, and so no diagnosis.
 
     The arguments of the constructor are the task's options: `--task.NAME VALUE`.
     """
 
-    symbols: ClassVar[Sequence[str]]  # every symbol of a prompt, and every character of an answer
-    layouts: ClassVar[Mapping[str, type[Layout]]] = {}  # the task's own, beside `sequence`
+    symbols: ClassVar[Sequence[str]]  # every symbol of a prompt, and every token of an answer
+    layouts: ClassVar[Mapping[str, type]] = {}  # the task's own subclasses of `Layout`, beside `sequence`
     fewer_is_harder: ClassVar[bool] = False  # true if the hardest stratum is the lowest
+    description: ClassVar[str | None] = None  # a sentence for reports: what the task is, and what difficulty counts
     caveat: ClassVar[str | None] = None  # what a reader of the oracle's scores must know; shown beside them
     # What users' files call the columns, in lower case without punctuation.
     problem_columns: ClassVar[Sequence[str]] = ("problem", "question", "prompt", "input")
@@ -69,17 +73,24 @@ class Task(ABC):
     @property
     @abstractmethod
     def answer_length(self) -> int:
-        """The most characters that an answer's units have together."""
+        """The most tokens that an answer's units have together."""
+
+    def can(self, ability: Literal["generate", "solve", "order"]) -> bool:
+        """Whether the subclass supplies that method."""
+        return getattr(type(self), ability) is not getattr(Task, ability)
 
     # Making problems
 
-    @abstractmethod
     def generate(self, rng: Generator) -> Problem:
         """A problem from the natural distribution, drawn with `rng` alone."""
+        raise MissingAbility(
+            f"The task {type(self).__name__} cannot generate problems. Give it `generate`, or pass a file with "
+            "enough problems as --data.train_file."
+        )
 
-    @abstractmethod
     def solve(self, prompt: str) -> Problem:
         """The problem that a user's text describes, in its tidy form. Raises `InvalidProblem`."""
+        raise MissingAbility(f"The task {type(self).__name__} cannot solve problems. Give it `solve`.")
 
     def construct(self, rng: Generator, stratum: Stratum) -> Iterator[Problem]:
         """Candidates for one problem of `stratum`; the first that fits is taken. Override it for rare strata."""
@@ -102,9 +113,9 @@ class Task(ABC):
         """Whether `answer`, which may be any text at all, is right."""
         return answer == problem.answer
 
-    @abstractmethod
     def order(self, problem: Problem) -> Sequence[int]:
         """The oracle's rank of each answer unit: from 0, lowest first, ties allowed."""
+        raise MissingAbility(f"The task {type(self).__name__} has no oracle order. Give it `order`.")
 
     def dependencies(self, problem: Problem) -> Sequence[Sequence[int]] | None:
         """For each answer unit, the units that it is worked out from. They rank before it.
@@ -127,11 +138,19 @@ class Task(ABC):
 
     # Text and units
 
+    def make_tokenizer(self) -> Tokenizer:
+        """How the task's text is cut into `symbols`: by default, into characters."""
+        return Tokenizer(self.symbols)
+
+    @cached_property
+    def _task_tokenizer(self) -> Tokenizer:
+        return self.make_tokenizer()
+
     def prompt_symbols(self, prompt: str) -> list[str]:
-        return list(prompt)
+        return self._task_tokenizer.split(prompt)
 
     def units(self, problem: Problem) -> list[str]:
-        return list(problem.answer)
+        return self._task_tokenizer.split(problem.answer)
 
     def clues(self, prompt: str) -> Sequence[str | None] | None:
         """If the prompt fixes the answer's shape: each unit that it gives away, and None for the others."""
@@ -139,7 +158,7 @@ class Task(ABC):
 
     def join(self, prompt: str, units: Sequence[str]) -> str:
         """The answer that a model's units spell. The inverse of `units`."""
-        return "".join(units)
+        return self._task_tokenizer.join(units)
 
     def check_size(self, prompt: str) -> None:
         """Raises `InvalidProblem` if a model trained with these options cannot hold the problem."""
@@ -171,4 +190,11 @@ class Task(ABC):
             raise InvalidProblem(
                 f"the given answer {quote(answer)} is wrong; a right one is {quote(problem.answer, 90)}"
             )
-        return Problem(problem.prompt, answer, problem.difficulty)
+        return replace(problem, answer=answer)
+
+    def given_problem(self, prompt: str, answer: str, fields: Mapping[str, str]) -> Problem:
+        """For a task that cannot `solve`: the problem of a row, whose answer is taken on trust.
+
+        `fields` holds the whole row. By default, difficulty is the length of the prompt.
+        """
+        return Problem(prompt, answer, len(self.prompt_symbols(prompt)))

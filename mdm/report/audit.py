@@ -5,16 +5,22 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
-from mdm.audit.measures import OUTCOMES, STABLE
 from mdm.evaluation.statistics import Estimate
 from mdm.problem.strata import ALL
 from mdm.report import audit_plots
-from mdm.report.audit_plots import FORMS, Audit, signal_name
+from mdm.report.audit_plots import FORMS, signal_name
 from mdm.report.findings import listed
 from mdm.report.section import Section
 from mdm.report.table_formats import Table, shown
+from mdm.run.audit_schemas import OUTCOMES, STABLE, Audit, Measure
 
-_SYMBOLS = {"stability": "S", "floor": "S of different problems", "hops": "k", "alignment": "A", "depth": "D"}
+_SYMBOLS: dict[Measure, str] = {
+    "stability": "S",
+    "floor": "S of different problems",
+    "hops": "k",
+    "alignment": "A",
+    "depth": "D",
+}
 _SYMBOLS |= {"efficiency": "E", "faithfulness": "F"}
 _RECONSTRUCTED = "A, D, E, the noise intervention and the entropy are our reconstruction from summaries of the paper."
 _FEW = 10  # of right answers or of wrong ones: with fewer, a bootstrap interval is too narrow to go by
@@ -100,7 +106,7 @@ def _layers(audit: Audit) -> Iterator[str]:
         yield f"Of the {noise['n']} problems that met noise, {noise['solved']} are solved: too few to rank layers."
     elif harmful:
         sigma = min(row["sigma"] for row in harmful)
-        worst = max((row for row in harmful if row["sigma"] == sigma), key=lambda row: row["importance"][0])
+        worst = max((row for row in harmful if row["sigma"] == sigma), key=lambda row: row["importance"] or [])
         loss = shown(worst["importance"], "percent±")
         yield f"Noise first costs accuracy at σ = {sigma:g}, most of all in layer {worst['layer']}: {loss} of it."
     elif noise["rows"]:
@@ -114,11 +120,13 @@ def _modes(audit: Audit) -> Iterator[str]:
     modes = audit["modes"]
     shares = [f"{each['solved'][0]:.1%} in the {mode} mode" for mode, each in modes.items()]
     yield f"It solves {listed(shares)}."
+    compression = modes["concise"]["compression"]
+    assert compression is not None  # only the implicit mode has none
     parts = [
         f"{each['verdict']} {title} ({shown(each['alike'], 'percent')} alike, against "
         f"{shown(each['mismatched'], 'percent')} of mismatched pairs)"
         for form, title in FORMS.items()
-        if (each := modes["concise"]["compression"][form])["verdict"]
+        if (each := compression[form])["verdict"]
     ]
     if parts:
         yield f"That implicit reasoning is compressed concise reasoning is {listed(parts)}."
@@ -177,7 +185,7 @@ def _mode_table(audit: Audit) -> Table:
             form,
             each["solved"],
             each["depth"][form]["mean"],
-            *map((each["compression"] or {}).get(form, {}).get, keys),
+            *(map(each["compression"][form].get, keys) if each["compression"] else [None] * len(keys)),
         ]
         for form in FORMS
         for mode, each in audit["modes"].items()

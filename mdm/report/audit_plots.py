@@ -1,18 +1,18 @@
 """The figures of an audit."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from mdm.audit.measures import OUTCOMES
 from mdm.problem.strata import ALL
 from mdm.report.figure_style import COLOURS, Plot, category_axis, key, look, percent_axis, plot
+from mdm.run.audit_schemas import OUTCOMES, Audit, Form
 
-Audit = Mapping[str, Any]  # the contents of audit.json
-FORMS = {"paper": "as the paper defines it", "calibrated": "when calibrated"}
+_PROFILES: tuple[Literal["norms", "updates"], ...] = ("norms", "updates")
+FORMS: dict[Form, str] = {"paper": "as the paper defines it", "calibrated": "when calibrated"}
 
 
 def of_audit(audit: Audit) -> list[Plot]:
@@ -62,7 +62,7 @@ def _profiles(audit: Audit) -> Plot:
     entropy, layers = audit["entropy"], np.arange(1, audit["subject"]["layers"] + 1)
 
     def draw(panels: list[Axes]) -> None:
-        for panel, name in zip(panels, ("norms", "updates"), strict=False):
+        for panel, name in zip(panels, _PROFILES, strict=False):
             for index, (label, each) in enumerate(audit["strata"].items()):
                 style = look(index) | ({"zorder": 3} if label == ALL else {"linewidth": 0.8, "markersize": 2})
                 key(panel.plot(layers, each[name], **style)[0], label)

@@ -11,10 +11,11 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from mdm.evaluation.diagnosis import ORACLE
+from mdm.evaluation.schemas import Role
 from mdm.evaluation.statistics import Estimate, mean_over_seeds
 from mdm.problem.strata import ALL, NATURAL
-from mdm.report.sources import Entry
+from mdm.report.sources import Entry, Part
+from mdm.run.schemas import Results, roles_of
 
 Cell = tuple[str, str, str]  # an arm, a decoder and a stratum
 
@@ -29,7 +30,7 @@ class Comparison:
         return [entry for entries in self.arms.values() for entry in entries]
 
     @property
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Results:
         """Any one evaluation's, for what they all share."""
         return self.entries[0].results
 
@@ -40,12 +41,21 @@ class Comparison:
     @cached_property
     def solvers(self) -> list[str]:
         """The decoders but for a diagnostic that is shown part of the answer."""
-        return [decoder for decoder in self.decoders if decoder != "selective_reveal"]
+        return [decoder for decoder in self.decoders if self.roles[decoder] != "diagnostic"]
+
+    @cached_property
+    def roles(self) -> dict[str, Role]:
+        return {label: role for entry in self.entries for label, role in roles_of(entry.results).items()}
 
     @property
     def decoder(self) -> str:
         """The one under study, which is set against the oracle."""
-        return next((decoder for decoder in self.solvers if decoder != ORACLE), ORACLE)
+        return next((decoder for decoder in self.solvers if self.roles[decoder] == "solver_free"), self.solvers[0])
+
+    @property
+    def remedies(self) -> list[str]:
+        """The other decoders that no solver helps."""
+        return [other for other in self.solvers if other != self.decoder and self.roles[other] == "solver_free"]
 
     @cached_property
     def strata(self) -> list[str]:
@@ -61,13 +71,13 @@ class Comparison:
     def name(self, arm: str) -> str:
         return f"{arm} (solver-supervised)" if self.arms[arm][0].results.get("solver_supervised") else arm
 
-    def values(self, cell: Cell, key: str = "solved", part: str = "rows") -> dict[int, Any]:
+    def values(self, cell: Cell, key: str = "solved", part: Part = "rows") -> dict[int, Any]:
         """By seed, where there is one."""
         arm, decoder, stratum = cell
         rows = {entry.seed: entry.row(decoder, stratum, part) for entry in self.arms[arm]}
         return {seed: row[key] for seed, row in rows.items() if row and row[key] is not None}
 
-    def mean(self, cell: Cell, key: str = "solved", part: str = "rows") -> float | None:
+    def mean(self, cell: Cell, key: str = "solved", part: Part = "rows") -> float | None:
         values = self.values(cell, key, part)
         return fmean(values.values()) if values else None
 
@@ -105,7 +115,8 @@ class Comparison:
     def coverage(self, arm: str) -> dict[str, float]:
         shares = defaultdict(list)
         for entry in self.arms[arm]:
-            for stratum, share in (entry.results.get("training") or {}).get("coverage", {}).items():
+            training = entry.results.get("training")
+            for stratum, share in training["coverage"].items() if training else ():
                 shares[stratum].append(share)
         return {stratum: fmean(values) for stratum, values in shares.items()}
 
@@ -113,7 +124,7 @@ class Comparison:
     def _disjoint_strata(self) -> list[str]:
         return [stratum for stratum in self.strata if stratum != ALL]
 
-    def _estimate(self, cell: Cell, part: str, keys: tuple[str, str, str], least: float) -> Estimate | None:
+    def _estimate(self, cell: Cell, part: Part, keys: tuple[str, str, str], least: float) -> Estimate | None:
         value, low, high = (list(self.values(cell, key, part).values()) for key in keys)
         if len(value) == 1:
             return Estimate(value[0], low[0], high[0])
@@ -143,7 +154,7 @@ def _arms(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
         config = entry.results["config"]
         parts = [config[key] for key in ("task", "layout", "denoiser", "masking", "data", "optimizer")]
         parts += [config["trainer"][key] for key in ("max_steps", "gradient_clip_val", "select_by")]
-        return parts, [entry.results[key] for key in ("checkpoint", "weights", "decoders")]
+        return parts, entry.results["checkpoint"], entry.results["weights"], entry.results["decoders"]
 
     arms: dict[str, list[Entry]] = {}
     for entry in entries:

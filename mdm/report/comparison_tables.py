@@ -5,7 +5,7 @@ from itertools import product
 from statistics import stdev
 from typing import Any
 
-from mdm.report.comparison import ORACLE, Cell, Comparison
+from mdm.report.comparison import Cell, Comparison
 from mdm.report.table_formats import Table
 
 _COMMONEST = 5  # values of a fact that are listed
@@ -96,11 +96,10 @@ def remedies(c: Comparison) -> Table:
         cost = ours / theirs if ours and theirs else None
         return [cell[2], f"{reference[0]}, {reference[1]}", f"{c.name(cell[0])}, {cell[1]}", gap, gain, closed, cost]
 
-    decoders = [decoder for decoder in c.solvers if decoder not in (c.decoder, ORACLE)]
     rows = []
     for s in c.headline_strata:
         rows += [row((arm, c.decoder, s), (first, c.decoder, s)) for arm in others]
-        rows += [row((arm, decoder, s), (arm, c.decoder, s)) for decoder in decoders for arm in c.arms]
+        rows += [row((arm, decoder, s), (arm, c.decoder, s)) for decoder in c.remedies for arm in c.arms]
     return Table(
         "remedies",
         "Closing the gap to the oracle",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mdm.evaluation.statistics import Estimate
 from mdm.problem.strata import ALL, NATURAL
-from mdm.report.comparison import ORACLE, Comparison
+from mdm.report.comparison import Comparison
 
 
 def findings(c: Comparison) -> list[str]:
@@ -51,7 +51,7 @@ def _accuracy(c: Comparison) -> Iterator[str]:
 
 def _gaps(c: Comparison) -> Iterator[str]:
     gaps = {(arm, s): gap for s in c.headline_strata for arm in c.arms if (gap := c.gap((arm, c.decoder, s)))}
-    if c.decoder == ORACLE or not gaps:
+    if c.roles[c.decoder] == "oracle" or not gaps:
         return
     for stratum in c.headline_strata:
         for sign, verb in ((1, "solves more"), (-1, "solves less")):
@@ -103,7 +103,7 @@ def _arms(c: Comparison) -> Iterator[str]:
 
 def _other_decoders(c: Comparison) -> Iterator[str]:
     stratum = c.headline_strata[-1]
-    for decoder in (decoder for decoder in c.solvers if decoder not in (c.decoder, ORACLE)):
+    for decoder in c.remedies:
         gains = []
         for arm in c.arms:
             cells = (arm, decoder, stratum), (arm, c.decoder, stratum)

@@ -28,14 +28,15 @@ class Section:
 def comparison_section(c: Comparison) -> Section:
     seeds, results = sorted({entry.seed for entry in c.entries}), c.results
     about = (
-        f"Task {results['task']}, preset {results['preset']}, {results['config']['trainer']['max_steps']:,} steps, "
+        f"{results.get('description') or ''} Task {results['task']}, preset {results['preset']}, "
+        f"{results['config']['trainer']['max_steps']:,} steps, "
         f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}. "
         f"{results['test_set']['size']:,} test problems: {results['test_set']['source']}."
     )
     figures = (plots.accuracy(c), plots.failures(c), plots.training(c))
     makers = (tables.accuracy, tables.differences, tables.diagnosis, tables.errors, tables.remedies, tables.cost)
     filled = [table for make in makers if (table := make(c)).rows]
-    return Section(c.label, about, findings(c), caveats(c), list(filter(None, figures)), filled, _replays(c))
+    return Section(c.label, about.strip(), findings(c), caveats(c), list(filter(None, figures)), filled, _replays(c))
 
 
 def _replays(c: Comparison) -> list[dict[str, Any]]:

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from mdm.run.audit_schemas import AUDIT_FORMAT, Audit
+from mdm.run.schemas import RESULTS_FORMAT, STUDY_FORMAT, Curves, FailedRun, Results, StudyRun, StudySummary, checked
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format
 
 STUDY_FILE, AUDIT_FILE = "study.json", "audit.json"
-RESULTS_FORMAT = STUDY_FORMAT = AUDIT_FORMAT = 1
 
-Curves = dict[str, list[list[float]]]  # by column of metrics.csv: [step, value] pairs
+Part = Literal["rows", "diagnosis"]  # the lists of results.json that have a row for each decoder and stratum
 _POINTS = 60  # the most that a curve keeps
 
 
@@ -22,7 +23,7 @@ _POINTS = 60  # the most that a curve keeps
 class Entry:
     """One evaluation of one run."""
 
-    results: dict[str, Any]
+    results: Results
     curves: Curves
     folder: Path  # the evaluation's; it may be gone
     task: str | None = None  # the labels that a study gave it
@@ -32,9 +33,9 @@ class Entry:
     def seed(self) -> int:
         return self.results["seed"]
 
-    def row(self, decoder: str, stratum: str, part: str = "rows") -> dict[str, Any] | None:
-        """Of `rows` or of `diagnosis`."""
-        return next((r for r in self.results.get(part, ()) if (r["decoder"], r["stratum"]) == (decoder, stratum)), None)
+    def row(self, decoder: str, stratum: str, part: Part = "rows") -> Mapping[str, Any] | None:
+        rows: Sequence[Mapping[str, Any]] = self.results.get(part, ())
+        return next((r for r in rows if (r["decoder"], r["stratum"]) == (decoder, stratum)), None)
 
     def replays(self) -> list[dict[str, Any]]:
         path = self.folder / "replays.jsonl"
@@ -48,8 +49,8 @@ class Entry:
 class Sources:
     name: str | None = None  # of the study, if there is one
     entries: list[Entry] = field(default_factory=list)
-    failed: list[dict[str, Any]] = field(default_factory=list)
-    audits: list[dict[str, Any]] = field(default_factory=list)
+    failed: list[FailedRun] = field(default_factory=list)
+    audits: list[Audit] = field(default_factory=list)
 
 
 def read_sources(paths: Sequence[Path]) -> Sources:
@@ -67,7 +68,7 @@ def read_sources(paths: Sequence[Path]) -> Sources:
     return sources
 
 
-def study_entry(task: str, arm: str, study: Path, run: Path) -> dict[str, Any]:
+def study_entry(task: str, arm: str, study: Path, run: Path) -> StudyRun:
     """A run's part of study.json."""
     results = _load(study / run / "eval/results.json")
     return _rounded(
@@ -94,17 +95,18 @@ _NAMES = (STUDY_FILE, "results.json", "eval/results.json", AUDIT_FILE, f"audit/{
 
 def _add(sources: Sources, file: Path) -> None:
     stored = _load(file)
-    with reading(file):
-        if "runs" in stored:
-            sources.name = stored["name"]
-            sources.failed += stored["failed"]
-            for run in stored["runs"]:
-                folder = file.parent / run["run"] / "eval"
-                sources.entries.append(Entry(run["results"], run["curves"], folder, run["task"], run["arm"]))
-        elif "rows" in stored:
-            sources.entries.append(Entry(stored, _curves(file.absolute().parent.parent), file.parent))
-        else:
-            sources.audits.append(stored | {"subject": stored["subject"]})
+    if "runs" in stored:
+        study = checked(StudySummary, stored, file)
+        sources.name = study["name"]
+        sources.failed += study["failed"]
+        for run in study["runs"]:
+            folder = file.parent / run["run"] / "eval"
+            sources.entries.append(Entry(run["results"], run["curves"], folder, run["task"], run["arm"]))
+    elif "rows" in stored:
+        results = checked(Results, stored, file)
+        sources.entries.append(Entry(results, _curves(file.absolute().parent.parent), file.parent))
+    else:
+        sources.audits.append(checked(Audit, stored, file))
 
 
 def _load(path: Path) -> dict[str, Any]:

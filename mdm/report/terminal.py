@@ -1,18 +1,21 @@
 """Results for a terminal: an evaluation as a table of strata × decoders, and a report's findings."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from mdm.evaluation.schemas import ResultRow
+from mdm.run.schemas import Results
+
 if TYPE_CHECKING:
     from mdm.report.section import Section
 
 
-def results_table(results: Mapping[str, Any]) -> Group:
+def results_table(results: Results) -> Group:
     cells = {(row["stratum"], row["decoder"]): row for row in results["rows"]}
     decoders = list(results["decoders"])
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
@@ -24,7 +27,7 @@ def results_table(results: Mapping[str, Any]) -> Group:
         table.add_row(Text(stratum), f"{rows[0]['n']:,}", *map(_solved, rows))
 
     length = f"step {results['step']:,}" + (" (shortened)" if results["shortened"] else "")
-    masking = f"{results['masking']} masking" + (" (solver-supervised)" if results["solver_supervised"] else "")
+    masking = f"{results['masking']} masking" + (" (solver-supervised)" if results.get("solver_supervised") else "")
     title = f"Preset {results['preset']}, {masking}, seed {results['seed']}, {length}"
     test_set = results["test_set"]
     footer = [
@@ -32,7 +35,7 @@ def results_table(results: Mapping[str, Any]) -> Group:
         f"Training problems: {results['training_set']['source']}. Test problems: {test_set['source']}.",
         *([f"{test_set['skipped']:,} invalid problems were skipped."] if test_set["skipped"] else []),
         *results["notes"],
-        *filter(None, [results["caveat"]]),
+        *filter(None, [results.get("caveat")]),
     ]
     return Group(Text(f"{title}\n", style="bold"), table, Text("\n".join(["", *footer]), style="dim"))
 
@@ -47,6 +50,6 @@ def findings_text(sections: Sequence["Section"]) -> Group:
     return Group(*parts)
 
 
-def _solved(row: Mapping[str, Any]) -> Text:
+def _solved(row: ResultRow) -> Text:
     interval = f"[{100 * row['ci_low']:.1f}, {100 * row['ci_high']:.1f}]"
     return Text.assemble(f"{100 * row['solved']:.1f} ", (interval.rjust(13), "dim"))

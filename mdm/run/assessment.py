@@ -2,22 +2,25 @@
 
 import platform
 import time
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
+from mdm.config.building import decoder_plugins
 from mdm.data.held_out import HeldOut, digest
 from mdm.data.splits import keys_of
-from mdm.evaluation.diagnosis import ORACLE, Diagnosis
-from mdm.evaluation.evaluator import Evaluator
-from mdm.evaluation.methods import Method, method_from
+from mdm.evaluation.diagnosis import Diagnosis
+from mdm.evaluation.evaluator import Evaluator, Scores
+from mdm.evaluation.methods import Method, method_from, possible_for
 from mdm.evaluation.replays import replays
+from mdm.evaluation.schemas import ORACLE, Replay
 from mdm.run.checkpoint import load_checkpoint
 from mdm.run.loading import LoadedCheckpoint
-from mdm.run.results import FORMAT, predictions, write_results
+from mdm.run.results import write_results
+from mdm.run.schemas import RESULTS_FORMAT, Results, TrainingSummary
 from mdm.system.cluster import Cluster, explaining_failures
 from mdm.system.console import say, warn
 from mdm.system.errors import UserError
@@ -25,44 +28,42 @@ from mdm.system.storage import check_writable
 
 
 def assess(
-    model: LoadedCheckpoint, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path
-) -> dict[str, Any]:
+    model: LoadedCheckpoint, held_out: HeldOut, methods: Sequence[Method], cluster: Cluster, out: Path
+) -> Results:
     """Returns the contents of results.json, on every process."""
-    settings = model.settings
+    settings, task = model.settings, model.layout.task
     with cluster.fail_together():
+        methods = possible_for(task, methods)
         if cluster.is_first:
             check_writable(out)
-    overlap = _seen_in_training(model, held_out)
-    notes = list(held_out.notes)
+    overlap, notes = _seen_in_training(model, held_out), list(held_out.notes)
     if overlap is None:
         notes.append("The record of the training problems is missing, so overlap with them was not checked.")
     elif overlap:
         notes.append(f"{overlap:,} of these {len(held_out.problems):,} problems were in the training set.")
+    if not task.can("order"):
+        notes.append("The task has no oracle order, so there is no oracle decoding, and failures are not diagnosed.")
     for note in notes:
         warn(note)
 
     evaluator = Evaluator(model.layout, cluster, settings.evaluation.batch_size, settings.data.test_seed)
+    diagnose, scores, seconds = settings.evaluation.diagnose and task.can("order"), {}, {}
     with explaining_failures("--evaluation.batch_size"):
         denoiser = model.denoiser.to(cluster.device)
-        diagnose, scores, seconds = settings.evaluation.diagnose, {}, {}
         for method in methods:
             start = time.monotonic()
             scores[method.label] = evaluator.score(denoiser, held_out, method, examine=diagnose and method.solves_alone)
             seconds[method.label] = round(time.monotonic() - start, 2)
-        diagnosis, shown = Diagnosis(held_out, {}, []), []
+            if budget_note := scores[method.label].budget_note:
+                warn(budget_note)
+                notes.append(budget_note)
+        diagnosis, shown = Diagnosis(held_out, {}, []), list[Replay]()
         if diagnose:
-            oracle = method_from(ORACLE, settings.evaluation)
-            by_oracle = scores.get(ORACLE) or evaluator.score(denoiser, held_out, oracle)
-            diagnosis = Diagnosis(held_out, scores, by_oracle.solved)
-            subject = next((m for m in methods if m.solves_alone and m.label != ORACLE), oracle)
-            chosen = diagnosis.worth_replaying(subject.label, model.layout.task.fewer_is_harder)
-            shown = replays(
-                evaluator, denoiser, held_out, chosen, [subject] if subject is oracle else [subject, oracle]
-            )
+            diagnosis, shown = _diagnose(model, evaluator, held_out, methods, scores)
 
     on_gpu = cluster.device.type == "cuda"
-    results = {
-        "format": FORMAT,
+    results: Results = {
+        "format": RESULTS_FORMAT,
         "task": settings.task.name,
         "preset": settings.preset,
         "masking": settings.masking.name,
@@ -75,9 +76,14 @@ def assess(
         "device": torch.cuda.get_device_name(cluster.device) if on_gpu else cluster.device.type,
         "processes": cluster.size,
         "versions": {"python": platform.python_version()}
-        | {n: version(n) for n in ("mdm-reasoning", "torch", "lightning")},
-        "training_set": {key: model.record[key] for key in ("source", "size", "skipped")},
-        "training": _effort(model),
+        | {package: version(package) for package in ("mdm-reasoning", "torch", "lightning")},
+        "plugins": model.record.get("plugins", {}) | decoder_plugins(settings),
+        "training_set": {
+            "source": model.record["source"],
+            "size": model.record["size"],
+            "skipped": model.record["skipped"],
+        },
+        "training": _training_summary(model),
         "test_set": {
             "source": held_out.source,
             "hash": digest(held_out.problems),
@@ -86,10 +92,12 @@ def assess(
             "skipped": len(held_out.skipped),
             "skipped_problems": held_out.skipped,
         },
-        "fewer_is_harder": model.layout.task.fewer_is_harder,
+        "fewer_is_harder": task.fewer_is_harder,
+        "description": task.description if isinstance(task.description, str) else None,
         "notes": notes,
-        "caveat": model.layout.task.caveat,
+        "caveat": task.caveat,
         "decoders": {method.label: method.options for method in methods},
+        "roles": {method.label: method.role for method in methods},
         "rows": [row for scored in scores.values() for row in scored.rows],
         "diagnosis": diagnosis.rows(),
         "seconds": seconds,
@@ -97,28 +105,44 @@ def assess(
     }
     with cluster.fail_together():
         if cluster.is_first:
-            write_results(
-                out, results, predictions=predictions(held_out, scores), failures=diagnosis.failures(), replays=shown
-            )
+            predictions = (line for scored in scores.values() for line in scored.predictions())
+            write_results(out, results, predictions=predictions, failures=diagnosis.failures(), replays=shown)
     say(f"Results are in {out}")
     return results
 
 
-def _effort(model: LoadedCheckpoint) -> dict[str, Any] | None:
+def _diagnose(
+    model: LoadedCheckpoint,
+    evaluator: Evaluator,
+    held_out: HeldOut,
+    methods: Sequence[Method],
+    scores: Mapping[str, Scores],
+) -> tuple[Diagnosis, list[Replay]]:
+    """Sets every decoder against the oracle, and replays a few problems of the first solver-free one."""
+    oracle = method_from(ORACLE, model.settings.evaluation)
+    by_oracle = scores.get(ORACLE) or evaluator.score(model.denoiser, held_out, oracle)
+    diagnosis = Diagnosis(held_out, scores, by_oracle.solved)
+    subject = next((method for method in methods if method.role == "solver_free"), methods[0])
+    chosen = diagnosis.worth_replaying(subject.label, model.layout.task.fewer_is_harder)
+    compared = [subject] if subject.label == ORACLE else [subject, oracle]
+    return diagnosis, replays(evaluator, model.denoiser, held_out, chosen, compared)
+
+
+def _training_summary(model: LoadedCheckpoint) -> TrainingSummary | None:
     """Of the whole run, whichever of its checkpoints is evaluated."""
     try:
-        last = load_checkpoint(model.folder.checkpoint("last"))
+        last = load_checkpoint(model.folder.checkpoint("last") if model.folder.config.exists() else model.checkpoint)
     except UserError:
         return None
-    if not (effort := last.get("effort")):
+    progress = last["mdm"]["training"]
+    if not (progress and (cost := progress["cost"])):
         return None
-    sums = zip(effort["strata"], effort["coverage"].sum(dim=0).tolist(), strict=True)
-    coverage = {label: ready / weight for label, (ready, weight) in sums if weight}
+    sums = zip(cost["strata"], cost["coverage"].sum(dim=0).tolist(), strict=True)
     return {
-        "steps": last["step"],
-        "passes": effort["passes"],
-        "seconds": round(effort["seconds"], 2),
-        "coverage": coverage,
+        "steps": last["global_step"],
+        "passes": cost["passes"],
+        "seconds": round(cost["seconds"], 2),
+        "coverage": {label: ready / weight for label, (ready, weight) in sums if weight},
     }
 
 

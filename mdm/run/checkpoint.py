@@ -1,75 +1,119 @@
-"""Checkpoints: tensors and plain values only, so that opening one never runs code.
+"""Checkpoints: Lightning's own, with one more key, `mdm`.
 
-The format is the project's own, not Lightning's loop state, so it does not depend on Lightning's
-version or on the number of devices.
+They hold only tensors and plain values, and no path to a class, so opening one never runs code.
 """
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 import torch
 from torch import Tensor
 
+from mdm.run.migrations import from_format_1
+from mdm.run.schemas import Weights
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format, write_atomically
 
-FORMAT = 1
+FORMAT = 2
+PREFIXES: dict[Weights, str] = {"raw": "denoiser.", "ema": "ema."}  # of the keys of `state_dict`
 
 
-class Record(TypedDict):
+class RunMetadata(TypedDict):
     """What is settled when a run begins."""
 
     run_id: str
-    vocabulary: list[str]
     source: str  # "generated", or the training file
     size: int  # training problems
     skipped: int  # invalid problems in the training file
     digest: str  # of the training problems
     tiers: dict[str, Any] | None
     solver_supervised: NotRequired[bool]  # whether the masking reads the oracle's order
+    plugins: NotRequired[dict[str, str]]  # by "KIND NAME", a hash of the source of each class of the user's
 
 
-class Effort(TypedDict):
+class TrainingCost(TypedDict):
     """What training has spent so far, and on what."""
 
     passes: int  # forward passes of the global batch
     seconds: float  # with validation and saving
     strata: list[str]
-    coverage: Tensor  # (2, strata, 2): the sums of `Coverage`, up to the last row of metrics.csv and since then
+    coverage: Tensor  # (2, strata, 2): the sums of `Coverage`, up to the last logged step and since then
+
+
+class TrainingProgress(TypedDict):
+    """What a resume needs, beside the weights and the optimiser."""
+
+    masking: dict[str, Tensor]  # one row for each of the global batch
+    pending_loss: float  # summed over the steps since the last logged one
+    pending_steps: int
+    hardware: dict[str, Any]  # whatever changes rounding or dropout
+    cost: TrainingCost | None
+
+
+class OwnPart(TypedDict):
+    format: int
+    settings: dict[str, Any] | None  # None only for a checkpoint of format 1 that has lost its run
+    vocabulary: list[str]
+    record: RunMetadata
+    training: TrainingProgress | None  # None if it was not saved by `fit`
+    best_score: NotRequired[float | None]  # in a run folder: that of best.ckpt
 
 
 class Checkpoint(TypedDict):
-    format: int
-    record: Record
-    step: int  # optimiser steps done
-    weights: dict[str, Tensor]
-    ema: dict[str, Tensor] | None
-    optimizer: dict[str, Any]
-    masking: dict[str, Tensor]  # one row for each of the global batch
-    best_score: float | None
-    pending_loss: float  # summed over the steps since the last row of metrics.csv
-    hardware: dict[str, Any]  # whatever changes rounding or dropout
-    effort: NotRequired[Effort]
+    """The keys that mdm reads. Lightning keeps more."""
+
+    global_step: int
+    state_dict: dict[str, Tensor]
+    mdm: OwnPart
 
 
-def save_checkpoint(checkpoint: Checkpoint, paths: list[Path]) -> None:
+def weights_of(checkpoint: Checkpoint, which: Weights) -> dict[str, Tensor]:
+    """A denoiser's state; empty if the checkpoint has no such weights."""
+    prefix = PREFIXES[which]
+    return {
+        key.removeprefix(prefix): value for key, value in checkpoint["state_dict"].items() if key.startswith(prefix)
+    }
+
+
+def save_checkpoint(checkpoint: dict[str, Any], paths: Sequence[Path]) -> None:
     buffer = io.BytesIO()  # torch would report a full disk as a fault of its own
     torch.save(checkpoint, buffer)
+    buffer.seek(0)
+    if classes := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
+        raise UserError(
+            f"A checkpoint may hold only tensors and plain values, and this one would hold {', '.join(classes)}. "
+            "Look at the `state_dict` of your callbacks and plug-ins."
+        )
     for path in paths:
         write_atomically(path, buffer.getvalue())
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
+    """In today's format, whichever it was written in."""
+    if not path.is_file():
+        raise UserError(f"There is no checkpoint {path}.")
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        stored = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler and the zip reader raise all manner of things
         others = sorted(other.name for other in path.parent.glob("*.ckpt") if other != path)
         remedy = f" Use another ({', '.join(others)}): pass --checkpoint, or to resume copy it over." if others else ""
         raise UserError(
             f"{path} cannot be loaded: it is cut off, damaged, or holds more than tensors and plain values.{remedy}"
         ) from error
-    check_format(checkpoint, FORMAT, path)
-    if missing := sorted(Checkpoint.__required_keys__ - checkpoint.keys()):
-        raise UserError(f"{path} is not a checkpoint of mdm: it lacks {', '.join(missing)}.")
-    return checkpoint
+    return upgraded(stored, path)
+
+
+def upgraded(stored: Any, path: Path) -> Checkpoint:
+    check_format(stored.get("mdm", stored) if isinstance(stored, dict) else stored, FORMAT, path)
+    try:
+        checkpoint = stored if "mdm" in stored else from_format_1(stored, path)
+    except KeyError as error:
+        raise UserError(f"{path} is not a checkpoint of mdm: it lacks {error.args[0]}.") from None
+    missing = (Checkpoint.__required_keys__ - checkpoint.keys()) | (
+        OwnPart.__required_keys__ - checkpoint["mdm"].keys()
+    )
+    if missing:
+        raise UserError(f"{path} is not a checkpoint of mdm: it lacks {', '.join(sorted(missing))}.")
+    return checkpoint  # type: ignore[return-value]

@@ -33,6 +33,12 @@ class RunFolder:
                 break
         return cls(path)
 
+    @classmethod
+    def holding(cls, checkpoint: Path) -> "RunFolder | None":
+        """The run among whose checkpoints this file is, if any."""
+        folder = cls(checkpoint.absolute().parent.parent)
+        return folder if checkpoint.absolute().parent.name == "checkpoints" and folder.config.is_file() else None
+
     @property
     def config(self) -> Path:
         return self.path / "config.yaml"
@@ -60,6 +66,17 @@ class RunFolder:
                 return path
         present = ", ".join(sorted(path.stem for path in self.path.glob("checkpoints/*.ckpt"))) or "none"
         raise UserError(f"{self.path} has no checkpoint named {names[0]}. It has: {present}.")
+
+    def checkpoint_to_resume(self) -> Path | None:
+        """last.ckpt, or None if there is no progress that starting from step 0 would destroy."""
+        last = self.checkpoint("last")
+        if last.exists():
+            return last
+        others = sorted(path.name for path in last.parent.glob("*.ckpt"))
+        if others or (self.metrics.exists() and self.metrics.read_bytes().count(b"\n") > 1):
+            remedy = f"Copy {' or '.join(others)} to that name" if others else "Start a new run with another --out"
+            raise UserError(f"There is no {last} to resume from. {remedy}.")
+        return None
 
     def settings(self) -> Settings:
         if not self.config.is_file():

@@ -8,23 +8,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
+from mdm.config.building import build_layout, decoder_plugins, training_plugins
+from mdm.config.comparing import changed_settings
 from mdm.config.resolve import to_yaml
-from mdm.evaluation.methods import methods_from
-from mdm.report.sources import STUDY_FILE, STUDY_FORMAT, study_entry
+from mdm.evaluation.methods import methods_from, possible_for
+from mdm.report.sources import STUDY_FILE, study_entry
 from mdm.run.folder import RunFolder
 from mdm.run.results import read_results
+from mdm.run.schemas import STUDY_FORMAT, FailedRun
 from mdm.study.design import Job, Study
 from mdm.study.launch import Command, local_slots, run_locally, run_on_slurm
 from mdm.system.cluster import hardware
 from mdm.system.console import progress, say, warn
 from mdm.system.errors import UserError, quote
 from mdm.system.storage import write_atomically
-from mdm.training.resuming import changed_settings
 from mdm.training.setup import TrainingSetup
 
 _LOCK = ".study.lock"
@@ -38,7 +39,7 @@ class StudyFolder:
         return RunFolder(self.path / "runs" / job.name)
 
     def state(self, job: Job) -> str:
-        """`new`, `begun` or `finished`."""
+        """`new`, `begun`, `finished`, or `stale` if it was trained by a plug-in whose source has changed since."""
         run = self.run(job)
         if not run.config.exists():
             return "new"
@@ -49,11 +50,19 @@ class StudyFolder:
         except UserError:
             return "begun"
         # `mdm evaluate` may have written these results, for other weights or decoders.
-        trained = (results.get("training") or {}).get("steps") == job.settings.trainer.max_steps
+        training = results.get("training")
+        trained = training is not None and training["steps"] == job.settings.trainer.max_steps
+        sources = results.get("plugins", {})  # older results do not say
+        if trained and any(sources.get(key, now) != now for key, now in training_plugins(job.settings).items()):
+            return "stale"
         weights = ("best.ckpt", "ema" if job.settings.optimizer.ema_decay else "raw")
-        decoders = {method.label: method.options for method in methods_from(job.settings.evaluation)}
+        task = build_layout(job.settings).task
+        decoders = {
+            method.label: method.options for method in possible_for(task, methods_from(job.settings.evaluation))
+        }
         as_planned = (results["checkpoint"], results["weights"]) == weights and results["decoders"] == decoders
-        as_planned &= bool(results.get("diagnosis")) == job.settings.evaluation.diagnose
+        as_planned &= bool(results.get("diagnosis")) == (job.settings.evaluation.diagnose and task.can("order"))
+        as_planned &= all(sources.get(key, now) == now for key, now in decoder_plugins(job.settings).items())
         # If a file is another one, or has been saved since, the resume finds out whether its problems changed.
         data, written = job.settings.data, (run.path / "eval/results.json").stat().st_mtime
         files = [Path(file) for file in (data.train_file, data.test_file) if file]
@@ -84,14 +93,20 @@ class StudyFolder:
 
 def run_study(
     study: Study, jobs: Sequence[Job], folder: StudyFolder, *, at_once: int | None, slurm: bool, plugins: Sequence[Path]
-) -> list[dict[str, Any]]:
+) -> list[FailedRun]:
     """Writes study.json, and returns the runs that failed."""
     for job in {(job.task, job.arm): job for job in jobs}.values():
         _check(job, slurm)
     with folder.claim():
-        left = [job for job in jobs if folder.state(job) != "finished"]
+        states = [folder.state(job) for job in jobs]
+        if stale := [str(folder.run(job).path) for job, state in zip(jobs, states, strict=True) if state == "stale"]:
+            raise UserError(
+                f"The source of a plug-in has changed since it trained {', '.join(stale)}. Put the source back, "
+                "delete those runs so that they are trained again, or choose another --out."
+            )
+        left = [job for job, state in zip(jobs, states, strict=True) if state != "finished"]
         say(f"Study {study.name} in {folder.path}: {len(jobs)} runs, of which {len(jobs) - len(left)} are finished.")
-        failed: list[dict[str, Any]] = []
+        failed: list[FailedRun] = []
         try:
             for job, cause in _carry_out(study, left, folder, at_once, slurm, plugins):
                 failed.append({"task": job.task, "arm": job.arm, "seed": job.settings.seed, "cause": cause})
@@ -129,7 +144,7 @@ def _carry_out(
 def _check(job: Job, slurm: bool) -> None:
     """Finds a mistake now, and not hours into the study. A cluster's login node lacks the runs' hardware."""
     try:
-        methods_from(job.settings.evaluation) if slurm else TrainingSetup(job.settings)
+        methods_from(job.settings.evaluation) if slurm else TrainingSetup(job.settings).check_hardware()
         if job.settings.trainer.num_nodes > 1:
             raise UserError("A study gives each run one node. Leave trainer.num_nodes at 1.")
     except UserError as error:
@@ -148,7 +163,7 @@ def _cause(log: Path, status: int) -> str:
     return lines[-1].removeprefix("Error: ") if lines else f"It ended with status {status}."
 
 
-def _write_summary(study: Study, folder: StudyFolder, finished: Sequence[Job], failed: list[dict[str, Any]]) -> None:
+def _write_summary(study: Study, folder: StudyFolder, finished: Sequence[Job], failed: list[FailedRun]) -> None:
     """One line a run, so that the file can be kept under version control."""
     tasks, arms = list(study.tasks), list(study.arms)
     in_order = sorted(finished, key=lambda job: (tasks.index(job.task), arms.index(job.arm), job.settings.seed))

@@ -6,23 +6,21 @@ with one message. Lightning's Trainer later joins the same process group.
 
 from __future__ import annotations
 
-import ctypes
 import logging
 import os
-import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import torch
 import torch.distributed as distributed
 
-from mdm.config.settings import TrainerSettings
 from mdm.system.errors import RunFailure, UserError
 
 if TYPE_CHECKING:
+    from lightning import Trainer
     from lightning.fabric.plugins.environments import ClusterEnvironment
 
 T = TypeVar("T")
@@ -32,6 +30,14 @@ _LOST_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|NCCL (error|comm
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory")
 
 
+class Hardware(Protocol):
+    """The settings that say what a run is to use."""
+
+    accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
+    devices: int | Literal["auto"]
+    num_nodes: int
+
+
 @dataclass(frozen=True)
 class Cluster:
     device: torch.device
@@ -39,12 +45,10 @@ class Cluster:
     size: int = 1
 
     @classmethod
-    def start(cls, settings: TrainerSettings) -> Cluster:
+    def start(cls, settings: Hardware) -> Cluster:
         """Starts the other processes, or joins those that torchrun or SLURM started."""
         kind, devices = hardware(settings)
         size = devices * settings.num_nodes
-        if kind == "cpu":
-            _keep_freed_memory()
         if not distributed.is_initialized():
             _check_launch(size, settings.num_nodes)
             if size == 1:
@@ -52,6 +56,11 @@ class Cluster:
             _launch(kind, devices, settings.num_nodes)
         device = torch.device(kind, torch.cuda.current_device()) if kind == "cuda" else torch.device(kind)
         return cls(device, distributed.get_rank(), distributed.get_world_size())
+
+    @classmethod
+    def of(cls, trainer: Trainer) -> Cluster:
+        """The processes that a Trainer has started or joined."""
+        return cls(trainer.strategy.root_device, trainer.global_rank, trainer.world_size)
 
     @property
     def is_first(self) -> bool:
@@ -89,7 +98,7 @@ class Cluster:
         raise error
 
 
-def hardware(settings: TrainerSettings) -> tuple[str, int]:
+def hardware(settings: Hardware) -> tuple[str, int]:
     """The kind of device, and how many of them each node uses."""
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     kind: str = settings.accelerator
@@ -104,12 +113,11 @@ def hardware(settings: TrainerSettings) -> tuple[str, int]:
     return kind, devices
 
 
-def uses_bf16(settings: TrainerSettings, device: torch.device) -> bool:
-    if settings.precision != "auto":
-        return settings.precision == "bf16-mixed"
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device multiplies in bf16 without emulation."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # without it, bf16 is the slower
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager
@@ -167,12 +175,3 @@ def _launch(kind: str, devices: int, nodes: int) -> None:
     except ValueError as error:
         raise UserError(f"--trainer.devices and --trainer.num_nodes do not match the launch: {error}") from None
     Fabric(accelerator=kind, devices=devices, num_nodes=nodes, strategy="ddp", plugins=environment).launch()
-
-
-def _keep_freed_memory() -> None:
-    """By default glibc returns each large tensor to the kernel, and the next step faults it back in."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 * 2**20)
-        libc.mallopt(trim_threshold, 512 * 2**20)

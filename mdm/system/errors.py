@@ -12,6 +12,10 @@ class InvalidProblem(UserError):
     """One problem is malformed, unsolvable, ambiguous or too large for the model."""
 
 
+class MissingAbility(UserError):
+    """The work needs a task that can generate, solve or order its problems, and this one cannot."""
+
+
 class RunFailure(RuntimeError):
     """Work that began well cannot go on: a full disk, a diverged loss, a lost process."""
 

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -40,8 +40,8 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
             partial.unlink(missing_ok=True)
 
 
-def write_json_lines(path: Path, lines: Iterable[dict[str, Any]], format_number: int) -> None:
-    texts = (json.dumps({"format": format_number} | line, default=float) for line in lines)
+def write_json_lines(path: Path, lines: Iterable[Mapping[str, Any]], format_number: int) -> None:
+    texts = (json.dumps({"format": format_number, **line}, default=float) for line in lines)
     write_atomically(path, (f"{text}\n".encode() for text in texts))
 
 

@@ -1,1 +1,1 @@
-"""The LightningModule, its optimiser and its callbacks."""
+"""Training: the step, the LightningModule around it, and what a run folder adds to a Trainer."""

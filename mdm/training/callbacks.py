@@ -1,6 +1,6 @@
-"""What happens after an optimiser step, in this order: validate, log, save, show progress.
+"""What a run folder adds to a Trainer: metrics.csv, atomic saves, signals and a line of progress.
 
-Every process runs each of them at the same steps, and nothing here waits for the device in between.
+Every process runs these at the same steps, and nothing here waits for the device in between.
 """
 
 import math
@@ -8,102 +8,66 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from mdm.data.held_out import HeldOut
-from mdm.data.module import Draw
-from mdm.evaluation.evaluator import Evaluator
-from mdm.evaluation.methods import Method
+from mdm.config.settings import TrainerSettings
+from mdm.data.training_set import StepBatch
 from mdm.problem.strata import NATURAL
-from mdm.run.checkpoint import Record, save_checkpoint
+from mdm.run.checkpoint import load_checkpoint, save_checkpoint
 from mdm.run.folder import RunFolder
-from mdm.system.cluster import explaining_failures
+from mdm.system.cluster import Cluster
 from mdm.system.console import say
-from mdm.system.errors import RunFailure
-from mdm.training.module import DiffusionModule
+from mdm.system.errors import Interrupted
+from mdm.training.fit import diverged
+from mdm.training.loggers import RunLog
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _STEPS_BETWEEN_POLLS = 10  # asking the other processes about signals makes each wait for its device
 
 
-class AfterStep(Callback):
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Draw, batch_idx: int) -> None:
-        if batch.part == trainer.accumulate_grad_batches - 1:
-            self.after_step(trainer, module)
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own stages a file in the temporary folder, and on a full disk destroys the good checkpoint."""
 
-    def after_step(self, trainer: Trainer, module: DiffusionModule) -> None:
-        raise NotImplementedError
+    _collected: list[dict[str, Any]] | None = None
 
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        if self._collected is None:
+            save_checkpoint(checkpoint, [Path(path)])
+        else:
+            self._collected.append(checkpoint)
 
-@dataclass(eq=False)
-class Validate(AfterStep):
-    """Decodes natural and hardest problems with the weights that would be evaluated. No masking takes part."""
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return dict(load_checkpoint(Path(path)))
 
-    evaluator: Evaluator
-    held_out: HeldOut
-    methods: Sequence[Method]
-
-    def after_step(self, trainer: Trainer, module: DiffusionModule) -> None:
-        if not module.is_due(module.settings.trainer.val_check_interval):
-            return
-        denoiser = (module.ema or module.denoiser).eval()
-        natural = self.held_out.problems[: self.held_out.labels.count(NATURAL)]
-        with explaining_failures("--evaluation.batch_size"):
-            metrics = {"val/loss": self.evaluator.fully_masked_loss(denoiser, natural)}
-            scores = [self.evaluator.score(denoiser, self.held_out, method, show=False) for method in self.methods]
-        module.denoiser.train()
-        rows = [row for scored in scores for row in scored.rows]
-        for row in rows:
-            metrics[f"val/{NATURAL if row['stratum'] == NATURAL else 'hardest'}/{row['decoder']}"] = row["solved"]
-        module.pending_metrics |= metrics
-        decoders = "/".join(method.label for method in self.methods)
-        by_stratum = ", ".join(
-            f"{label} " + "/".join(f"{row['solved']:.0%}" for row in rows if row["stratum"] == label)
-            for label in self.held_out.rows
-        )
-        say(f"Step {module.step:,}: val/loss {metrics['val/loss']:.3f}; {decoders}: {by_stratum}")
+    def collect(self, trainer: Trainer) -> dict[str, Any] | None:
+        """The Trainer's checkpoint, unwritten, on the first process. A failed write would hang the others."""
+        self._collected = []
+        try:
+            trainer.save_checkpoint("unwritten", weights_only=False)
+            return next(iter(self._collected), None)
+        finally:
+            self._collected = None
 
 
-@dataclass(eq=False)
-class Log(AfterStep):
-    """Writes the mean training loss since the last row, with whatever validation found at this step."""
+class KeepRun(Callback):
+    """Writes the run folder between two steps, when the last one's validation and all callbacks are done."""
 
-    loggers: Sequence[Logger]
-    show_progress: Callable[..., None]
-    note: str = ""
-
-    def after_step(self, trainer: Trainer, module: DiffusionModule) -> None:
-        interval, metrics = module.settings.trainer.log_every_n_steps, dict(module.pending_metrics)
-        if module.is_due(interval):
-            steps = (module.step - 1) % interval + 1
-            loss = module.cluster.total(module.pending_loss).item() / module.cluster.size / steps
-            module.pending_loss.zero_()
-            metrics = {"train/loss": loss, "train/lr": module.optimizer.param_groups[0]["lr"], **metrics}
-            metrics |= {f"coverage/{label}": share for label, share in module.coverage.flush().items()}
-            self.note = f"loss {loss:.4f}"
-        if metrics:
-            with module.cluster.fail_together():
-                if not all(map(math.isfinite, metrics.values())):
-                    raise _diverged(module)
-                for logger in self.loggers:
-                    logger.log_metrics(metrics, module.step)
-        self.show_progress(module.step, f"step {module.step:,} {self.note}")
-
-
-@dataclass(eq=False)
-class Save(AfterStep):
-    """Saves at intervals, at a new best score, and before stopping for a signal."""
-
-    folder: RunFolder
-    record: Record
-    score_key: str  # of the metric that `select_by: solved` follows
-    received: int = 0  # the signal that this process got
-    stopped_by: int = 0  # the signal that all of them agreed to stop for
+    def __init__(
+        self, folder: RunFolder, settings: TrainerSettings, log: RunLog, cluster: Cluster, selecting_decoder: str
+    ) -> None:
+        self.folder, self.settings, self.run_log, self.cluster = folder, settings, log, cluster
+        self.io = AtomicCheckpointIO()
+        self._solved_key = f"val/{NATURAL}/{selecting_decoder}"
+        self._best_score: float | None = None
+        self._validated: dict[str, float] = {}  # at this step
+        self._kept_step = -1
+        self._signal = 0  # the one that this process has received
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -115,47 +79,98 @@ class Save(AfterStep):
             for number, handler in previous.items() if _can_listen() else ():
                 signal.signal(number, handler)
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self._best_score, self._kept_step = checkpoint["mdm"].get("best_score"), checkpoint["global_step"]
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["mdm"] = {"best_score": self._best_score}
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._listen()  # Lightning has just put in its own handler, which can hang several processes
 
-    def after_step(self, trainer: Trainer, module: DiffusionModule) -> None:
-        settings, metrics = module.settings.trainer, module.pending_metrics
-        names = []
-        if metrics:
-            scores = {"solved": metrics[self.score_key], "loss": -metrics["val/loss"], "step": module.step}
-            score = scores[settings.select_by]
-            if module.best_score is None or score >= module.best_score:  # of equals, the longer trained
-                module.best_score = score
-                names.append("best")
-        if settings.snapshot_interval and module.step % settings.snapshot_interval == 0:
-            names.append(f"step-{module.step}")
-        if module.cluster.size == 1 or module.is_due(_STEPS_BETWEEN_POLLS):
-            self.stopped_by = max(module.cluster.gather(self.received))
-        if names or metrics or self.stopped_by or module.is_due(settings.save_interval):
-            self.save(module, [*names, "last"])  # last.ckpt last: it must not claim a best that is not there
-        module.pending_metrics = {}
-        trainer.should_stop = bool(self.stopped_by)
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self._validated = {key: float(trainer.callback_metrics[key]) for key in ("val/loss", self._solved_key)}
 
-    def save(self, module: DiffusionModule, names: Sequence[str]) -> None:
-        checkpoint = module.to_checkpoint(self.record)
-        with module.cluster.fail_together():
-            finite = torch.stack([weight.isfinite().all() for weight in module.denoiser.parameters()]).all()
-            if not (finite and math.isfinite(checkpoint["pending_loss"])):
-                raise _diverged(module)
-            if module.cluster.is_first:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: StepBatch, batch_idx: int) -> None:
+        if batch.part == 0:
+            self._keep(trainer, is_last=False)
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self._keep(trainer, is_last=True)
+
+    def _keep(self, trainer: Trainer, *, is_last: bool) -> None:
+        step, settings = trainer.global_step, self.settings
+        if step == self._kept_step:
+            return
+        self._kept_step = step
+        validated, self._validated = self._validated, {}
+        if validated or is_last or step % settings.log_every_n_steps == 0:
+            with self.cluster.fail_together():
+                if not all(map(math.isfinite, validated.values())):
+                    raise diverged(step)
+                if self.cluster.is_first:
+                    self.run_log.write_row(step)
+
+        names = ["best"] if validated and self._is_best(validated, step) else []
+        if step and settings.snapshot_interval and step % settings.snapshot_interval == 0:
+            names.append(f"step-{step}")
+        polls = self.cluster.size == 1 or is_last or step % _STEPS_BETWEEN_POLLS == 0
+        stopped_by = max(self.cluster.gather(self._signal)) if polls else 0
+        if names or validated or stopped_by or is_last or step % settings.save_interval == 0:
+            self._save(trainer, [*names, "last"])  # last.ckpt last: it must not claim a best that is not there
+        if stopped_by:
+            say(
+                f"Stopped by {signal.Signals(stopped_by).name} and saved at step {step:,}. "
+                f"Go on with the same command and --resume --out {self.folder.path}"
+            )
+            self.cluster.end_with(Interrupted(128 + stopped_by))
+
+    def _is_best(self, validated: dict[str, float], step: int) -> bool:
+        """Of equal scores, the one that has trained longer is better."""
+        scores = {"solved": validated[self._solved_key], "loss": -validated["val/loss"], "step": step}
+        score = scores[self.settings.select_by]
+        if self._best_score is not None and np.float32(score) < np.float32(self._best_score):
+            return False
+        self._best_score = score
+        return True
+
+    def _save(self, trainer: Trainer, names: Sequence[str]) -> None:
+        checkpoint = self.io.collect(trainer)
+        with self.cluster.fail_together():
+            if checkpoint is not None:
+                weights = [weight.isfinite().all() for weight in trainer.lightning_module.parameters()]
+                if not (torch.stack(weights).all() and math.isfinite(checkpoint["mdm"]["training"]["pending_loss"])):
+                    raise diverged(trainer.global_step)
                 save_checkpoint(checkpoint, [self.folder.checkpoint(name) for name in names])
 
     def _listen(self) -> None:
         for number in _SIGNALS if _can_listen() else ():
-            signal.signal(number, lambda received, _: setattr(self, "received", received))
+            signal.signal(number, lambda received, _: setattr(self, "_signal", received))
+
+
+class ShowProgress(Callback):
+    """Moves the progress bar, and prints a line for each validation."""
+
+    def __init__(
+        self, update: Callable[..., None], decoders: Sequence[str], strata: Sequence[str], interval: int
+    ) -> None:
+        self._update, self._decoders, self._strata, self._interval = update, decoders, strata, interval
+        self._note = ""
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        step = trainer.global_step
+        if step and step % self._interval == 0 and "train/loss" in trainer.callback_metrics:
+            self._note = f"loss {trainer.callback_metrics['train/loss']:.4f}"
+        self._update(step, f"step {step:,} {self._note}")
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        metrics = trainer.callback_metrics
+        shares = ", ".join(
+            f"{label} " + "/".join(f"{metrics[f'val/{part}/{decoder}']:.0%}" for decoder in self._decoders)
+            for label, part in zip(self._strata, (NATURAL, "hardest"), strict=False)
+        )
+        say(f"Step {trainer.global_step:,}: val/loss {metrics['val/loss']:.3f}; {'/'.join(self._decoders)}: {shares}")
 
 
 def _can_listen() -> bool:
     return threading.current_thread() is threading.main_thread()
-
-
-def _diverged(module: DiffusionModule) -> RunFailure:
-    return RunFailure(
-        f"The loss or the weights stopped being finite by step {module.step:,}. The checkpoints are from before "
-        "that. Start a new run with a lower --optimizer.lr or --optimizer.muon_lr, or --trainer.precision 32-true."
-    )

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
+from mdm.data.training_set import TrainingSet
 from mdm.masking.base import TrainingState
 from mdm.system.cluster import Cluster
 
@@ -21,7 +21,7 @@ _WATCHED = 500  # problems of each stratum
 class Coverage:
     """Its sums are (strata, 2): the weight on positions that were ready, and on all that count."""
 
-    def __init__(self, sets: ProblemSets, data: TaskDataModule, cluster: Cluster) -> None:
+    def __init__(self, sets: ProblemSets, data: TrainingSet, cluster: Cluster) -> None:
         self.cluster, self.labels = cluster, [stratum.label for stratum in sets.strata]
         difficulties = [problem.difficulty for problem in sets.training]
         strata = np.searchsorted([stratum.low for stratum in sets.strata], difficulties, side="right") - 1

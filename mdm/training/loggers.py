@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import netrc
 import os
 from collections.abc import Mapping
@@ -9,38 +10,57 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
+import numpy as np
 from lightning.pytorch.loggers import Logger, WandbLogger
 
 from mdm.config.settings import Settings
+from mdm.run.schemas import Results
 from mdm.system.console import say
 from mdm.system.errors import RunFailure
 from mdm.system.storage import write_atomically, writing
 
 
-class MetricsFile(Logger):
-    """One row a logged step. Lightning's CSVLogger would delete the file on a resume."""
+class RunLog(Logger):
+    """Gathers what is logged during a step and its validation into one row of metrics.csv, and of W&B.
 
-    name = "metrics"
+    Lightning's CSVLogger would delete the file on a resume.
+    """
+
+    name = "lightning"  # a ModelCheckpoint without a folder of its own saves under this name
     version = 0
 
-    def __init__(self, path: Path, first_step: int) -> None:
-        """Cuts the file back to `first_step`: later rows are from steps that will be done again."""
+    def __init__(self, path: Path) -> None:
         self.path = path
         self.columns = ["step"]
-        self._rewrite([row for row in self._rows() if int(row["step"]) <= first_step])
+        self.pending: dict[str, float] = {}
+        self.wandb: WandbLogger | None = None
+
+    def cut_back_to(self, step: int) -> None:
+        """Later rows are from steps that will be done again."""
+        self._rewrite([row for row in self._rows() if int(row["step"]) <= step])
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        row = {"step": step, **metrics}
-        if row.keys() - set(self.columns):
-            self._rewrite([*self._rows(), row])
-            return
-        with writing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:
-            csv.DictWriter(file, self.columns, lineterminator="\n").writerow(row)
-            file.flush()
-            os.fsync(file.fileno())  # no checkpoint may reach the disk ahead of its rows
+        # Lightning hands on float32 values, whose further digits are noise.
+        self.pending |= {name: float(str(np.float32(value))) for name, value in metrics.items() if name != "epoch"}
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         """They are in config.yaml."""
+
+    def write_row(self, step: int) -> None:
+        metrics = {name: value for name, value in self.pending.items() if not math.isnan(value)}
+        self.pending = {}
+        if not metrics:
+            return
+        row = {"step": step, **metrics}
+        if row.keys() - set(self.columns):
+            self._rewrite([*self._rows(), row])
+        else:
+            with writing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:
+                csv.DictWriter(file, self.columns, lineterminator="\n").writerow(row)
+                file.flush()
+                os.fsync(file.fileno())  # no checkpoint may reach the disk ahead of its rows
+        if self.wandb is not None:
+            self.wandb.log_metrics(metrics, step)
 
     def _rows(self) -> list[dict[str, Any]]:
         text = self.path.read_text(encoding="utf-8-sig") if self.path.exists() else ""
@@ -80,9 +100,10 @@ def start_wandb(settings: Settings, folder: Path, run_id: str) -> WandbLogger:
     return WandbLogger(experiment=run)
 
 
-def log_results(logger: WandbLogger, results: Mapping[str, Any]) -> None:
+def log_results(logger: WandbLogger, results: Results) -> None:
     rows = results["rows"]
-    logger.log_table("test/strata", columns=list(rows[0]), data=[list(row.values()) for row in rows])
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    logger.log_table("test/strata", columns=columns, data=[[row.get(name) for name in columns] for row in rows])
     logger.experiment.summary.update({f"test/{row['decoder']}/{row['stratum']}": row["solved"] for row in rows})
 
 

@@ -1,156 +1,213 @@
-"""The one LightningModule: a denoiser, trained under a masking scheme."""
+"""The `DiffusionModule`: a denoiser, trained under a masking and scored by decoders, for any Lightning Trainer."""
 
-import time
+import math
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from typing import Any
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
 
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from torch import Tensor
-from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from mdm.config import registry
+from mdm.config.building import build_denoiser, build_layout, build_masking
+from mdm.config.resolve import resolve_for_objects
 from mdm.config.settings import Settings
-from mdm.data.module import Draw, rows_of
-from mdm.denoiser.base import Denoiser, predictor
-from mdm.masking.base import Masking, TrainingStep
-from mdm.problem.batch import Batch, Inputs
-from mdm.problem.noise import Noise
-from mdm.run.checkpoint import FORMAT, Checkpoint, Effort, Record
-from mdm.system.cluster import Cluster, uses_bf16
-from mdm.training.coverage import Coverage
-from mdm.training.optimizer import Optimizer, rate_factor
+from mdm.data.held_out_batches import HeldOutBatch
+from mdm.data.training_set import StepBatch
+from mdm.decoding.base import Decoder
+from mdm.denoiser.base import Denoiser
+from mdm.evaluation.evaluator import Attempt, Scores, attempt, fully_masked_losses
+from mdm.evaluation.methods import Method, methods_from, possible_for, validation_methods_from
+from mdm.evaluation.schemas import Prediction
+from mdm.masking.base import Masking
+from mdm.problem.layout import Layout
+from mdm.problem.strata import NATURAL
+from mdm.problem.task import Task
+from mdm.run.checkpoint import RunMetadata, load_checkpoint
+from mdm.run.loading import settings_of
+from mdm.system.cluster import Cluster, explaining_failures
+from mdm.system.console import warn
+from mdm.training import checkpointing, trainer_rules
+from mdm.training.fit import Fit
+from mdm.training.optimizer import Optimizer
+from mdm.training.setup import check_masking
 
 
 class DiffusionModule(LightningModule):
-    """`step` counts optimiser steps over the whole run; Lightning's own count restarts with each resume."""
+    """A masked diffusion model. Train it with a `TaskDataModule`; `mdm.build` makes both from a config.
+
+    Args:
+        layout: the data module's.
+        denoiser: the network, built from `layout.specification`.
+        masking: the states that it trains on.
+        decoders: objects by label, to validate and test with in place of the config's decoders.
+        config: keys of the `optimizer`, `trainer` and `evaluation` sections, dotted or nested. What the
+            Trainer sets itself takes precedence.
+
+    Attributes:
+        denoiser: the raw weights.
+        ema: their moving average, if `optimizer.ema_decay` is set. It is the one that is validated and tested.
+    """
 
     def __init__(
-        self, settings: Settings, denoiser: Denoiser, masking: Masking, coverage: Coverage, cluster: Cluster
+        self,
+        layout: Layout,
+        denoiser: Denoiser,
+        masking: Masking,
+        *,
+        decoders: Mapping[str, Decoder] | None = None,
+        config: Mapping[str, Any] | Settings | None = None,
     ) -> None:
         super().__init__()
-        self.settings, self.coverage, self.cluster = settings, coverage, cluster
-        self.bf16 = uses_bf16(settings.trainer, cluster.device)
-        self.denoiser = denoiser.to(cluster.device)
+        check_masking(masking, layout.task)
+        if not isinstance(config, Settings):
+            config = resolve_for_objects(layout, denoiser, masking, config or {})
+        self.layout, self.denoiser, self.masking, self._settings = layout, denoiser, masking, config
         # The average is a network of its own, so validation never swaps weights in and out.
-        self.ema = deepcopy(denoiser).requires_grad_(False).eval() if settings.optimizer.ema_decay else None
-        # Plain attributes, not buffers: DDP would overwrite every process's chains with the first one's.
-        self.maskings = [deepcopy(masking) for _ in range(settings.trainer.accumulate_grad_batches)]
-        self.optimizer = Optimizer(self.denoiser, settings.optimizer, bf16=self.bf16)
-        self.step = 0
-        self.best_score: float | None = None
-        self.pending_loss = torch.zeros((), device=cluster.device)  # since the last logged row
-        self.pending_metrics: dict[str, float] = {}
-        self.passes, self.seconds = 0, 0.0
-        self._timed_since: float | None = None
-        # A replay reuses the memory of the last one's gradients, so they cannot be accumulated.
-        replays = settings.trainer.cuda_graphs and cluster.device.type == "cuda" and len(self.maskings) == 1
-        self.cuda_graphs = settings.trainer.compile and replays
-        mode = "reduce-overhead" if self.cuda_graphs else None
-        self.compute_loss = torch.compile(self.loss_of, mode=mode) if settings.trainer.compile else self.loss_of
+        self.ema = deepcopy(denoiser).requires_grad_(False) if config.optimizer.ema_decay else None
+        own = [Method(label, decoder, {}) for label, decoder in (decoders or {}).items()]
+        self._validation_methods = possible_for(layout.task, own or validation_methods_from(config.evaluation))
+        self._test_methods = possible_for(layout.task, own or methods_from(config.evaluation))
+        self._record: RunMetadata | None = None
+        self._run_id: str | None = None  # a run folder chooses it
+        self._fit: Fit | None = None
+        self._attempts: dict[str, list[Attempt]] = {}  # of the validation or test in progress, by decoder
+        self._losses: list[float] = []
 
-    def loss_of(self, masking: Masking, fresh: Batch, noise: Noise, progress: Tensor) -> tuple[Tensor, Tensor, int]:
-        """The loss, the sums that `Coverage` keeps, and the number of forward passes."""
-        forward, passes = predictor(self.denoiser, fresh.window, bf16=self.bf16), 0
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: str | torch.device | None = None,
+        *,
+        plugins: Iterable[str | Path] = (),
+        task: Task | None = None,
+        layout: Layout | None = None,
+        denoiser: Denoiser | None = None,
+        masking: Masking | None = None,
+        decoders: Mapping[str, Decoder] | None = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+    ) -> Self:
+        """Builds the parts that the checkpoint names, except those that are passed, and loads their weights.
 
-        def predict(inputs: Inputs) -> Tensor:
-            nonlocal passes
-            passes += 1
-            return forward(inputs)
+        No code is run from the file, whatever `weights_only` is.
+        """
+        registry.load_plugins(plugins)
+        checkpoint = load_checkpoint(Path(checkpoint_path))
+        settings = settings_of(checkpoint, Path(checkpoint_path))
+        layout = layout or (registry.build_layout(settings.layout, task) if task else build_layout(settings))
+        with torch.random.fork_rng(devices=[]):
+            denoiser = build_denoiser(settings, layout) if denoiser is None else denoiser
+        module = cls(layout, denoiser, masking or build_masking(settings), decoders=decoders, config=settings)
+        module.on_load_checkpoint(checkpoint)  # type: ignore[arg-type]
+        module.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
+        return module.to(map_location or "cpu")
 
-        step = TrainingStep(progress, noise, predict)
-        state = masking.prepare(fresh, step)
-        logits = predict(state.inputs)
-        loss = masking.loss(state, logits).mean()
-        with torch.no_grad():
-            covered = self.coverage.of(state, masking.loss_weights(state.true_log_probs(logits), state.masked))
-        masking.observe(state, logits.detach(), step)
-        return loss, covered, passes
+    # Training. `step.py` has the step itself.
 
-    def on_train_start(self) -> None:
-        self._timed_since = time.monotonic()
+    def configure_callbacks(self) -> list[Callback]:
+        trainer_rules.adapt(self.trainer, self._settings.trainer)  # Lightning's earliest hook, before any `setup`
+        return []
 
-    def training_step(self, draw: Draw) -> Tensor:
-        _seed_dropout(draw.dropout_seed, self.cluster.device)
-        progress = torch.full((), self.step / self.settings.trainer.max_steps, device=self.cluster.device)
-        masking = self.maskings[draw.part]
-        if self.cuda_graphs:
-            torch.compiler.cudagraph_mark_step_begin()
-        loss, covered, passes = self.compute_loss(masking, draw.fresh, draw.noise, progress)
-        if self.cuda_graphs and (state := masking.state_dict()):  # the next replay overwrites this one's outputs
-            masking.load_state_dict({name: value.clone() for name, value in state.items()})
-        self.pending_loss += loss.detach() / len(self.maskings)
-        self.coverage.pending += covered
-        self.passes += passes if draw.part == 0 else 0
-        return loss
+    def setup(self, stage: str) -> None:
+        self._fit = Fit(self.trainer, self.layout, self._settings, self._run_id) if stage == "fit" else self._fit
 
     def configure_optimizers(self) -> Optimizer:
-        return self.optimizer
+        assert self._fit is not None
+        self._record = self._fit.record
+        return self._fit.begin(self.denoiser, self.ema, self.masking).optimizer
+
+    def training_step(self, batch: StepBatch, batch_idx: int = 0) -> Tensor:
+        assert self._fit is not None
+        with trainer_rules.full_precision(self.device):  # only the denoiser runs in the Trainer's lower precision
+            return self._fit.loss(batch)
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        limit = self._settings.trainer.gradient_clip_val if gradient_clip_val is None else gradient_clip_val
+        self.clip_gradients(optimizer, limit, gradient_clip_algorithm)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        self.optimizer.scale_rates(rate_factor(self.settings.optimizer, self.step, self.settings.trainer.max_steps))
-        super().optimizer_step(*args, **kwargs)
-        self.step += 1
-        if self.ema is not None:
-            average = get_ema_multi_avg_fn(self.settings.optimizer.ema_decay)
-            average(list(self.ema.parameters()), list(self.denoiser.parameters()), None)
-            for copy, buffer in zip(self.ema.buffers(), self.denoiser.buffers(), strict=True):
-                copy.copy_(buffer)
+        assert self._fit is not None
+        self._fit.learner.begin_step()
+        super().optimizer_step(*args, **kwargs)  # the last part's forward and backward pass, clipping, the update
+        for name, value in self._fit.end_step().items():
+            self.log(name, value, prog_bar=name == "train/loss" and self.trainer.progress_bar_callback is not None)
 
-    def is_due(self, interval: int) -> bool:
-        return self.step % interval == 0 or self.step == self.settings.trainer.max_steps
+    def on_train_end(self) -> None:
+        assert self._fit is not None
+        self._fit.end()
 
-    def hardware(self) -> dict[str, Any]:
-        """A resume is exact only if all of this is as it was."""
-        return {
-            "device": self.cluster.device.type,
-            "processes": self.cluster.size,
-            "accumulation": len(self.maskings),
-            "bf16": self.bf16,
-            "compile": self.settings.trainer.compile,
-            "threads": torch.get_num_threads() if self.cluster.device.type == "cpu" else None,
-            "torch": str(torch.__version__),
-        }
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpointing.add_own_part(checkpoint, self._settings, self.layout, self._record, self._fit)
 
-    def to_checkpoint(self, record: Record) -> Checkpoint:
-        """Every process must call this: it gathers their maskings' rows."""
-        own = [{name: value.cpu() for name, value in masking.state_dict().items()} for masking in self.maskings]
-        parts = [part for process in self.cluster.gather(own) for part in process]
-        losses = self.cluster.gather(self.pending_loss.item())
-        seconds = self.seconds + (0 if self._timed_since is None else time.monotonic() - self._timed_since)
-        return Checkpoint(
-            format=FORMAT,
-            record=record,
-            step=self.step,
-            weights=self.denoiser.state_dict(),
-            ema=None if self.ema is None else self.ema.state_dict(),
-            optimizer=self.optimizer.state_dict(),
-            masking={name: torch.cat([part[name] for part in parts]) for name in parts[0]},
-            best_score=self.best_score,
-            pending_loss=sum(losses) / len(losses),
-            hardware=self.hardware(),
-            effort=Effort(
-                passes=self.passes, seconds=seconds, strata=self.coverage.labels, coverage=self.coverage.state()
-            ),
-        )
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._record = checkpointing.check_fits(checkpoint, self.layout)
+        if self._fit is not None and self.trainer.state.fn == "fit":
+            self._fit.resume_from(checkpoint)
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        self.step, self.best_score = checkpoint["step"], checkpoint["best_score"]
-        self.pending_loss.fill_(checkpoint["pending_loss"])
-        if effort := checkpoint.get("effort"):
-            self.passes, self.seconds = effort["passes"], effort["seconds"]
-            self.coverage.restore(effort["coverage"])
-        self.denoiser.load_state_dict(checkpoint["weights"])
-        if self.ema is not None and checkpoint["ema"] is not None:
-            self.ema.load_state_dict(checkpoint["ema"])
-        self.optimizer.load_state_dict(checkpoint["optimizer"])
-        for masking, rows in zip(self.maskings, rows_of(self.settings, self.cluster), strict=True):
-            if state := checkpoint["masking"]:
-                masking.load_state_dict({name: value[rows].to(self.cluster.device) for name, value in state.items()})
+    # Validating, testing and predicting. No masking takes part.
 
+    def validation_step(self, batch: HeldOutBatch, batch_idx: int = 0) -> None:
+        self._attempt(batch, self._validation_methods)
+        with trainer_rules.full_precision(self.device):
+            losses = zip(batch.ids, fully_masked_losses(self._evaluated, batch), strict=True)
+        self._losses += [loss for index, loss in losses if batch.held_out.labels[index] == NATURAL]
 
-def _seed_dropout(seed: int, device: torch.device) -> None:
-    """Seeds only the generator in use: `torch.manual_seed` visits every back end, at a cost."""
-    if device.type == "cpu":
-        torch.default_generator.manual_seed(seed)
-    else:
-        torch.get_device_module(device).manual_seed(seed)
+    def on_validation_epoch_end(self) -> None:
+        losses = [loss for theirs in Cluster.of(self.trainer).gather(self._losses) for loss in theirs]
+        self._log_whole("val/loss", fmean(losses) if losses else math.nan)
+        for scores in self._scores():
+            for row in scores.rows:
+                part = NATURAL if row["stratum"] == NATURAL else "hardest"
+                self._log_whole(f"val/{part}/{row['decoder']}", row["solved"])
+
+    def test_step(self, batch: HeldOutBatch, batch_idx: int = 0) -> None:
+        self._attempt(batch, self._test_methods)
+
+    def on_test_epoch_end(self) -> None:
+        for row in (row for scores in self._scores() for row in scores.rows):
+            self._log_whole(f"test/{row['stratum']}/{row['decoder']}", row["solved"])
+
+    def predict_step(self, batch: HeldOutBatch, batch_idx: int = 0) -> list[Prediction]:
+        """The batch's records of predictions.jsonl."""
+        self._forget_attempts()
+        self._attempt(batch, self._test_methods)
+        by_decoder = (Scores(label, batch.held_out, attempts) for label, attempts in self._attempts.items())
+        return [record for scores in by_decoder for record in scores.predictions()]
+
+    def _forget_attempts(self) -> None:
+        self._attempts, self._losses = {}, []
+
+    def on_validation_epoch_start(self) -> None:
+        self._forget_attempts()
+
+    def on_test_epoch_start(self) -> None:
+        self._forget_attempts()
+
+    @property
+    def _evaluated(self) -> Denoiser:
+        return self.denoiser if self.ema is None else self.ema
+
+    def _attempt(self, batch: HeldOutBatch, methods: Iterable[Method]) -> None:
+        trainer_rules.check_same_layout(self.layout, batch.source.layout)
+        self._held_out = batch.held_out
+        with trainer_rules.full_precision(self.device), explaining_failures("--evaluation.batch_size"):
+            for method in methods:
+                self._attempts.setdefault(method.label, []).extend(attempt(self._evaluated, batch, method))
+
+    def _scores(self) -> list[Scores]:
+        cluster = Cluster.of(self.trainer)
+        gathered = [Scores.gathered(label, self._held_out, own, cluster) for label, own in self._attempts.items()]
+        for note in filter(None, (scores.budget_note for scores in gathered)):
+            warn(note)
+        return gathered
+
+    def _log_whole(self, name: str, value: float) -> None:
+        """Every process has the value for all problems, so Lightning has nothing to reduce."""
+        self.log(name, value, batch_size=1, rank_zero_only=True)

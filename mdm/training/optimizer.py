@@ -34,8 +34,9 @@ class Optimizer(torch.optim.AdamW):
         ]
         super().__init__(groups, settings.lr, settings.betas, weight_decay=settings.weight_decay, fused=True)
         self.muon_dtype = torch.bfloat16 if bf16 else torch.float32
+        self._step_supports_amp_scaling = False  # Muon and clipping need gradients that are already unscaled
 
-    def scale_rates(self, factor: float) -> None:
+    def scale_rates(self, factor: Tensor) -> None:
         for group in self.param_groups:
             group["lr"] = group["peak_lr"] * factor
 
@@ -61,9 +62,11 @@ class Optimizer(torch.optim.AdamW):
             weight.grad = None  # so that AdamW passes over it
         for (rows, columns), pairs in by_shape.items():
             updates = orthogonalise(torch.stack([update for _, update in pairs]).to(self.muon_dtype))
+            rate = torch.as_tensor(group["lr"] * math.sqrt(max(1, rows / columns)))
             for (weight, _), update in zip(pairs, updates, strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update, alpha=group["lr"] * math.sqrt(max(1, rows / columns)))
+                if group["weight_decay"]:
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.addcmul_(rate, update, value=-1)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -78,14 +81,15 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return matrices
 
 
-def rate_factor(settings: OptimizerSettings, step: int, max_steps: int) -> float:
+def rate_factor(settings: OptimizerSettings, step: Tensor, max_steps: int) -> Tensor:
     """The learning rate of a step, counted from 0, as a share of the peak."""
-    if step < settings.warmup_steps:
-        return (step + 1) / settings.warmup_steps
     if settings.schedule == "cosine":
-        done = (step - settings.warmup_steps) / (max_steps - settings.warmup_steps)
-        height = (1 + math.cos(math.pi * done)) / 2
+        done = (step - settings.warmup_steps) / max(max_steps - settings.warmup_steps, 1)
+        height = (1 + torch.cos(math.pi * done)) / 2
+    elif settings.schedule == "linear":
+        height = (2 * (1 - step / max_steps)).clamp(max=1)
     else:
-        height = min(1, 2 * (1 - step / max_steps)) if settings.schedule == "linear" else 1
+        height = torch.ones_like(step)
     floor = settings.final_lr / settings.lr
-    return floor + (1 - floor) * height
+    warming_up = (step + 1) / max(settings.warmup_steps, 1)
+    return torch.where(step < settings.warmup_steps, warming_up, floor + (1 - floor) * height)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 from math import prod
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
@@ -13,10 +13,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt
 
-from mdm.problem.drawing import Cell, Drawing
-from mdm.problem.layout import Axis, Frame, Layout
-from mdm.problem.task import Problem, Task
-from mdm.system.errors import InvalidProblem, UserError, quote
+from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Task, UserError, quote
 
 from .solver import MAX_NUMBERS, OPERATORS, fault_in, search
 
@@ -103,6 +100,7 @@ class Countdown(Task):
     max_result: Annotated[int, Field(ge=1, lt=10**MAX_DIGITS)] = 9999
     targets: Literal["uniform", "by_ways"] = "uniform"
 
+    description = "Reach a target with + − × ÷, using each number once. Difficulty counts the ways; fewer is harder."
     symbols = "0123456789+-*/=,"
     edges = (1, 4, 11)
     fewer_is_harder = True
@@ -230,7 +228,7 @@ class Countdown(Task):
         chain = ",".join(re.sub(r"\s*([-+*/=,])\s*", r"\1", spelled).split())
         if fault := fault_in(chain, *_split(problem.prompt)):
             raise InvalidProblem(f"the given answer {quote(answer)} is wrong: {fault.message}")
-        return Problem(problem.prompt, chain, problem.difficulty)
+        return replace(problem, answer=chain)
 
 
 def _split(prompt: str) -> tuple[list[int], int]:

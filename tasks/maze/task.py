@@ -12,12 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from mdm.problem.drawing import Cell, Drawing
-from mdm.problem.layout import Axis, Frame, Layout
-from mdm.problem.records import Line
-from mdm.problem.strata import Stratum, strata_from
-from mdm.problem.task import Problem, Task
-from mdm.system.errors import InvalidProblem, quote
+from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Line, Problem, Stratum, Task, quote
 
 from .grid import carve, filling_order, find_path, longest_corridor, neighbours
 
@@ -68,6 +63,7 @@ class Maze(Task):
     size: Annotated[int, Field(ge=2, le=MAX_SIDE // 2)] = 10
     paper_tests: bool = False
 
+    description = "Mark the path through a maze. Difficulty is the length of its longest stretch without a junction."
     symbols = WALL + OPEN + PATH + "SE"
     layouts: ClassVar = {"inplace": OpenCellLayout}
     caveat = "A maze's oracle order carries the answer, so what the oracle recovers is no evidence of reasoning."
@@ -91,7 +87,7 @@ class Maze(Task):
         return self.side**2
 
     def strata(self) -> list[Stratum]:
-        return [Stratum(f"{edge}+", edge) for edge in self.edges] if self.paper_tests else strata_from(self.edges)
+        return [Stratum(f"{edge}+", edge) for edge in self.edges] if self.paper_tests else super().strata()
 
     def generate(self, rng: Generator) -> Problem:
         return self._carve(rng, straight=0.0)

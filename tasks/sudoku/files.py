@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from mdm.problem.records import Line, content_lines
-from mdm.system.errors import InvalidProblem, quote
+from mdm import InvalidProblem, Line, quote
 
 _DECORATION = re.compile(r'[\s,;"\'|!+*=\[\]─-╿-]')  # frames, spaces and delimiters
 _TITLE = re.compile(r"(grid|puzzle|sudoku|solution)\b[\s#:]*\d{0,8}:?", re.IGNORECASE)
@@ -21,7 +20,7 @@ def cells_of(text: str) -> str:
 
 
 def records(lines: Iterable[Line]) -> Iterator[Line]:
-    """One text a puzzle. A full grid under a puzzle is its solution."""
+    """One text a puzzle, from the lines that say something. A full grid under a puzzle is its solution."""
     held = None
     for grid in _grids(lines):
         cells = cells_of(grid.text)
@@ -45,7 +44,7 @@ def _grids(lines: Iterable[Line]) -> Iterator[Line]:
             yield Line(rows[0].number, "\n".join(row.text for row in rows))
             rows.clear()
 
-    for line in content_lines(lines):
+    for line in lines:
         after_gap, previous = line.number > previous + 1, line.number
         section = _SECTION.fullmatch(line.text)
         if section or _TITLE.fullmatch(line.text):

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 from numpy.random import Generator
 
-from mdm.problem.strata import Stratum
+from mdm import Stratum
 
 from .solver import CANDIDATES, DIGITS, UNITS, board_from, search
 from .symmetry import shuffle_cells

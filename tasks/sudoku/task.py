@@ -10,13 +10,9 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 from numpy.random import Generator
 
-from mdm.problem.drawing import Cell, Drawing
-from mdm.problem.layout import Axis, Frame, Layout
-from mdm.problem.records import Line, refuse_scientific_notation
-from mdm.problem.strata import Stratum
-from mdm.problem.task import Problem, Symmetry, Task
-from mdm.system.errors import InvalidProblem, quote
+from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Line, Problem, Stratum, Symmetry, Task, quote
 
+from ..text import refuse_scientific_notation
 from . import files, solver
 from .generator import puzzles_in, random_puzzle
 from .solver import board_from, search, to_grid, to_text
@@ -64,6 +60,7 @@ class Sudoku(Task):
 
     oracle: Literal["deduction", "solver", "technique"] = "deduction"
 
+    description = "Fill in a Sudoku. Difficulty is the number of guesses that a backtracking solver makes."
     symbols = DIGITS + "."
     edges = (0, 1, 3, 10, 50)
     prompt_length = answer_length = 81
@@ -131,7 +128,7 @@ class Sudoku(Task):
         return Drawing(rows)
 
     def records(self, lines: Iterable[Line]) -> Iterator[Line]:
-        return files.records(lines)
+        return files.records(super().records(lines))
 
     def parse_record(self, text: str) -> dict[str, str]:
         return files.parse_record(text)

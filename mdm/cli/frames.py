@@ -1,4 +1,4 @@
-"""One decoding, shown on the task's own drawing."""
+"""What `mdm solve` prints: one decoding, shown on the task's own drawing."""
 
 from itertools import zip_longest
 
@@ -7,7 +7,8 @@ from rich.console import Group
 from rich.text import Text
 
 from mdm.problem.drawing import HIDDEN
-from mdm.problem.layout import MASK, Layout
+from mdm.problem.layout import Layout
+from mdm.problem.tokenizer import MASK
 from mdm.run.loading import Solution
 
 _MOST_FRAMES = 6
@@ -15,7 +16,7 @@ _MOST_FRAMES = 6
 
 def replay(layout: Layout, solution: Solution) -> Group:
     """A few frames, with what is new in each marked, and then every commit in order."""
-    prompt, names = solution.problem.prompt, [HIDDEN if name == MASK else name for name in layout.token_ids]
+    prompt, names = solution.prompt, [HIDDEN if name == MASK else name for name in layout.tokenizer.tokens]
     steps = max((event.step for event in solution.events), default=-1) + 1
 
     def units_after(step: int) -> list[str]:

@@ -1,0 +1,59 @@
+"""Validation and test problems in batches, dealt out to the processes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from mdm.data.held_out import HeldOut
+from mdm.data.splits import key_of, stream
+from mdm.problem.batch import Batch, encode
+from mdm.problem.layout import Layout
+from mdm.problem.noise import Noise
+from mdm.problem.task import Problem, Task
+from mdm.system.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class HeldOutBatches:
+    """The processes take whole batches in turn, so a problem has the same company on any number of them.
+
+    Each process gets as many batches as the others. So its last may be empty, but no problem is repeated.
+    """
+
+    layout: Layout
+    held_out: HeldOut
+    batch_size: int
+    seed: int
+    cluster: Cluster
+
+    def __len__(self) -> int:
+        return -(-len(self.held_out.problems) // (self.batch_size * self.cluster.size))
+
+    def __iter__(self) -> Iterator["HeldOutBatch"]:
+        for turn in range(len(self)):
+            start = (turn * self.cluster.size + self.cluster.rank) * self.batch_size
+            yield HeldOutBatch(self, range(len(self.held_out.problems))[start : start + self.batch_size])
+
+
+class HeldOutBatch:
+    """The problems with these `ids`. Their tensors are made on the device when they are first asked for."""
+
+    def __init__(self, source: HeldOutBatches, ids: Sequence[int]) -> None:
+        self.source, self.held_out, self.ids = source, source.held_out, ids
+        self.problems = [source.held_out.problems[index] for index in ids]
+
+    @cached_property
+    def tensors(self) -> Batch:
+        return encode(self.source.layout, self.problems).to(self.source.cluster.device).select(slice(None))
+
+    @cached_property
+    def noise(self) -> Noise:
+        return problem_noise(self.source.layout.task, self.problems, self.source.seed, self.source.cluster.device)
+
+
+def problem_noise(task: Task, problems: Sequence[Problem], seed: int, device: torch.device) -> Noise:
+    """Randomness that follows the problem, whatever batch or process it lands in."""
+    salt = int(stream(seed, "decoding").integers(2**63))
+    return Noise(torch.tensor([key_of(task, problem) ^ salt for problem in problems], device=device))

@@ -1,0 +1,105 @@
+"""The records that an evaluation makes. They are plain dictionaries, as in the files; docs/runs.md lists the keys."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict  # pydantic, which checks stored records, needs this one on Python 3.11
+
+# `oracle` is helped by a task's solver or verifier. `diagnostic` is shown a part of the answer.
+Role = Literal["solver_free", "oracle", "diagnostic"]
+ORACLE = "oracle"  # the decoder that a diagnosis sets the others against
+
+
+class ResultRow(TypedDict):
+    """How one decoder did on one stratum."""
+
+    decoder: str
+    stratum: str
+    n: int
+    solved: float
+    exact_match: float
+    token_accuracy: float | None
+    ci_low: float
+    ci_high: float
+    passes: float
+    out_of_budget: NotRequired[int]  # problems on which the decoder was stopped, if there are any
+
+
+class DiagnosisRow(TypedDict):
+    """Why one decoder failed on one stratum. docs/diagnosis.md defines the measures."""
+
+    decoder: str
+    stratum: str
+    n: int
+    trajectory_failures: int
+    representation_failures: int
+    oracle_gap: float
+    gap_low: float | None
+    gap_high: float | None
+    premature_commits: float | None
+    kendall_tau: float | None
+    confident_errors: int
+    premature_errors: int
+    first_wrong_step: float | None
+    first_wrong_probability: float | None
+    errors: dict[str, dict[str, int]]
+
+
+class Prediction(TypedDict):
+    """A line of predictions.jsonl."""
+
+    id: int
+    line: NotRequired[int]  # in the user's file
+    problem: str
+    answer: str  # the model's
+    decoder: str
+    difficulty: float
+    stratum: str
+    solved: bool
+    out_of_budget: NotRequired[bool]
+
+
+class WrongCommit(TypedDict):
+    step: int
+    position: int
+    token: str
+    probability: float
+    premature: bool
+    unit: NotRequired[int | None]  # in a replay
+
+
+class Failure(TypedDict):
+    """A line of failures.jsonl."""
+
+    id: int
+    decoder: str
+    stratum: str
+    failure: Literal["trajectory", "representation"]
+    first_wrong: WrongCommit | None
+    error: Mapping[str, str | int] | None
+
+
+class ReplayFrame(TypedDict):
+    step: int
+    events: list[list[Any]]  # [position, token, probability]
+    changed: list[int]  # units
+    height: int
+    rows: dict[int, list[Any]]  # the rows of the picture that differ from the frame before
+
+
+class ReplayedDecoding(TypedDict):
+    decoder: str
+    solved: bool
+    first_wrong: WrongCommit | None
+    frames: list[ReplayFrame]
+
+
+class Replay(TypedDict):
+    """A line of replays.jsonl."""
+
+    id: int
+    problem: str
+    difficulty: float
+    stratum: str
+    reference: list[list[Any]]
+    decodings: list[ReplayedDecoding]

@@ -1,0 +1,1 @@
+"""Problems, from a task's text to a batch of tensors."""

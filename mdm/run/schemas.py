@@ -1,0 +1,125 @@
+"""What results.json and study.json hold. A key that older results lack is `NotRequired`."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, NotRequired, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from mdm.evaluation.schemas import ORACLE, DiagnosisRow, ResultRow, Role
+from mdm.system.errors import UserError
+
+RESULTS_FORMAT = STUDY_FORMAT = 1
+
+Schema = TypeVar("Schema")
+Weights = Literal["ema", "raw"]
+Curves = dict[str, list[list[float]]]  # by column of metrics.csv: [step, value] pairs
+
+
+class SkippedProblem(TypedDict):
+    line: int
+    cause: str
+
+
+class TrainingProblems(TypedDict):
+    source: str
+    size: int
+    skipped: int
+
+
+class TestProblems(TypedDict):
+    source: str
+    hash: str
+    size: int
+    seen_in_training: int | None
+    skipped: int
+    skipped_problems: list[SkippedProblem]
+
+
+class TrainingSummary(TypedDict):
+    steps: int
+    passes: int
+    seconds: float
+    coverage: dict[str, float]
+
+
+class Results(TypedDict):
+    """The contents of results.json."""
+
+    format: int
+    task: str
+    preset: str
+    masking: str
+    solver_supervised: NotRequired[bool]
+    seed: int
+    step: int
+    shortened: bool
+    checkpoint: str
+    weights: Weights
+    device: str
+    processes: int
+    versions: dict[str, str]
+    plugins: NotRequired[dict[str, str]]  # by "KIND NAME", a hash of the source of each class of the user's
+    training_set: TrainingProblems
+    training: NotRequired[TrainingSummary | None]
+    test_set: TestProblems
+    fewer_is_harder: NotRequired[bool]
+    description: NotRequired[str | None]
+    notes: list[str]
+    caveat: NotRequired[str | None]
+    decoders: dict[str, dict[str, Any]]  # by label, each one's options
+    roles: NotRequired[dict[str, Role]]
+    rows: list[ResultRow]
+    diagnosis: NotRequired[list[DiagnosisRow]]
+    seconds: NotRequired[dict[str, float]]
+    config: dict[str, Any]
+
+
+class StudyRun(TypedDict):
+    task: str
+    arm: str
+    run: str  # its folder, within the study's
+    results: Results
+    curves: Curves
+
+
+class FailedRun(TypedDict):
+    task: str
+    arm: str
+    seed: int
+    cause: str
+
+
+class StudySummary(TypedDict):
+    """The contents of study.json."""
+
+    format: int
+    name: str
+    failed: list[FailedRun]
+    runs: list[StudyRun]
+
+
+def roles_of(results: Results) -> dict[str, Role]:
+    """Each decoder's role. Results from before roles were stored could only have these built-in ones."""
+    built_in: dict[str, Role] = {ORACLE: "oracle", "selective_reveal": "diagnostic"}
+    older = {label: built_in.get(label.partition(":")[0], "solver_free") for label in results["decoders"]}
+    return results.get("roles", older)
+
+
+def checked(schema: type[Schema], stored: Any, path: Path) -> Schema:
+    """What was read from `path`, unchanged, once it is known to fit the schema."""
+    try:
+        _adapter(schema).validate_python(stored)  # type: ignore[arg-type]
+    except ValidationError as error:
+        finding = error.errors()[0]
+        where = ".".join(map(str, finding["loc"]))
+        raise UserError(
+            f"{path} is damaged at {where}: {finding['msg'].lower()}. Run the command that wrote it again."
+        ) from None
+    return stored
+
+
+@cache
+def _adapter(schema: type) -> TypeAdapter[Any]:
+    return TypeAdapter(schema)

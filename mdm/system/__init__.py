@@ -1,0 +1,1 @@
+"""What any program needs from the machine: errors, the console, atomic files and processes."""

@@ -1,0 +1,157 @@
+"""Training in a run folder: `Trainer.fit` on the public module and data module, with the folder's callbacks."""
+
+import logging
+import secrets
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
+from lightning.pytorch.loggers import Logger
+
+from mdm.config.resolve import to_yaml
+from mdm.data.held_out import digest
+from mdm.data.module import TaskDataModule
+from mdm.data.splits import keys_of
+from mdm.run.checkpoint import load_checkpoint
+from mdm.run.folder import RunFolder
+from mdm.run.schemas import Results
+from mdm.system.cluster import Cluster, explaining_failures, has_bf16, lightning_environment
+from mdm.system.console import progress, say
+from mdm.system.storage import write_atomically
+from mdm.training.callbacks import KeepRun, ShowProgress
+from mdm.training.fit import check_same_problems
+from mdm.training.loggers import RunLog, log_results, start_wandb
+from mdm.training.module import DiffusionModule
+from mdm.training.setup import TrainingSetup
+
+_MEMORY_FLAG = "--data.batch_size, or keep the experiment and raise --trainer.accumulate_grad_batches"
+
+
+def build_modules(setup: TrainingSetup) -> tuple[DiffusionModule, TaskDataModule]:
+    module = DiffusionModule(setup.layout, setup.denoiser, setup.masking, config=setup.settings)
+    return module, TaskDataModule._of(setup.settings, setup.layout)
+
+
+class FolderTraining:
+    """One stretch of training in a claimed folder: from the start, or from last.ckpt if it is there."""
+
+    def __init__(self, setup: TrainingSetup, folder: RunFolder, cluster: Cluster, loggers: Sequence[Logger]) -> None:
+        self.settings, self.folder, self.cluster, self.loggers = setup.settings, folder, cluster, loggers
+        self.run_log = RunLog(folder.metrics)
+        self.module, self.data = build_modules(setup)
+        self.first_step, self.run_id = 0, secrets.token_hex(6)
+        # Whatever can be wrong with the data is found here, where all processes can end with one message.
+        with explaining_failures("--data.train_size, or the size of the denoiser"), cluster.fail_together():
+            self.resume_from = folder.checkpoint_to_resume()
+            checkpoint = load_checkpoint(self.resume_from) if self.resume_from else None
+            self.sets = self.data._sets
+            self.test, self.validation = self.sets.test, self.sets.validation
+            self.data._training_set_on(cluster.device)
+            if checkpoint is not None:
+                check_same_problems(checkpoint["mdm"]["record"], digest(self.sets.training))
+                self.first_step, self.run_id = checkpoint["global_step"], checkpoint["mdm"]["record"]["run_id"]
+        self.module._run_id = self.run_id
+
+    @contextmanager
+    def logging(self) -> Iterator[None]:
+        """Writes the run's files and opens its logs."""
+        with self.cluster.fail_together():
+            if self.cluster.is_first:
+                write_atomically(self.folder.config, to_yaml(self.settings).encode())
+                if self.first_step == 0:
+                    self.test.save(self.folder.test_set)
+                    self.folder.save_training_keys(keys_of(self.sets.task, self.sets.training))
+                self.run_log.cut_back_to(self.first_step)
+                if self.settings.wandb.enabled:
+                    self.run_log.wandb = start_wandb(self.settings, self.folder.path, self.run_id)
+        failed = True
+        try:
+            yield
+            failed = False
+        finally:
+            if self.run_log.wandb is not None:
+                self.run_log.wandb.experiment.finish(exit_code=int(failed))
+
+    def fit(self, callbacks: Sequence[Callback]) -> None:
+        """Trains to the last step. Raises `Interrupted` after a signal, once the run is saved."""
+        settings = self.settings.trainer
+        if self.first_step >= settings.max_steps:
+            say(f"{self.folder.path} has done all its {self.first_step:,} steps.")
+            return
+        decoders = [method.label for method in self.module._validation_methods]
+        keep = KeepRun(self.folder, settings, self.run_log, self.cluster, selecting_decoder=decoders[0])
+        shows_bar = settings.enable_progress_bar and not _any_of(ProgressBar, callbacks)
+        with keep.catching_signals(), explaining_failures(_MEMORY_FLAG), _quiet_lightning():
+            self._announce()
+            with progress("Training", settings.max_steps, show=shows_bar) as update:
+                own = [ShowProgress(update, decoders, self.validation.rows, settings.log_every_n_steps), keep]
+                trainer = self._trainer([*callbacks, *own], keep)
+                trainer.fit(self.module, self.data, ckpt_path=self.resume_from)
+
+    def log_results(self, results: Results) -> None:
+        if self.run_log.wandb is not None:
+            log_results(self.run_log.wandb, results)
+        solved = {f"test/{row['stratum']}/{row['decoder']}": row["solved"] for row in results["rows"]}
+        for logger in self.loggers if self.cluster.is_first else ():
+            logger.log_metrics(solved, self.module.global_step)
+            logger.save()
+
+    @property
+    def _bf16(self) -> bool:
+        precision = self.settings.trainer.precision
+        return has_bf16(self.cluster.device) if precision == "auto" else precision == "bf16-mixed"
+
+    def _trainer(self, callbacks: list[Callback], keep: KeepRun) -> Trainer:
+        settings = self.settings.trainer
+        return Trainer(
+            accelerator=self.cluster.device.type,
+            devices=self.cluster.size // settings.num_nodes,
+            num_nodes=settings.num_nodes,
+            strategy="ddp" if self.cluster.size > 1 else "auto",
+            plugins=[lightning_environment(), keep.io],
+            precision="bf16-mixed" if self._bf16 else "32-true",
+            max_steps=settings.max_steps,
+            accumulate_grad_batches=settings.accumulate_grad_batches,
+            log_every_n_steps=settings.log_every_n_steps,
+            num_sanity_val_steps=0,
+            callbacks=callbacks,
+            logger=[self.run_log, *self.loggers],
+            default_root_dir=self.folder.path,
+            enable_checkpointing=_any_of(Checkpoint, callbacks),
+            enable_progress_bar=_any_of(ProgressBar, callbacks),
+            enable_model_summary=_any_of(ModelSummary, callbacks),
+        )
+
+    def _announce(self) -> None:
+        settings = self.settings
+        parameters = sum(map(torch.numel, self.module.denoiser.parameters()))
+        steps = f"{settings.trainer.max_steps:,} steps" + (f" from step {self.first_step:,}" if self.first_step else "")
+        say(
+            f"Training {settings.preset} with {settings.masking.name} masking in {self.folder.path}: {steps}, "
+            f"{parameters:,} parameters, {len(self.sets.training):,} problems, "
+            f"{self.cluster.size} × {self.cluster.device.type}, {'bf16' if self._bf16 else 'fp32'}"
+        )
+
+
+def _any_of(kind: type, callbacks: Sequence[Callback]) -> bool:
+    return any(isinstance(callback, kind) for callback in callbacks)
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Hides Lightning's banners, and its advice that does not apply here."""
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for advice in ("available but not used", "LeafSpec", "smaller than the logging interval", "callbacks used to"):
+            warnings.filterwarnings("ignore", message=f".*{advice}")
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)

@@ -1,0 +1,76 @@
+"""What any Trainer must be told for a run to be right. These are the only places that reach into its loops."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from mdm.config.settings import TrainerSettings
+from mdm.problem.layout import Layout
+from mdm.run.checkpoint import upgraded
+from mdm.system.errors import UserError
+
+
+class MigratingCheckpointIO(TorchCheckpointIO):
+    """Lets `ckpt_path` name a checkpoint of an earlier format."""
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return dict(upgraded(super().load_checkpoint(path, *args, **kwargs), Path(path)))
+
+
+def adapt(trainer: Trainer, settings: TrainerSettings) -> None:
+    """Fills in from the config what the Trainer was not given: how long to train, and when to validate."""
+    if type(trainer.strategy._checkpoint_io) in (type(None), TorchCheckpointIO):
+        trainer.strategy.checkpoint_io = MigratingCheckpointIO()
+    if trainer.state.fn != "fit":
+        return
+    if trainer.max_steps == -1:
+        trainer.fit_loop.epoch_loop.max_steps = settings.max_steps
+    if trainer.limit_val_batches:
+        # The whole run is one epoch, and Lightning's default would validate only at its end.
+        trainer.check_val_every_n_epoch = None
+        if isinstance(trainer.val_check_interval, float) and trainer.val_check_interval == 1:
+            trainer.val_check_interval = settings.val_check_interval * trainer.accumulate_grad_batches
+
+
+def continue_at(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+    """Sets the Trainer's counters from `global_step` alone.
+
+    The stored loop state counts batches, so it is wrong under another accumulation, and it depends on
+    whether the checkpoint was saved before, in or after a validation.
+    """
+    checkpoint.pop("loops", None)
+    loop, step = trainer.fit_loop.epoch_loop, checkpoint["global_step"]
+    loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
+    loop._batches_that_stepped = step  # what the loggers count
+    batches = loop.batch_progress.total
+    batches.ready = batches.started = batches.processed = batches.completed = step * trainer.accumulate_grad_batches  # type: ignore[attr-defined]
+
+
+def autocast_type(trainer: Trainer) -> torch.dtype | None:
+    return {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(trainer.precision)
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Undoes the Trainer's precision for all but the weights. Rounded logits tie, and would fake an order."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(default)
+
+
+def check_same_layout(modules: Layout, datas: Layout) -> None:
+    same = modules is datas or (type(modules) is type(datas) and modules.token_ids == datas.token_ids)
+    if not same:
+        raise UserError(
+            "The module and the data module have different layouts or vocabularies. Build the module from "
+            "`data.layout`, or the data module with `module.layout`."
+        )
