@@ -136,7 +136,7 @@ def test_flags_override_files_and_a_masking_brings_the_presets_options(cli):
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_builds(preset, masking):
     plan = TrainingSetup(resolve([preset], {"masking": masking}))
-    assert (plan.settings.preset, plan.settings.task.name) == (preset, preset.removeprefix("paper/"))
+    assert plan.settings.preset == preset
     published = {"paper/addition": 99, "paper/maze": 883, "paper/sudoku": 163}
     assert plan.layout.length() == published.get(preset, plan.layout.length())
 

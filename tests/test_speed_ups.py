@@ -91,7 +91,7 @@ def test_a_step_compiles_as_one_graph_with_static_shapes(masking):
     for step, draw in enumerate(islice(batches_of(data), 6)):
         arguments = (draw.fresh, draw.noise, torch.tensor(step / 6))
         torch.testing.assert_close(compiled(module.maskings[0], *arguments), module.loss_of(eager, *arguments))
-    assert len(graphs) == (2 if masking == "puma" else 1)  # PUMA's first step starts the chains
+    assert len(graphs) == (2 if masking in ("puma", "rollout") else 1)  # their first step starts the rows
 
 
 @pytest.mark.parametrize("masking", MASKINGS)

@@ -7,7 +7,7 @@ arms:
   puma: {masking: puma}
 overrides:
   trainer.select_by: step
-  evaluation: {decoders: [confidence, oracle, random], report: false}
+  evaluation: {decoders: [confidence, oracle, checked], report: false}
 tasks:
   small-addition:
     config: addition

@@ -4,8 +4,8 @@
   mdm evaluate RUN --data puzzles.csv --skip-invalid
   mdm evaluate RUN --decoders confidence confidence:score=margin,per_pass=4 oracle
 
-Every decoder takes the options per_pass, threshold and temperature. confidence, oracle and remask also take
-score: probability, logit, margin or entropy. remask takes groups, belief and rounds as well.
+The decoders are confidence, oracle, random, remask, checked, revise, entropy_bound, remdm, p2 and mgdm.
+docs/methods.md has their options, and a wrong option is answered with the right ones.
 """
 
 import argparse

@@ -25,16 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME_OR_FILE",
-        help="addition, countdown, listops, maze, sudoku, any of them as paper/TASK, or a YAML file; "
+        help="addition, countdown, listops, maze, sudoku, any of them as paper/TASK, strong/NAME, or a YAML file; "
         "of several, the later overrides, and flags override all",
     )
-    add("--masking", metavar="M", help="uniform (the default), papl, puma, oracle, or a plug-in's")
+    add("--masking", metavar="M", help="uniform (the default), papl, puma, mgdm, rollout, oracle, or a plug-in's")
     add("--seed", metavar="N", help="of the weights, the training problems and the masks (default: 0)")
     add("--out", metavar="RUN", help="the run folder, never overwritten (default: a new one under runs/)")
     add("--resume", action="store_true", help="go on from the last checkpoint in --out")
     add("--task", metavar="T", help="another task than the config's")
     add("--layout", metavar="L", help="sequence or inplace")
-    add("--denoiser", metavar="D", help="transformer, or a plug-in's")
+    add("--denoiser", metavar="D", help="transformer, looped, or a plug-in's")
     add("--wandb", action="store_true", help="log to Weights & Biases as well as to metrics.csv")
     add("--skip-evaluation", action="store_true", help="stop after training")
     add_skip_invalid(parser)

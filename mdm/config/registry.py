@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
@@ -46,14 +46,29 @@ BUILT_IN = {
         "papl": "mdm.masking.papl:PAPL",
         "puma": "mdm.masking.puma:PUMA",
         "oracle": "mdm.masking.oracle:OraclePrefix",
+        "mgdm": "mdm.masking.mgdm:MGDM",
+        "rollout": "mdm.masking.rollout:Rollout",
     },
     "decoder": {
         "confidence": "mdm.decoding.confidence:Confidence",
         "oracle": "mdm.decoding.oracle:Oracle",
         "random": "mdm.decoding.random:Random",
         "remask": "mdm.decoding.remask:Remask",
+        "checked": "mdm.decoding.checked:Checked",
+        "revise": "mdm.decoding.revise:Revise",
+        "entropy_bound": "mdm.decoding.published:EntropyBound",
+        "remdm": "mdm.decoding.published:ReMDM",
+        "p2": "mdm.decoding.published:P2",
+        "mgdm": "mdm.decoding.published:EasyFirst",
     },
-    "denoiser": {"transformer": "mdm.denoiser.transformer:Transformer"},
+    "denoiser": {"transformer": "mdm.denoiser.transformer:Transformer", "looped": "mdm.denoiser.looped:Looped"},
+}
+# A plug-in may take the name of a later built-in class, and then wins: it may be the older of the two.
+_RESERVED = {
+    "task": ("addition", "countdown", "listops", "maze", "sudoku"),
+    "masking": ("uniform", "papl", "puma", "oracle"),
+    "decoder": ("confidence", "oracle", "random", "remask"),
+    "denoiser": ("transformer",),
 }
 _registered: dict[str, dict[str, type]] = {kind: {} for kind in _BASES}
 
@@ -65,7 +80,7 @@ def register(name: str) -> Callable[[ClassT], ClassT]:
         kind = _kind_of(cls)
         if kind is None:
             raise UserError(f"{cls.__name__} must subclass mdm.Task, mdm.Masking, mdm.Decoder or mdm.Denoiser.")
-        if name in BUILT_IN[kind]:
+        if name in _RESERVED[kind]:
             raise UserError(f"There is a {kind} named {quote(name)} already. Give {cls.__name__} another name.")
         earlier = _registered[kind].get(name)
         if earlier is not None and not _is_redefinition(cls, earlier):
@@ -73,7 +88,7 @@ def register(name: str) -> Callable[[ClassT], ClassT]:
                 f"There is a {kind} named {quote(name)} already, from {_file_of(earlier) or earlier.__module__}. "
                 f"Give {cls.__name__} another name."
             )
-        for installed in entry_points(group=f"mdm.{kind}s", name=name):
+        for installed in _installed(kind).select(name=name):
             if installed.module.partition(".")[0] != cls.__module__.partition(".")[0]:
                 warn(f"The {kind} {quote(name)} is now {cls.__name__}, and not the installed {installed.value}.")
         source_digest(cls)  # of the code as it runs, whatever happens to its file later
@@ -108,9 +123,9 @@ def lookup(kind: str, name: str) -> type:
     _refuse_unnamed(kind, name)
     if name in _registered[kind]:
         return _registered[kind][name]
-    if name in BUILT_IN[kind]:
+    if name in _RESERVED[kind] or (name in BUILT_IN[kind] and name not in _installed(kind).names):
         return EntryPoint(name, BUILT_IN[kind][name], kind).load()
-    installed = entry_points(group=f"mdm.{kind}s")
+    installed = _installed(kind)
     if name not in installed.names:
         error = unknown(kind, name, {*BUILT_IN[kind], *_registered[kind], *installed.names})
         raise UserError(f"{error} For a {kind} of your own, pass --plugin FILE.py or install its package.")
@@ -159,7 +174,7 @@ def describe(kind: str, part: Any) -> dict[str, Any]:
         for name, other in BUILT_IN[kind].items()
         if other.endswith(f":{cls.__name__}") and lookup(kind, name) is cls
     ]
-    names += [entry.name for entry in entry_points(group=f"mdm.{kind}s") if entry.value == path]
+    names += [entry.name for entry in _installed(kind) if entry.value == path]
     signature = inspect.signature(cls.__init__)
     with suppress(IndexError, AttributeError, TypeError, ValueError):
         if kind == "denoiser":
@@ -220,6 +235,16 @@ def _check(kind: str, name: str, given: Mapping[str, Any]) -> BaseModel:
         return create_model(name, __config__=ConfigDict(allow_inf_nan=False), **fields).model_validate(given)
     except ValidationError as error:
         raise explain(error, prefix=f"{kind}.") from None
+
+
+def _installed(kind: str) -> EntryPoints:
+    return _entry_points_on(tuple(sys.path)).select(group=f"mdm.{kind}s")
+
+
+@cache
+def _entry_points_on(path: tuple[str, ...]) -> EntryPoints:
+    """Reading every package's metadata takes tens of milliseconds."""
+    return EntryPoints(entry for kind in _BASES for entry in entry_points(group=f"mdm.{kind}s"))
 
 
 def _refuse_unnamed(kind: str, name: str) -> None:

@@ -30,7 +30,7 @@ _USUAL_STEPS = 1000  # the shortest run that the defaults of those counts are me
 
 def presets() -> dict[str, Path]:
     root = Path(str(resources.files("mdm.configs")))
-    paths = sorted([*root.glob("*.yaml"), *root.glob("paper/*.yaml")])
+    paths = sorted(path for path in root.rglob("*.yaml") if path.parent.name != "studies")
     return {path.relative_to(root).with_suffix("").as_posix(): path for path in paths}
 
 

@@ -95,6 +95,8 @@ class DataSettings(Section):
     """Take the difficulty of a file's problems from its rating column."""
     keep: list[Share] | None = None
     """For each stratum, the share of its training problems to keep."""
+    extra: list[NonNegativeInt] | None = None
+    """For each stratum, how many further training problems to construct for it."""
 
     @model_validator(mode="after")
     def _one_kind_of_strata(self) -> Self:

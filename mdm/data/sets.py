@@ -57,6 +57,9 @@ class ProblemSets:
         problems = self._training_pool
         if self.data.keep is not None:
             problems = self._thinned(problems, self.data.keep)
+        for stratum, count in zip(self.strata, self.data.extra, strict=False) if self.data.extra else ():
+            if count:
+                problems = problems + self._without_test_file(self.source.problems("train", self.seed, count, stratum))
         if not problems:
             raise UserError("No training problems are left after the split and --data.keep. Supply more.")
         return problems
@@ -199,6 +202,8 @@ def check_data(data: DataSettings, layout: Layout) -> None:
     strata = len(data.percentiles) + 2 if data.percentiles else len(data.strata or layout.task.edges)
     if data.keep is not None and len(data.keep) != strata:
         raise UserError(f"--data.keep needs {strata} shares, one for each stratum; it has {len(data.keep)}.")
+    if data.extra is not None and len(data.extra) != strata:
+        raise UserError(f"--data.extra needs {strata} counts, one for each stratum; it has {len(data.extra)}.")
     if data.symmetries:
         symmetry = layout.task.symmetry(stream(0, "symmetries"))
         if symmetry is None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -10,9 +10,11 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from mdm.decoding.network import Network
-from mdm.denoiser.scores import rank_among_masked
+from mdm.denoiser.carry import select_rows
+from mdm.denoiser.scores import gumbel, rank_among_masked
 from mdm.problem.batch import Inputs
 from mdm.problem.noise import Noise
+from mdm.system.errors import UserError
 
 DEFAULT_CALLS_PER_POSITION = 8  # stops a decoder that never finishes; what is still masked then is wrong
 
@@ -29,6 +31,12 @@ class DecodingState:
     step: int  # the moves made so far
     mask_token: int
     memory: Mapping[str, Any] = field(default_factory=dict)  # what the last move left
+
+    def select(self, rows: Tensor) -> "DecodingState":
+        """The state of some of the problems."""
+        tensors = {name: getattr(self, name) for name in ("inputs", "masked", "maskable", "ranks")}
+        selected = select_rows(tensors | {"memory": dict(self.memory)}, rows)
+        return replace(self, **selected, noise=Noise(self.noise.keys[rows]))
 
 
 @dataclass(frozen=True)
@@ -91,6 +99,19 @@ class Decoder(ABC):
     def _tokens(self, state: DecodingState, logits: Tensor) -> Tensor:
         if self.temperature == 0:
             return logits.argmax(dim=-1)
-        uniform = state.noise.uniform(f"tokens {state.step}", logits[0].numel()).view(logits.shape)
-        gumbel = -torch.log(-torch.log(uniform))
-        return (logits / self.temperature + gumbel).argmax(dim=-1)
+        # Only the top logit stays finite at a tiny temperature, where dividing the logits themselves would tie them.
+        gaps = logits - logits.amax(dim=-1, keepdim=True)
+        tempered = gaps / max(self.temperature, torch.finfo(logits.dtype).tiny)
+        return (tempered + gumbel(state.noise, f"tokens {state.step}", logits)).argmax(dim=-1)
+
+
+@dataclass(kw_only=True)
+class Rewriter(Decoder):
+    """A decoder whose `move` has no order of commits, so that `per_pass` and `threshold` mean nothing to it."""
+
+    def __post_init__(self) -> None:
+        if self.per_pass != 1 or self.threshold is not None:
+            raise UserError(f"{type(self).__name__} has no order of commits, so it takes no per_pass or threshold.")
+
+    def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
+        raise NotImplementedError

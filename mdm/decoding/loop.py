@@ -3,21 +3,22 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from mdm.decoding.base import DEFAULT_CALLS_PER_POSITION, Decoder, DecodingState, Move
-from mdm.decoding.network import Network, select_rows
+from mdm.decoding.network import Network
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import MaskedPredictor, Predict, Predictor
+from mdm.denoiser.carry import select_rows
 from mdm.problem.batch import Batch, Inputs
 from mdm.problem.noise import Noise
 
 
 class Event(NamedTuple):
-    """One position written, or masked again, in which case `token` is the mask token."""
+    """One position written, overwritten, or masked again, in which case `token` is the mask token."""
 
     step: int
     position: int
@@ -45,18 +46,19 @@ def decode(
     noise: Noise,
     *,
     masked: Tensor | None = None,
-    record: bool = False,
+    record: bool | Literal["standing"] = False,
     on_move: Callable[[Tensor, DecodingState, Move], None] | None = None,
 ) -> Decoded:
     """Fills in the positions in `masked`: by default the whole answer. Finished rows leave the batch.
 
-    `on_move` sees each move, after the numbers of the rows that it is for.
+    `record` keeps every event. With "standing", an overwrite that is itself overwritten is left out: a revising
+    decoder makes thousands. `on_move` sees each move, after the numbers of the rows that it is for.
     """
     inputs = batch.inputs(batch.maskable if masked is None else masked)
     tokens = inputs.tokens
     network = Network(predict, len(batch), tokens.device)
     out_of_budget = torch.zeros(len(batch), dtype=torch.bool, device=tokens.device)
-    trajectories: list[list[Event]] = [[] for _ in range(len(batch))]
+    recorder = _Recorder(tokens, every_overwrite=record != "standing")
     memory: Mapping[str, Any] = {}
 
     def state_at(step: int) -> DecodingState:
@@ -95,17 +97,35 @@ def decode(
         if on_move is not None:
             on_move(rows, state, move)
         if record:
-            for row, event in _events(rows, state, move, written):
-                trajectories[row].append(event)
+            recorder.add(rows, state, move, written)
         tokens[rows], memory = written, move.memory
-    return Decoded(tokens, network.passes, out_of_budget, trajectories)
+    return Decoded(tokens, network.passes, out_of_budget, recorder.trajectories())
 
 
-def _events(in_batch: Tensor, state: DecodingState, move: Move, after: Tensor) -> list[tuple[int, Event]]:
-    before = state.inputs.tokens
-    rows, positions = (after != before).nonzero(as_tuple=True)
-    at_stake = before.where(after == state.mask_token, after)[rows, positions]
-    probabilities = move.logits[rows, positions].softmax(dim=-1).gather(-1, at_stake[:, None])[:, 0]
-    columns = (in_batch[rows], positions, after[rows, positions], probabilities)
-    changes = zip(*(column.tolist() for column in columns), strict=True)
-    return [(row, Event(state.step, position, token, p)) for row, position, token, p in changes]
+class _Recorder:
+    def __init__(self, tokens: Tensor, *, every_overwrite: bool) -> None:
+        self.events: list[list[Event]] = [[] for _ in range(len(tokens))]
+        self.every_overwrite = every_overwrite
+        # Each position's last overwrite that is not among the events: (batch, length, the fields of an event).
+        self.overwrites = torch.full((*tokens.shape, 4), -1.0, device=tokens.device)
+
+    def add(self, in_batch: Tensor, state: DecodingState, move: Move, after: Tensor) -> None:
+        before = state.inputs.tokens
+        rows, positions = (after != before).nonzero(as_tuple=True)
+        tokens, at_stake = after[rows, positions], before.where(after == state.mask_token, after)[rows, positions]
+        probabilities = move.logits[rows, positions].softmax(dim=-1).gather(-1, at_stake[:, None])[:, 0]
+        changes = torch.stack(
+            [torch.full_like(positions, state.step), positions, tokens, probabilities], dim=-1
+        ).float()
+        deferred = ~state.masked[rows, positions] & (tokens != state.mask_token) & (not self.every_overwrite)
+        self.overwrites[in_batch[rows], positions] = changes.where(deferred[:, None], -1)
+        self._append(in_batch[rows[~deferred]], changes[~deferred])
+
+    def trajectories(self) -> list[list[Event]]:
+        standing = self.overwrites[..., 0] >= 0
+        self._append(standing.nonzero()[:, 0], self.overwrites[standing])
+        return [sorted(events) for events in self.events]
+
+    def _append(self, rows: Tensor, changes: Tensor) -> None:
+        for row, (step, position, token, probability) in zip(rows.tolist(), changes.tolist(), strict=True):
+            self.events[row].append(Event(int(step), int(position), int(token), probability))

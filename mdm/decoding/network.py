@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from mdm.denoiser.base import Carry
 from mdm.denoiser.calling import Predict, Predictor
+from mdm.denoiser.carry import select_rows
 from mdm.problem.batch import Inputs
 
 
@@ -30,7 +30,9 @@ class Network:
         logits, self._carry = self.advance(inputs, self._carry)
         return logits
 
-    def advance(self, inputs: Inputs, carry: Carry, *, problems: Tensor | None = None) -> tuple[Tensor, Carry]:
+    def advance(
+        self, inputs: Inputs, carry: Carry, *, problems: Tensor | None = None, hint: Tensor | None = None
+    ) -> tuple[Tensor, Carry]:
         """For a decoder that keeps the carry itself, in its moves' `memory`."""
         self.calls += 1
         if problems is None:
@@ -38,14 +40,9 @@ class Network:
         else:
             self.passes[self.unfinished] += problems.bincount(minlength=len(self.unfinished))
         if isinstance(self._predict, Predictor):
-            return self._predict.advance(inputs, carry)
+            return self._predict.advance(inputs, carry, hint)
         return self._predict(inputs), carry
 
     def keep(self, running: Tensor) -> None:
         """The decoding loop drops the problems that are not `running`."""
         self.unfinished, self._carry = self.unfinished[running], select_rows(self._carry, running)
-
-
-def select_rows(nested: Carry, rows: Tensor) -> Carry:
-    """Those rows of every tensor in nested dictionaries and tuples."""
-    return tree_map_only(Tensor, lambda tensor: tensor[rows], nested)

@@ -11,7 +11,8 @@ from mdm.problem.layout import Specification
 from mdm.system.errors import UserError
 
 # What one pass leaves to the next, such as a recurrent state or a key-value cache. It is None at first, and then a
-# tensor, or dictionaries and tuples of tensors, each with one row for each row of the inputs.
+# tensor, or dictionaries and tuples of tensors, each with one row for each row of the inputs. To start one row
+# afresh, its part is set to zeros, so zeros should mean the same as None.
 Carry = Any
 
 
@@ -42,6 +43,12 @@ class Denoiser(nn.Module, ABC):
     def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
         """Logits at every position, and what the next pass is to start from. By default nothing is carried."""
         return self(inputs, slice(0, inputs.tokens.shape[1])), carry
+
+    def add_hint(self, carry: Carry, hint: Tensor) -> Carry:
+        """The carry, with a hint for the next pass only: a score for every token, (batch, length, vocabulary)."""
+        raise UserError(
+            f"The denoiser {type(self).__name__} takes no hints. Use the denoiser looped, or the feedback `samples`."
+        )
 
     def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
         """Logits for each row's own `positions` (batch, count). Override it if that can save work in decoding."""

@@ -15,7 +15,7 @@ from mdm.denoiser.base import Carry, Denoiser
 from mdm.problem.batch import Inputs
 
 Predict = Callable[[Inputs], Tensor]
-Advance = Callable[[Inputs, Carry], tuple[Tensor, Carry]]
+Advance = Callable[[Inputs, Carry, Tensor | None], tuple[Tensor, Carry]]
 
 _SHORTEST_CLASS = 16  # positions; each further class of length is twice as long
 _POSITIONS_AT_ONCE = 6000
@@ -33,8 +33,9 @@ class Predictor:
         """One pass that starts from no carry."""
         return _in_groups(self._one_pass, inputs)
 
-    def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
+    def advance(self, inputs: Inputs, carry: Carry, hint: Tensor | None = None) -> tuple[Tensor, Carry]:
         """One pass that starts from `carry`, and also returns the next one."""
+        carry = carry if hint is None else self.denoiser.add_hint(carry, hint)
         if type(self.denoiser).advance is Denoiser.advance:
             return self(inputs), carry
         with self._precision(inputs):

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from mdm.problem.noise import Noise
+
 
 def log_odds(logits: Tensor) -> Tensor:
     """log(p / (1 - p)) for the top-1 probability p."""
@@ -40,6 +42,23 @@ def rank_among_masked(scores: Tensor, masked: Tensor) -> Tensor:
     """(batch, length): 0 for a row's masked position of highest score, 1 for the next; the unmasked ones come last."""
     order = scores.masked_fill(~masked, -torch.inf).argsort(dim=-1, descending=True, stable=True)
     return order.argsort(dim=-1)
+
+
+def log_probs_of(logits: Tensor, tokens: Tensor) -> Tensor:
+    """(batch, length): the log-probability of each position's token."""
+    return logits.log_softmax(dim=-1).gather(-1, tokens[..., None])[..., 0]
+
+
+def gumbel(noise: Noise, purpose: str, like: Tensor) -> Tensor:
+    """Gumbel noise of that shape. The argmax of logits plus this is a sample from them."""
+    return -torch.log(-torch.log(noise.uniform(purpose, like[0].numel()).view(like.shape)))
+
+
+def doubtful_samples(logits: Tensor, noise: Noise, purpose: str, mask_token: int) -> Tensor:
+    """(batch, length): a sample for each position, which is kept with its own probability and else is the mask."""
+    samples = (logits + gumbel(noise, f"sample {purpose}", logits)).argmax(dim=-1)
+    kept = noise.uniform(f"keep {purpose}", samples.shape[1]) < log_probs_of(logits, samples).exp()
+    return samples.masked_fill(~kept, mask_token)
 
 
 def _rivals(logits: Tensor) -> Tensor:

@@ -47,7 +47,9 @@ def attempt(denoiser: Denoiser, batch: HeldOutBatch, method: Method, *, examine:
     layout, tensors = batch.source.layout, batch.tensors
     hidden = method.hide(tensors, batch.noise)
     predict = predictor_for(method.decoder, denoiser, tensors)
-    decoded = decode(predict, method.decoder, tensors, batch.noise, masked=hidden, record=examine)
+    decoded = decode(
+        predict, method.decoder, tensors, batch.noise, masked=hidden, record="standing" if examine else False
+    )
 
     right = (decoded.tokens == tensors.tokens) & hidden
     columns = (right.sum(dim=-1), hidden.sum(dim=-1), decoded.passes, decoded.out_of_budget)
@@ -111,7 +113,7 @@ class Scores:
             return None
         return (
             f"The decoder {self.decoder} ran out of its budget of passes on {stopped:,} of {len(self.attempts):,} "
-            "problems, whose answers were scored as they stood. A decoder sets its budget in `pass_budget`."
+            "problems, whose answers were scored as they stood. Raise its `budget`, or for a plug-in its `pass_budget`."
         )
 
     def predictions(self) -> Iterator[Prediction]:

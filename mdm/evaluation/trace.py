@@ -1,7 +1,7 @@
 """One decoded problem, commit by commit: what came too early, and what went wrong first.
 
-Positions are counted as slots here: the maskable ones, from 0. Where a decoder masks a slot again,
-only the commit that stands at the end counts.
+Positions are counted as slots here: the maskable ones, from 0. Where a decoder masks a slot again or
+overwrites it, only the commit that stands at the end counts.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ class Commit(NamedTuple):
     position: int  # the slot
     token: str
     probability: float
-    premature: bool  # a slot that it depends on was still masked
+    premature: bool  # a slot that it depends on was still masked, or had yet to be overwritten
 
     def as_record(self) -> WrongCommit:
         return WrongCommit(**self._asdict())  # type: ignore[typeddict-item]
@@ -73,13 +73,18 @@ class Trace:
         """By slot."""
         needs, mask_token = self.layout.dependencies(self.problem), self.layout.specification.mask_token
         commits: dict[int, Commit] = {}
+        overwritten_at: dict[int, int] = {}
         for events, written in self.states():
             early = [any(other not in commits for other in needs[event.position]) for event in events]
             for (step, slot, token, probability), premature in zip(events, early, strict=True):
                 if token == mask_token:
                     del commits[slot]
                 else:
+                    overwritten_at[slot] = step if slot in commits else -1
                     commits[slot] = Commit(step, slot, written[slot], probability, premature)
+        for slot, commit in commits.items():
+            if any(overwritten_at.get(other, -1) >= commit.step for other in needs[slot]):
+                commits[slot] = commit._replace(premature=True)
         return commits
 
     @cached_property

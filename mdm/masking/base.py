@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mdm.denoiser.base import Carry
 from mdm.denoiser.calling import Advance, Predict
+from mdm.denoiser.scores import log_probs_of
 from mdm.problem.batch import Batch, Inputs
 from mdm.problem.noise import Noise
 
@@ -45,7 +46,7 @@ class TrainingState:
         return self.masked if self.scored is None else self.scored
 
     def true_log_probs(self, logits: Tensor) -> Tensor:
-        return logits.log_softmax(dim=-1).gather(-1, self.batch.tokens[..., None])[..., 0]
+        return log_probs_of(logits, self.batch.tokens)
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,9 @@ class TrainingStep:
     predict: Predict  # a forward pass of the denoiser in training: from inputs to logits
     carrying: Advance | None = field(default=None, kw_only=True, repr=False)
 
-    def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
+    def advance(self, inputs: Inputs, carry: Carry, *, hint: Tensor | None = None) -> tuple[Tensor, Carry]:
         """A forward pass that starts from the denoiser's `carry`, and also returns the next one."""
-        return (self.predict(inputs), carry) if self.carrying is None else self.carrying(inputs, carry)
+        return (self.predict(inputs), carry) if self.carrying is None else self.carrying(inputs, carry, hint)
 
 
 class Masking(ABC):

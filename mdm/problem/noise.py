@@ -24,6 +24,10 @@ class Noise:
         """(batch, columns) numbers in [0, 1): the same for one purpose, independent between two."""
         return (self._bits(purpose, columns) & (2**24 - 1)).float() / 2**24
 
+    def normal(self, purpose: str, columns: int = 1) -> Tensor:
+        """(batch, columns) numbers from N(0, 1)."""
+        return 2**0.5 * torch.erfinv(2 * self.uniform(purpose, columns) - 1 + 2**-24)  # the middle of each bin
+
     def integers(self, purpose: str, below: int) -> Tensor:
         """(batch,) whole numbers in [0, below)."""
         return self._bits(purpose, 1)[:, 0] % below

@@ -76,6 +76,7 @@ class DiffusionModule(LightningModule):
         self._fit: Fit | None = None
         self._attempts: dict[str, list[Attempt]] = {}  # of the validation or test in progress, by decoder
         self._losses: list[float] = []
+        self._warned_of: set[str] = set()  # the decoders whose budget has run out in a validation
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -204,8 +205,10 @@ class DiffusionModule(LightningModule):
     def _scores(self) -> list[Scores]:
         cluster = Cluster.of(self.trainer)
         gathered = [Scores.gathered(label, self._held_out, own, cluster) for label, own in self._attempts.items()]
-        for note in filter(None, (scores.budget_note for scores in gathered)):
-            warn(note)
+        for scores in gathered:
+            if scores.budget_note and (self.trainer.testing or scores.decoder not in self._warned_of):
+                warn(scores.budget_note)
+                self._warned_of.add(scores.decoder)
         return gathered
 
     def _log_whole(self, name: str, value: float) -> None:

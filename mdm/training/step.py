@@ -94,10 +94,10 @@ class Learner:
             passes += 1
             return predictor(inputs)
 
-        def advance(inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
+        def advance(inputs: Inputs, carry: Carry, hint: Tensor | None) -> tuple[Tensor, Carry]:
             nonlocal passes
             passes += 1
-            return predictor.advance(inputs, carry)
+            return predictor.advance(inputs, carry, hint)
 
         step = TrainingStep(progress, noise, predict, carrying=advance)
         scored = list(masking.forward_passes(masking.prepare(fresh, step), step))

@@ -1,0 +1,1 @@
+"""The best recipes for two CPU cores."""

@@ -1,0 +1,102 @@
+"""A denoiser that thinks for longer than it is deep: a few shared layers, and a state that lasts between passes."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from einops import rearrange
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import rms_norm
+
+from mdm.denoiser.base import Carry, Denoiser
+from mdm.denoiser.geometry import Relations
+from mdm.denoiser.transformer import FeedForward, Transformer, Window
+from mdm.problem.batch import Inputs
+from mdm.problem.layout import Specification
+from mdm.system.errors import UserError
+
+
+class Looped(Transformer):
+    """A transformer whose layers are applied several times a pass, to a state that the next pass takes over.
+
+    Each loop is state = RMSNorm(layers(state + input)), and the first pass starts from zeros. The input is the
+    embedded tokens, plus a linear map of the hint if there is one.
+
+    Options:
+        loops: how often the layers are applied in one pass.
+        mixing: `attention`, or `means`, in which each head takes the plain mean over the positions that the
+            layout's distances allow it. That is cheaper, and needs a layout with such distances.
+        layers, heads, width, expansion, gated, qk_norm, geometry: as in the transformer.
+    """
+
+    def __init__(
+        self,
+        specification: Specification,
+        *,
+        loops: PositiveInt = 2,
+        mixing: Literal["attention", "means"] = "attention",
+        layers: PositiveInt = 2,
+        heads: PositiveInt = 4,
+        width: PositiveInt = 64,
+        expansion: PositiveInt = 2,
+        gated: bool = True,
+        qk_norm: bool = True,
+        geometry: NonNegativeFloat = 1.0,
+    ) -> None:
+        size = {"layers": layers, "heads": heads, "width": width, "expansion": expansion}
+        super().__init__(specification, **size, gated=gated, qk_norm=qk_norm, tie_embeddings=False, geometry=geometry)
+        self.loops, self.mixing = loops, mixing
+        if mixing == "means":
+            origin = torch.zeros(len(specification.axes), 1, 1, 1)
+            if not (geometry and specification.distances(origin, origin)):
+                raise UserError("--denoiser.mixing means needs a layout with distances. Use attention with this one.")
+            self.blocks = nn.ModuleList(MeanBlock(width, heads, expansion, gated) for _ in range(layers))
+        tokens = specification.vocabulary_size
+        self.hint_table = nn.Parameter(0.5 * torch.randn(tokens, width) / tokens**0.5)
+
+    def forward(self, inputs: Inputs, window: Window) -> Tensor:
+        return self.advance(inputs, None)[0][:, window]
+
+    def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
+        carry = carry or {}
+        given, relations = self.embed(inputs), self.geometry(inputs)  # (batch, length, width)
+        # Without a hint the table still takes part, since DDP expects a gradient for every weight.
+        given = given + (carry["hint"] @ self.hint_table if "hint" in carry else 0 * self.hint_table[0])
+        if self.mixing == "means":
+            assert relations.bias is not None
+            relations = relations._replace(bias=relations.bias.softmax(dim=-1).to(given.dtype))
+        state = carry.get("state", 0)
+        for _ in range(self.loops):
+            state = state + given
+            for block in self.blocks:
+                state = block(state, relations, slice(None))
+            state = rms_norm(state, state.shape[-1:])
+        return self.read_out(state), {"state": state}
+
+    def add_hint(self, carry: Carry, hint: Tensor) -> Carry:
+        return {**(carry or {}), "hint": hint}
+
+    def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
+        return Denoiser.logits_at(self, inputs, positions)  # every position feeds the next loop, so none is spared
+
+    def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
+        return Denoiser.probe(self, inputs, visit)
+
+
+class MeanBlock(nn.Module):
+    """A transformer block without queries and keys. The `bias` of its relations holds the heads' fixed weights."""
+
+    def __init__(self, width: int, heads: int, expansion: int, gated: bool) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm = nn.LayerNorm(width)
+        self.value, self.mix = (nn.Linear(width, width, bias=False) for _ in range(2))
+        self.feed_forward = FeedForward(width, expansion, gated)
+
+    def forward(self, hidden: Tensor, relations: Relations, window: slice) -> Tensor:
+        assert relations.bias is not None
+        values = self.value(self.norm(hidden)).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        means = rearrange(relations.bias @ values, "batch head position channel -> batch position (head channel)")
+        hidden = hidden + self.mix(means)
+        return hidden + self.feed_forward(hidden)

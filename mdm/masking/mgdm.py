@@ -1,0 +1,44 @@
+"""A masking whose loss dwells on the tokens that are still hard."""
+
+from dataclasses import dataclass
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm.problem.batch import Batch
+
+
+@dataclass(frozen=True)
+class _AtLevel(TrainingState):
+    level: Tensor  # (batch,): t
+
+
+@dataclass(kw_only=True)
+class MGDM(Masking):
+    """Multi-granularity diffusion (Ye et al.). More weight on hard tokens, and on states with few masks.
+
+    A level t from 0 to T − 1 masks each position with probability (t + 1) / T.
+    loss = (T − t) Σ α (1 − pᵢ)^β ℓᵢ / |M| over the masked positions M, where pᵢ = exp(−ℓᵢ).
+
+    Options:
+        levels: T.
+        alpha, beta: α and β.
+    """
+
+    levels: PositiveInt = 20
+    alpha: PositiveFloat = 0.25
+    beta: NonNegativeFloat = 2.0
+
+    def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
+        level = step.noise.integers("level", self.levels)
+        hidden = step.noise.uniform("mask", fresh.tokens.shape[1]) < (level[:, None] + 1) / self.levels
+        return _AtLevel(fresh, fresh.maskable & hidden, level)
+
+    def loss(self, state: TrainingState, logits: Tensor) -> Tensor:
+        assert isinstance(state, _AtLevel)
+        return (self.levels - state.level) * super().loss(state, logits)
+
+    def loss_weights(self, true_log_probs: Tensor, masked: Tensor) -> Tensor:
+        doubt = (-true_log_probs.expm1()).clamp(min=1e-12)  # 1 − p; at 0, a power below 1 has no gradient
+        return super().loss_weights(true_log_probs, masked) * self.alpha * doubt**self.beta

@@ -1,0 +1,94 @@
+"""Training on episodes: a problem stays in the batch while the model works on it, pass after pass."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from mdm.denoiser.carry import flatten_carry, start_afresh, unflatten_carry
+from mdm.denoiser.scores import doubtful_samples
+from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm.problem.batch import Batch
+from mdm.system.errors import UserError
+
+
+@dataclass(kw_only=True)
+class Rollout(Masking):
+    """Each row keeps a problem, and the denoiser's carry, for an episode. Every pass is scored on the whole answer.
+
+    A row takes a fresh problem when its episode is over, or after a step in which every pass was right.
+    The decoder `revise` runs such a model.
+
+    Options:
+        feedback: what a pass is shown of the answer. With `samples`, it is the last pass's own samples, each kept
+            with its probability. With `hints`, all is masked, and the denoiser is handed
+            `signal` · sin(πa/2) · one-hot answer + `noise` · cos(πa/2) · N(0, 1), where a is the share of the episode
+            that has gone. With `none`, it has only its carry.
+        passes: the passes of one step; the gradient flows through the carry between them.
+        shortest, longest: the range of an episode's length, in passes.
+    """
+
+    feedback: Literal["samples", "hints", "none"] = "samples"
+    passes: PositiveInt = 2
+    shortest: PositiveInt = 8
+    longest: PositiveInt = 32
+    signal: NonNegativeFloat = 1.5
+    noise: NonNegativeFloat = 0.5
+
+    def __post_init__(self) -> None:
+        if self.longest < self.shortest:
+            raise UserError(f"--masking.longest ({self.longest}) is below --masking.shortest ({self.shortest}).")
+        # A batch's tensors; each row's `shown` tokens, its episode's `age` and `length`; and the carry.
+        self.rows: dict[str, Tensor] = {}
+
+    def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
+        hidden = fresh.inputs(fresh.maskable).tokens
+        length = self.shortest + step.noise.integers("episode", self.longest - self.shortest + 1)
+        starting = fresh.tensors() | {"shown": hidden, "age": torch.zeros_like(length), "length": length}
+        held = self.rows or starting
+        over = held["age"] >= held["length"]  # (batch,)
+        rows: dict[str, Any] = {
+            name: new.where(over.view(-1, *[1] * (new.ndim - 1)), held[name]) for name, new in starting.items()
+        }
+        self.rows = rows | flatten_carry(start_afresh(unflatten_carry(held, "carry"), over), "carry")
+        return _showing(replace(fresh, **{name: rows[name] for name in fresh.tensors()}), rows["shown"])
+
+    def forward_passes(self, state: TrainingState, step: TrainingStep) -> Iterator[tuple[TrainingState, Tensor]]:
+        batch, age, length = state.batch, self.rows["age"], self.rows["length"]
+        carry, all_right = unflatten_carry(self.rows, "carry"), torch.ones_like(age, dtype=torch.bool)
+        for index in range(self.passes):
+            hint = self._hint(batch, (age + index) / length, step, index) if self.feedback == "hints" else None
+            logits, carry = step.advance(state.inputs, carry, hint=hint)
+            yield state, logits
+            all_right = all_right & ((logits.argmax(dim=-1) == batch.tokens) | ~batch.maskable).all(dim=-1)
+            if self.feedback == "samples":
+                state = _showing(
+                    batch, doubtful_samples(logits.detach(), step.noise, f"pass {index}", batch.mask_token)
+                )
+        carried = {name: tensor.detach() for name, tensor in flatten_carry(carry, "carry").items()}
+        self.rows = (
+            self.rows | carried | {"shown": state.inputs.tokens, "age": length.where(all_right, age + self.passes)}
+        )
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.rows
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self.rows = state
+
+    def _hint(self, batch: Batch, gone: Tensor, step: TrainingStep, index: int) -> Tensor:
+        """(batch, length, vocabulary): pure noise at the start of an episode, and the answer at its end."""
+        angle = (math.pi / 2 * gone.clamp(max=1))[:, None, None]
+        answer = one_hot(batch.tokens, batch.mask_token)
+        draws = step.noise.normal(f"hint {index}", answer[0].numel()).view(answer.shape)
+        return (self.signal * angle.sin() * answer + self.noise * angle.cos() * draws) * batch.maskable[..., None]
+
+
+def _showing(batch: Batch, tokens: Tensor) -> TrainingState:
+    masked = batch.maskable & (tokens == batch.mask_token)
+    return TrainingState(batch, masked, shown=tokens, scored=batch.maskable)

@@ -1,0 +1,271 @@
+"""Decoders that check or revise, the published remedies, and the parts of a model that revises."""
+
+import shutil
+from math import log
+from pathlib import Path
+
+import pytest
+import torch
+from processes import Job, die
+from test_decoding import order_of, scripted
+from test_diagnosis import Shortcut, trace_of
+from test_masking import logits_for_token_zero, step_at
+from tiny import SMALL_TASKS, TINY, assert_same_weights, batch_of, json_lines, noise_for, tiny_config
+from torch.nn.functional import one_hot
+
+import mdm
+from mdm.config import registry
+from mdm.decoding.checked import Checked
+from mdm.decoding.confidence import Confidence
+from mdm.decoding.loop import decode
+from mdm.decoding.published import P2, EasyFirst, EntropyBound, ReMDM
+from mdm.decoding.revise import Revise
+from mdm.denoiser.calling import Predictor
+from mdm.denoiser.carry import flatten_carry, unflatten_carry
+from mdm.denoiser.looped import Looped
+from mdm.masking.base import TrainingStep
+from mdm.masking.mgdm import MGDM
+from mdm.masking.rollout import Rollout
+from mdm.problem.batch import encode
+
+LOOPED = {"denoiser": {"name": "looped", "layers": 1, "heads": 2, "width": 16}}
+SHORT_EPISODES = {"name": "rollout", "shortest": 2, "longest": 7}
+
+
+def test_checked_keeps_an_answer_that_passes_and_otherwise_tries_the_next_order():
+    layout = registry.build_layout("inplace", registry.build("task", "addition", {"digits": 3}))
+    batch = encode(layout, [layout.task.solve(text) for text in ("111+222", "145+255")]).select(slice(None))
+    predict = Predictor(Shortcut(layout.specification), slice(None))
+    assert decode(predict, Confidence(), batch, noise_for(2)).tokens.tolist() == [[0, 3, 3, 3], [0, 3, 0, 0]]
+    decoded = decode(predict, Checked(), batch, noise_for(2), record=True)
+    assert decoded.tokens.tolist() == [[0, 3, 3, 3], [0, 4, 0, 0]]
+    assert (decoded.passes.tolist(), decoded.out_of_budget.any()) == ([4 + 4, 2 * (4 + 4)], False)
+    assert [event.position for event in decoded.trajectories[1]] == [3, 2, 1, 0]  # the winner's own order
+
+
+@pytest.mark.parametrize("orders", ["forward+backward", "backward+forward"])
+def test_checked_takes_the_likeliest_answer_if_none_passes(orders):
+    def predict(inputs):  # each position copies the other; alone, the first says 0 and the second 1
+        other = inputs.tokens.flip(1)
+        wanted = other.where(other != 3, torch.tensor([0, 1]))
+        return one_hot(wanted, 3) * (1.0 + wanted[..., None])  # surer of ones, but never sure
+
+    assert decode(predict, Checked(orders=orders), batch_of([[0, 0]]), noise_for(1)).tokens.tolist() == [[1, 1]]
+
+
+def test_the_entropy_bound_commits_while_the_sum_less_the_largest_stays_under_gamma():
+    logits = logits_for_token_zero([0.9, 0.999, 0.5, 0.99])[0]  # entropies 0.325, 0.008, 0.693, 0.056
+    assert order_of(EntropyBound(gamma=0.05), logits, vocabulary=2) == [[1, 3], [0], [2]]
+    assert order_of(EntropyBound(gamma=0.07), logits, vocabulary=2) == [[0, 1, 3], [2]]
+    assert order_of(EntropyBound(gamma=0), logits, vocabulary=2) == [[1], [3], [0], [2]]
+
+
+@pytest.mark.parametrize("eta", [0, 0.2, 1])
+def test_remdm_keeps_the_marginals_of_the_forward_process_and_remasks_at_its_rate(eta):
+    revealed, remasked = [], []
+
+    def watch(rows, state, move):
+        revealed.append((~state.masked).float().mean().item())
+        remasked.append((move.remask.sum() / (~state.masked).sum().clamp(min=1)).item())
+
+    batch = batch_of([[0] * 10] * 2000)
+    decoded = decode(scripted([[1, 0, 0]] * 10), ReMDM(steps=4, eta=eta), batch, noise_for(2000), on_move=watch)
+    assert revealed == pytest.approx([0, 0.25, 0.5, 0.75], abs=0.015)
+    assert remasked == pytest.approx([0, min(eta, 0.5 / 0.25), min(eta, 0.25 / 0.5), 0], abs=0.02)
+    assert (decoded.tokens.unique().tolist(), decoded.out_of_budget.any()) == ([0], False)
+
+
+def shown_to(decoder, answers):
+    """What each pass is shown, and the end, when the passes give these probabilities of token 0."""
+    seen, script = [], iter(answers)
+
+    def predict(inputs):
+        seen.append(inputs.tokens[0].tolist())
+        return logits_for_token_zero(next(script))
+
+    return [decode(predict, decoder, batch_of([[0] * 3], vocabulary=2), noise_for(1)).tokens[0].tolist(), seen]
+
+
+def test_p2_takes_back_a_written_token_that_ranks_below_the_guesses():
+    answers = [[0.9, 0.6, 0.7], [0.2, 0.8, 0.7], [0.1, 0.9, 0.9]]
+    assert shown_to(P2(), answers) == [[1, 0, 0], [[2, 2, 2], [0, 2, 2], [2, 0, 0]]]
+    assert shown_to(P2(eta=0), answers) == [[0, 0, 0], [[2, 2, 2], [0, 2, 2], [0, 0, 2]]]
+
+
+def test_mgdms_decoder_overwrites_everything_and_masks_the_least_likely_share():
+    answers = [[0.9, 0.6, 0.7], [0.05, 0.8, 0.7], [0.1, 0.3, 0.9]]
+    assert shown_to(EasyFirst(steps=3, randomness=0), answers) == [[1, 1, 0], [[2, 2, 2], [0, 2, 2], [1, 0, 2]]]
+
+
+def test_mgdms_loss_matches_a_worked_example():
+    masking, rows = MGDM(levels=4), 4000
+    state = masking.prepare(batch_of([[0, 0]] * rows), step_at(rows=rows))
+    shares = [state.masked[state.level == level].float().mean().item() for level in range(4)]
+    assert shares == pytest.approx([0.25, 0.5, 0.75, 1], abs=0.03)
+    losses = masking.loss(state, logits_for_token_zero([0.5, 0.8]).expand(rows, -1, -1))
+    both_at_one = losses[(state.level == 1) & state.masked.all(dim=-1)][0]
+    assert both_at_one == pytest.approx(3 * 0.25 * (0.5**2 * log(2) + 0.2**2 * -log(0.8)) / 2)
+
+
+class Scripted(mdm.Denoiser):
+    """Its carry counts the passes, and each pass gives the next probability of token 0."""
+
+    def __init__(self, script):
+        super().__init__(None)
+        self.script, self.hints = torch.tensor(script), []
+
+    def forward(self, inputs, window):
+        raise AssertionError("a pass without its carry")
+
+    def advance(self, inputs, carry):
+        made = torch.zeros_like(inputs.tokens) if carry is None else carry
+        return torch.stack([self.script[made], 1 - self.script[made]], dim=-1).log(), made + 1
+
+    def add_hint(self, carry, hint):
+        self.hints.append(hint)
+        return carry
+
+
+def revised(script, **options):
+    batch, decoder = batch_of([[0]], vocabulary=2), Revise(**{"feedback": "none", "patience": 2} | options)
+    decoded = decode(Predictor(Scripted(script), slice(None)), decoder, batch, noise_for(1), record=True)
+    return [event.token for event in decoded.trajectories[0]], decoded.passes.item(), decoded.out_of_budget.item()
+
+
+def test_revise_overwrites_stops_by_itself_restarts_and_keeps_its_best_guess():
+    assert revised([0.95, 0.01, 0.01, 0.01, 0.99]) == ([0, 1], 4, False)
+    assert revised([0.8, 0.8, 0.8, 0.8, 0.95]) == ([0], 5, False)  # standing still is not enough
+    assert revised([0.6, 0.85, 0.3, 0.4], budget=4) == ([0, 1, 0], 4, True)
+    assert revised([0.8, 0.3], budget=5, restart=2) == ([0, 1, 0, 1, 0], 5, True)
+
+
+def test_a_decoders_hints_are_noise_whatever_the_answer_is():
+    first, second = Scripted([0.6] * 3), Scripted([0.6] * 3)
+    for token, denoiser in enumerate((first, second)):
+        batch = batch_of([[token] * 500], vocabulary=2)
+        decode(Predictor(denoiser, slice(None)), Revise(feedback="hints", noise=0.3, budget=3), batch, noise_for(1))
+    hints = torch.cat(first.hints).flatten(1)
+    assert torch.equal(hints, torch.cat(second.hints).flatten(1))
+    torch.testing.assert_close(hints.cov(), 0.09 * torch.eye(3), atol=0.012, rtol=0)
+
+
+def test_the_diagnosis_needs_only_the_overwrites_that_stand():
+    guesses = iter(torch.randint(3, (20, 2, 4), generator=torch.Generator().manual_seed(0)).repeat(2, 1, 1))
+    every, standing = (
+        decode(
+            lambda _: one_hot(next(guesses), 3).float(),
+            Revise(budget=20),
+            batch_of([[0] * 4] * 2),
+            noise_for(2),
+            record=kind,
+        )
+        for kind in (True, "standing")
+    )
+    for whole, short in zip(every.trajectories, standing.trajectories, strict=True):
+        assert {event.position: event for event in whole} == {event.position: event for event in short}
+        assert len(short) == 8 < len(whole)
+
+
+def test_a_commit_is_premature_if_what_it_depends_on_is_overwritten_later():
+    task, text = registry.build("task", "listops", {}), "[MAX 2 [MIN 3 4 ] ]"
+    assert trace_of(task, text, [{0: "4"}, {1: "4"}, {0: "3"}]).examine(solved=False).first_wrong.premature
+    assert not trace_of(task, text, [{0: "4", 1: "1"}, {0: "3"}, {1: "4"}]).examine(solved=False).first_wrong.premature
+
+
+def episode(masking, denoiser, steps):
+    """For each step, the problem that a row holds. The fresh problem of step s has the difficulty s."""
+    for number in range(steps):
+        fresh = batch_of([[0, 0]], maskable=[[0, 1]], vocabulary=2)
+        fresh.difficulty.fill_(number)
+        step = TrainingStep(torch.tensor(0.0), noise_for(1, number), None, carrying=Predictor(denoiser, None).advance)
+        (state, _), _ = masking.forward_passes(masking.prepare(fresh, step), step)
+        assert state.loss_positions.tolist() == [[False, True]]
+        yield int(state.batch.difficulty)
+
+
+def test_a_row_keeps_its_problem_and_carry_until_its_episode_ends_or_it_is_solved():
+    assert list(episode(Rollout(shortest=6, longest=6), Scripted([0.1] * 6), 7)) == [0, 0, 0, 3, 3, 3, 6]
+    assert list(episode(Rollout(shortest=6, longest=6), Scripted([0.1, 0.9, 0.9, 0.9]), 5)) == [0, 0, 2, 2, 4]
+
+
+def test_a_hint_rises_from_nothing_to_the_answer_over_an_episode():
+    denoiser = Scripted([0.1] * 4)
+    list(episode(Rollout(feedback="hints", shortest=4, longest=4, signal=2, noise=0), denoiser, 3))
+    hints = torch.cat(denoiser.hints)
+    assert hints[:, 1, 0].tolist() == pytest.approx([0, 0.7654, 1.4142, 1.8478, 0, 0.7654], abs=1e-4)
+    assert not (hints[:, 0].any() or hints[..., 1].any())
+
+
+def test_a_carry_of_any_shape_survives_a_checkpoint():
+    carry = {"state": torch.ones(2), "cache": ((torch.zeros(2), torch.ones(2, 3)), {"a": torch.zeros(2, 1)})}
+    for original in (carry, carry["state"], None):
+        torch.testing.assert_close(unflatten_carry(flatten_carry(original, "carry"), "carry"), original)
+
+
+@pytest.mark.parametrize("mixing", ["attention", "means"])
+def test_a_looped_denoiser_takes_zeros_for_no_carry_and_ignores_padding(mixing):
+    layout = registry.build_layout("inplace", registry.build("task", "listops", {}))
+    problems = [layout.task.solve(text) for text in ("[MAX 2 3 ]", "[MAX 2 [MIN 3 4 ] 1 ]")]
+    denoiser = Looped(layout.specification, mixing=mixing)
+    both, short = (encode(layout, part).select(slice(None)) for part in (problems, problems[:1]))
+    logits, carry = denoiser.advance(both.inputs(both.maskable), None)
+    torch.testing.assert_close(logits[:1, :3], denoiser(short.inputs(short.maskable), slice(None)))
+    torch.testing.assert_close(logits, denoiser.advance(both.inputs(both.maskable), {"state": 0 * carry["state"]})[0])
+    assert not torch.allclose(logits, denoiser.advance(both.inputs(both.maskable), carry)[0])
+
+
+@pytest.mark.parametrize("layout", ["inplace", "sequence"])
+@pytest.mark.parametrize("task", SMALL_TASKS)
+def test_every_task_trains_revises_is_diagnosed_and_replayed(task, layout):
+    decoders = ["revise:budget=6", "checked:per_pass=30,orders=sampled+random", "p2:steps=3", "remdm:steps=3", "mgdm"]
+    overrides = {"task": {"name": task, **SMALL_TASKS[task]}, "layout": layout, "masking": SHORT_EPISODES, **LOOPED}
+    small = {
+        "trainer.max_steps": 3,
+        "data": {"test_size": 2, "validation_size": 1, "stratum_size": 0, "train_size": 20},
+    }
+    run = mdm.train(TINY, overrides=overrides | small | {"evaluation.decoders": decoders})
+    assert [row["decoder"] for row in run.results()["diagnosis"]] == decoders
+    assert json_lines((run.path / "eval/replays.jsonl").read_text())[0]["decodings"][0]["decoder"] == decoders[0]
+    assert not any("<mask>" in line["answer"] for line in json_lines((run.path / "eval/predictions.jsonl").read_text()))
+
+
+def test_hints_for_a_denoiser_that_takes_none_are_refused(cli, tiny_run):
+    status, _, err = cli("solve", tiny_run, "1+1", "--decoder", "revise:feedback=hints")
+    assert (status, "Transformer takes no hints" in err) == (2, True)
+
+
+@pytest.mark.parametrize("feedback", ["samples", "hints"])
+def test_episodes_resume_exactly_and_are_the_same_on_two_processes(feedback):
+    overrides = LOOPED | {"masking": SHORT_EPISODES | {"feedback": feedback}, "optimizer": "adamw"}
+    whole = mdm.train(TINY, overrides=overrides | {"trainer.snapshot_interval": 7}, out="whole", skip_evaluation=True)
+    shutil.copytree("whole", "cut")
+    shutil.copy("cut/checkpoints/step-7.ckpt", "cut/checkpoints/last.ckpt")
+    assert_same_weights(whole.path, mdm.train(out="cut", resume=True, skip_evaluation=True).path)
+    command = ["train", "--config", "whole/config.yaml", "--out", "two", "--skip-evaluation"]
+    Job(*command, ranks=2, faults=dict.fromkeys([0, 1], (8, die))).wait()
+    Job(*command, "--resume", ranks=2).succeed()
+    assert_same_weights("whole", "two", tolerance=1e-4)
+
+
+def test_a_plugin_from_before_a_built_in_name_keeps_that_name():
+    Path("old.py").write_text(
+        "import mdm\n@mdm.register('checked')\nclass Mine(mdm.Decoder): priority = lambda _, s, x: x[..., 0]"
+    )
+    words = [
+        "train",
+        "--config",
+        tiny_config(),
+        "--plugin",
+        "old.py",
+        "--evaluation.decoders",
+        "[checked]",
+        "--out",
+        "run",
+    ]
+    Job(*words).succeed()
+    assert mdm.load_run("run").results()["rows"][0]["passes"] == 5
+
+
+def test_extra_problems_are_added_to_their_strata():
+    plain, more = (mdm.build(TINY, overrides=extra)[1]._sets.training for extra in ({}, {"data.extra": [0, 0, 30, 0]}))
+    assert (more[:200], [problem.difficulty for problem in more[200:]]) == (plain, [3] * 30)
