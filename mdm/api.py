@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -163,13 +162,10 @@ def _listed(one_or_more: Any) -> list[Any]:
 
 
 def _assess(model: LoadedCheckpoint, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path) -> Results:
-    results = assess(model, held_out, methods, cluster, out)
-    with cluster.fail_together():
-        if cluster.is_first and model.settings.evaluation.report:
-            from mdm.report.page import write_report
+    def add_report(folder: Path) -> None:
+        from mdm.report.page import write_page
+        from mdm.report.sources import sources_of_evaluation
 
-            write_report([out / "results.json"], out / "report.html")
-        elif cluster.is_first:
-            (out / "report.html").unlink(missing_ok=True)  # it would describe an earlier evaluation
-            shutil.rmtree(out / "report-files", ignore_errors=True)
-    return results
+        write_page(sources_of_evaluation(folder, model.folder.path), folder / "report.html")
+
+    return assess(model, held_out, methods, cluster, out, add_report if model.settings.evaluation.report else None)

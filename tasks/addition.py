@@ -9,17 +9,26 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import PositiveInt
+from pydantic import Field
 
 from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, quote
 
 from .text import refuse_scientific_notation
 
 DIGITS = "0123456789"
+
+_TAG = re.compile(r"</?\|?\w+\|?>|\[/?[A-Z]+\]|\\[()\[\]n]")  # <s>, [SEP], LaTeX's brackets, an escaped line break
+_WORDED = re.compile(r"(\D*?)(?<!\.)([0-9]+)\s*(\+|plus|added to|and|to)\s*([0-9]+)(\D*)", re.IGNORECASE)
+# Any other word might change the question, as `twice` or `minus` would.
+_HARMLESS = re.compile(
+    r"(?:[\s.,:;?=$|()<>\[\]'`]|\b(?:q|a|question|answer|problem|input|output|what|s|is|the|sum|total|result|value|of"
+    r"|add|compute|calculate|evaluate|find|solve|work|out|please|how|much|does|equals?|to|together|up|following)\b)*",
+    re.IGNORECASE,
+)
 
 
 class ColumnLayout(Layout["Addition"]):
@@ -50,14 +59,14 @@ class Addition(Task):
         paper_tests: a stratum's test problems have one chain, exactly as long as its lower edge.
     """
 
-    digits: PositiveInt = 32
+    digits: Annotated[int, Field(gt=0, le=10_000)] = 32
     paper_tests: bool = False
 
     description = "Add two long numbers. Difficulty is the longest run of columns through which a carry would ripple."
     symbols = DIGITS + "+"
     layouts: ClassVar = {"inplace": ColumnLayout}
-    problem_columns = (*Task.problem_columns, "expression")
-    answer_columns = (*Task.answer_columns, "sum", "total", "ab", "c", "result", "target")
+    problem_columns = (*Task.problem_columns, "expression", "context")
+    answer_columns = (*Task.answer_columns, "sum", "total", "ab", "c", "result", "target", "completion")
 
     @property
     def edges(self) -> list[int]:
@@ -88,7 +97,7 @@ class Addition(Task):
         yield _from_digits(np.stack([top, bottom]))
 
     def solve(self, prompt: str) -> Problem:
-        operands = re.split(r"(?<![eE])\+", prompt)
+        operands = _worded_operands(prompt) or re.split(r"(?<![eE])\+", prompt)
         if len(operands) != 2:
             raise InvalidProblem(f"{quote(prompt)} is not a sum of two numbers, such as 958+47")
         return _add(*map(_whole_number, operands))
@@ -140,7 +149,12 @@ class Addition(Task):
         return Drawing([[Cell(f"  {top}")], [Cell(f"+ {bottom}")], [Cell("= "), *answer]])
 
     def parse_record(self, text: str) -> dict[str, str]:
-        """`a+b`, `a+b=c`, or the same as columns without a header."""
+        """`a+b`, `a+b=c`, the same in words or between delimiters, or as columns without a header."""
+        worded = re.fullmatch(r"(.*?[0-9]\D+[0-9]+\D*?[=?:\t]\s*)([0-9]+\D*)", text)
+        if worded and _worded_operands(worded[1]):
+            return {"problem": worded[1], "answer": worded[2]}
+        if _worded_operands(text):
+            return {"problem": text}
         cells = [cell.strip('" ') for cell in re.split(r"[=,;\t|]", text)]
         is_sum = re.search(r"(?<![eE])\+", text)
         if len(cells) == 1 and not is_sum:
@@ -151,10 +165,15 @@ class Addition(Task):
         return dict(zip(names, cells, strict=False)) if len(cells) > 1 else {"problem": text}
 
     def prompt_from(self, fields: Mapping[str, str]) -> str | None:
-        return f"{fields['a']}+{fields['b']}" if {"a", "b"} <= fields.keys() else super().prompt_from(fields)
+        whole = super().prompt_from(fields)
+        has_operands = {"a", "b"} <= fields.keys() and (fields["a"] or fields["b"] or not whole)
+        return f"{fields['a']}+{fields['b']}" if has_operands else whole
+
+    def columns_hint(self) -> str:
+        return f"Call the operands' columns a and b, or the whole sum's one of: {', '.join(self.problem_columns)}"
 
     def with_answer(self, problem: Problem, answer: str) -> Problem:
-        return super().with_answer(problem, _whole_number(answer))
+        return super().with_answer(problem, _whole_number(_TAG.sub("", answer).strip().strip("$|").removesuffix(".")))
 
 
 def columns(prompt: str, width: int) -> list[tuple[str, str]]:
@@ -177,6 +196,15 @@ def _add(top: str, bottom: str) -> Problem:
 
 def _from_digits(operands: np.ndarray) -> Problem:
     return _add(*(_trim("".join(map(str, operand))) for operand in operands.tolist()))
+
+
+def _worded_operands(text: str) -> list[str] | None:
+    """The two numbers of `What is 407 plus 598?` or `$407+598=$`, if the text asks for their sum and nothing else."""
+    match = _WORDED.fullmatch(_TAG.sub(" ", text))
+    if not (match and _HARMLESS.fullmatch(f"{match[1]} {match[5]}")):
+        return None
+    says_to_add = match[3].lower() not in ("and", "to") or re.search("sum|add|total", match[1], re.IGNORECASE)
+    return [match[2], match[4]] if says_to_add else None
 
 
 def _whole_number(text: str) -> str:

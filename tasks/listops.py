@@ -10,7 +10,7 @@ from random import Random
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
 
 from numpy.random import Generator
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, UserError, quote
 
@@ -72,8 +72,8 @@ class ListOps(Task):
     """
 
     max_depth: Annotated[int, Field(ge=1, le=12)] = 5
-    max_operators: PositiveInt = 20
-    max_arguments: Annotated[int, Field(ge=2)] = 4
+    max_operators: Annotated[int, Field(gt=0, le=10_000)] = 20
+    max_arguments: Annotated[int, Field(ge=2, le=1000)] = 4
     median: Literal["mean", "upper"] = "mean"
 
     description = "Work out every operator of a nested expression over digits. Difficulty is the depth of the nesting."

@@ -52,7 +52,7 @@ class Job:
             place = {"LOCAL_RANK": rank, "NODE_RANK": 0, "WORLD_SIZE": ranks}
             if slurm:
                 place = {"SLURM_PROCID": rank, "SLURM_LOCALID": rank, "SLURM_NODEID": 0, "SLURM_NTASKS": ranks}
-                place |= {"SLURM_NTASKS_PER_NODE": ranks, "SLURM_STEP_ID": 0, "SLURM_JOB_NAME": "test"}
+                place |= {"SLURM_STEP_ID": 0, "SLURM_JOB_NAME": "test"}  # all that `srun -n 2` sets
             place |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
             environment = os.environ | ({name: str(value) for name, value in place.items()} if ranks > 1 else {})
             arguments = (words, environment, Path.cwd(), self.log, (faults or {}).get(rank))

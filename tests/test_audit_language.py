@@ -10,6 +10,7 @@ import pytest
 import torch
 from tiny import json_lines
 
+import mdm
 from mdm.audit.language import load_subject
 from mdm.audit.options import Options
 from mdm.audit.word_problems import read_material
@@ -22,7 +23,7 @@ ROWS = [
 QUICK = ("--limit", 5, "--runs", 2, "--max-new-tokens", 6, "--batch-size", 3)
 
 
-def save_model(folder, layers, family="Llama"):
+def save_model(folder, layers, family="Llama", **options):
     import transformers
     from tokenizers import Tokenizer, decoders, models
 
@@ -35,10 +36,13 @@ def save_model(folder, layers, family="Llama"):
     tokenizer.chat_template = "<user>{{ messages[0].content }}{% if add_generation_prompt %}<bot>{% endif %}"
     sizes = {"hidden_size": 16, "num_hidden_layers": layers, "num_attention_heads": 2, "intermediate_size": 32}
     config = getattr(transformers, f"{family}Config")(
-        vocab_size=len(vocabulary), bos_token_id=0, eos_token_id=0, initializer_range=0.3, **sizes
+        vocab_size=len(vocabulary), bos_token_id=0, eos_token_id=0, initializer_range=0.3, **sizes | options
     )
     torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for weight in (weight for weight in model.parameters() if weight.ndim == 1 or family == "Rwkv"):
+        torch.nn.init.normal_(weight, 0.3, 0.5)  # so that a norm which is passed over shows
+    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 
@@ -139,3 +143,45 @@ def test_a_model_that_cannot_be_loaded_is_explained_and_its_code_is_not_run(cli,
     assert "lacks weights" in complaint("deeper")
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert "Install the extra" in complaint("custom")
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("OPT", {"word_embed_proj_dim": 8, "ffn_dim": 32, "do_layer_norm_before": False, "init_std": 0.3}),
+        ("Lfm2", {"num_key_value_heads": 2}),
+        ("Rwkv", {}),
+        ("Gemma2", {"num_key_value_heads": 2, "head_dim": 8, "final_logit_softcapping": 2.0}),
+    ],
+)
+def test_the_last_lens_is_the_models_own_and_a_batch_changes_nothing(family, options):
+    subject = load_subject(save_model("model", 2, family, **options), Options(max_new_tokens=4), torch.device("cpu"))
+    tokens, seen = torch.arange(3, 60)[None], {}
+    with torch.no_grad(), subject._visiting(seen.setdefault):
+        assert torch.equal(subject.model(tokens).logits.argmax(dim=-1), subject.lens(seen[2]).argmax(dim=-1))
+    problems = [Problem(row["question"], "1", 2) for row in ROWS[:2]]
+    for problem, together in zip(problems, subject.answer(problems, "graded"), strict=True):
+        (alone,) = subject.answer([problem], "graded")
+        assert (together.path, together.confidence) == (alone.path, pytest.approx(alone.confidence, abs=1e-4))
+
+
+def test_a_model_whose_lens_is_not_its_own_is_refused(monkeypatch):
+    import transformers
+
+    streams = {"num_key_value_heads": 2, "head_dim": 8, "num_kv_shared_layers": 0, "laurel_rank": 2}
+    sizes = {
+        "vocab_size_per_layer_input": 200,
+        "hidden_size_per_layer_input": 4,
+        "activation_sparsity_pattern": [0.0, 0.0],
+    }
+    with pytest.raises(mdm.UserError, match="do not pass on one vector for each token"):
+        load_subject(save_model("streams", 2, "Gemma3nText", **streams, **sizes), Options(), torch.device("cpu"))
+
+    def forward(model, *args, plain=transformers.LlamaModel.forward, **kwargs):
+        output = plain(model, *args, **kwargs)
+        output.last_hidden_state = output.last_hidden_state.flip(-1)
+        return output
+
+    monkeypatch.setattr(transformers.LlamaModel, "forward", forward)
+    with pytest.raises(mdm.UserError, match="does not give its own logits"):
+        load_subject(save_model("twisted", 2), Options(), torch.device("cpu"))

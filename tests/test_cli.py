@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from mdm.tasks.compiled import compiled
 from tiny import ROOT, json_lines, tiny_config
 
 import mdm
@@ -32,6 +33,17 @@ from mdm.training.setup import TrainingSetup
         ("train --config addition --trainer.max_steps", "trainer.max_steps: it should be a valid integer"),
         ("train --config addition --trainer.devices 0", "trainer.devices: it should be greater than 0"),
         ("train --config addition --optimizer.lr nan", "optimizer.lr"),
+        ("train --config addition --denoiser.layers 10000000", "denoiser.layers: it is beyond the limit of 1,000"),
+        ("train --config addition --denoiser.layers 1e3 --denoiser.width 32768", "and the limit is 20,000,000,000"),
+        ("train --config addition --data.train_size 1e12", "data.train_size: it is beyond the limit of 100,000,000"),
+        ("train --config addition --data.batch_size 1e40", "data.batch_size: it is beyond the limit"),
+        ("train --config addition --trainer.max_steps 1e40", "trainer.max_steps: it should be at most 1e+15"),
+        ("train --config addition --trainer.max_steps 1.5e0", "valid integer"),
+        ("train --config addition --task.digits 1000000000", "task.digits: it is beyond the limit of 10,000"),
+        ("train --config paper/maze --task.size 500", "the limit is 262,144"),
+        ("train --config sudoku --task.size 6", "9 or 4"),
+        ("evaluate RUN --decoders confidence:per_pass=1e30", "at most 1e+15"),
+        ("audit RUN --device tpu", "this machine has cpu"),
         ("train --config addition --seed -1", "seed"),
         ("train --config addition --denoiser.width 30", "multiple of twice"),
         ("train --config addition --trainer.accumulate_grad_batches 5", "global batch"),
@@ -170,3 +182,37 @@ def test_the_training_commands_in_the_docs_are_accepted(cli):
 
 def test_every_public_name_loads():
     assert all(callable(getattr(mdm, name)) for name in mdm.__all__)
+
+
+def test_a_count_may_be_written_with_an_exponent(cli):
+    Path("mine.yaml").write_text("data: {train_size: 1e6, extra: [1e3]}")
+    flags = "--config addition --config mine.yaml --trainer.max_steps 2.5e3 --task.digits 1e1 --trainer.devices 1e0"
+    config = yaml.safe_load(cli("train", *flags.split(), "--print-config")[1])
+    counts = (
+        config["data"]["train_size"],
+        config["data"]["extra"],
+        config["trainer"]["max_steps"],
+        config["task"]["digits"],
+    )
+    assert counts == (10**6, [1000], 2500, 10)
+    assert len(cli("generate", "addition", "--count", "1e1")[1].splitlines()) == 10
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+@pytest.mark.parametrize("words", ["generate addition --count 2000", "generate addition --count 1", "train --help"])
+def test_a_full_standard_output_is_a_message(words):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [sys.executable, "-m", "mdm", *words.split()], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (done.returncode, done.stderr) == (1, "Error: Cannot write to standard output: No space left on device.\n")
+
+
+def test_redirected_output_is_utf_8_whatever_the_system_says(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert "σ" in subprocess.check_output([sys.executable, "-m", "mdm", "audit", "--help"]).decode()
+
+
+def test_the_tasks_import_where_numba_can_cache_nothing(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    assert compiled(lambda number: number + 1)(1) == 2

@@ -24,6 +24,8 @@ VARIANTS = [
     ("listops", {"median": "upper", "max_arguments": 6, "max_depth": 3}),
     ("maze", {"paper_tests": True}),
     ("sudoku", {"oracle": "technique"}),
+    ("sudoku", {"size": 4}),
+    ("sudoku", {"size": 4, "several_solutions": True}),
     ("colouring", {}),
 ]
 

@@ -140,3 +140,9 @@ def test_remask_redoes_what_the_model_no_longer_believes_and_pays_for_it():
 def test_remask_ends_with_a_whole_answer_even_if_it_always_doubts(rounds, passes):
     decoded = decode(scripted([[0.1, 0, 0]] * 3), Remask(rounds=rounds), batch_of([[0] * 3]), noise_for(1))
     assert (decoded.tokens.tolist(), decoded.passes.item()) == ([[0, 0, 0]], passes)
+
+
+@pytest.mark.parametrize("temperature", [1e-39, 1e-300])
+def test_a_tiny_temperature_takes_the_most_likely_token(temperature):
+    decoded = decode(scripted([[1, 9, 5]]), Confidence(temperature=temperature), batch_of([[0]] * 50), noise_for(50))
+    assert decoded.tokens.unique().tolist() == [1]

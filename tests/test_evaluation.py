@@ -7,18 +7,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from mdm.tasks.addition import Addition, ColumnLayout
+from mdm.tasks.maze import Maze
 from scipy.stats import binomtest
-from tiny import json_lines
+from tiny import TINY, json_lines
 from torch.nn.functional import one_hot
 
 import mdm
 from mdm.config.building import build_layout
 from mdm.config.settings import EvaluationSettings
 from mdm.data.held_out import HeldOut
+from mdm.data.reader import ProblemFile
 from mdm.data.sets import ProblemSets
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import methods_from
 from mdm.evaluation.statistics import wilson_interval
+from mdm.report.comparison import comparisons
+from mdm.report.sources import read_sources
 from mdm.run.folder import RunFolder
 from mdm.system.cluster import Cluster
 
@@ -126,3 +130,21 @@ def test_a_rating_column_can_stratify(run):
     overrides = {"data.by_rating": True, "data.strata": [1, 2, 3]}
     rows = mdm.evaluate(run, data="rated.csv", decoders=["oracle"], overrides=overrides)["rows"]
     assert [(row["stratum"], row["n"]) for row in rows] == [("all", 3), ("<1", 1), ("[2, 3)", 2)]
+
+
+def test_a_problem_in_two_rows_counts_once_among_the_pooled_failures():
+    sizes = {"task.digits": 2, "data.test_size": 200, "data.stratum_size": 200, "trainer.max_steps": 1}
+    run = mdm.train(TINY, overrides=sizes | {"evaluation": {"decoders": ["confidence"], "batch_size": 256}})
+    failed = [
+        line["problem"] for line in json_lines((run.path / "eval/predictions.jsonl").read_text()) if not line["solved"]
+    ]
+    (compared,) = comparisons(read_sources([run.path]).entries)
+    pooled = sum(
+        compared.total("uniform", "confidence", f"{kind}_failures") for kind in ("trajectory", "representation")
+    )
+    assert pooled == len(set(failed)) < len(failed)
+
+
+def test_a_files_rows_are_labelled_by_what_they_hold_where_the_strata_are_nested():
+    file = ProblemFile([mdm.Problem("", "", difficulty) for difficulty in (3, 27, 70)])
+    assert HeldOut.of_file(file, Path("mazes"), Maze(paper_tests=True).strata()).labels == ["2-3", "25-29", "60+"]

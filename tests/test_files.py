@@ -1,11 +1,24 @@
 """A file as people really save it reads the same as a clean one, and a faulty one is named by line and cause."""
 
+import csv
 import gzip
+import io
 import json
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+import pyarrow
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mdm.tasks.maze import Maze
+from pyarrow import parquet
 from tiny import SMALL_TASKS, json_lines
+
+import mdm
+from mdm.config import registry
+from mdm.data.reader import read_problems
 
 SOLUTION = "123456789456789123789123456214365897365897214897214365531642978642978531978531642"
 PUZZLE = "".join("." if cell % 7 == 0 else digit for cell, digit in enumerate(SOLUTION))
@@ -31,6 +44,18 @@ def inspect(cli):
 
 
 FORMS = {
+    ("sudoku", ".3414.233.14143.", "2341412332141432"): [
+        "0341402330141430",
+        "Puzzle,Solution\n0341402330141430,2341412332141432",
+        "7 .3414.233.14143. 2341412332141432",
+        ".3|41\n4.|23\n\n3.|14\n14|3.",
+        "[[[null, 3, 4, 1], [4, 0, 2, 3], [3, 0, 1, 4], [1, 4, 3, 0]]]",
+    ],
+    ("maze", "S### \n ### \n     \nE### ", "S### \nX### \nX    \nE### "): [
+        "S### \n ### \n     \nE### ",
+        json.dumps({"maze": ["S### ", " ### ", "     ", "E### "]}),
+        'id, maze\n1, "S### \n ### \n     \nE### "',
+    ],
     ("sudoku", PUZZLE, SOLUTION): [
         PUZZLE,
         f"# my puzzles\n\n{ZEROS} {SOLUTION}",
@@ -59,6 +84,17 @@ FORMS = {
         f"a,b\n{LONG},47",
         f"Sums\nB\tid\tA\n47\t1\t{LONG}",
         f"{LONG};47",
+        f"a\uff0cb\n{LONG}\uff0c47",
+        f'a,note,b\n{LONG},"he said \uff02so\uff02",47',
+        f"a,note,b\n{LONG},one\uff0ctwo,47",
+        f'{{"note": "\uff02so\uff02 \uff3c", "a": {LONG}, "b": "\uff14\uff17"}}',
+        f"id,a,b\n# 1,{LONG},47",
+        f'[{{"a": {LONG}, "b": 47, "problem": null}}]',
+        f'["{LONG}+47"]',
+        f"What is the sum of {LONG} and 47?",
+        f"${LONG}+47={int(LONG) + 47}$",
+        f"<s>{LONG} + 47 =</s>",
+        json.dumps({"context": f"\n\nQ: Compute {LONG} plus 47.\n\nA:", "completion": f" {int(LONG) + 47}"}),
         f"a,b\n{LONG},47.0",
         f"{LONG}\uff0b\uff14\uff17",
         f'{{"a": {LONG}, "b": "47"}}',
@@ -74,12 +110,17 @@ FORMS = {
         '#,input,target\n1,"15,44,79",50',
         "15,44,79,50\t44 - 15 = 29, 79 - 29 = 50",
         '{"input": "15,44,79,50", "output": "44-15=29,79-29=50"}',
+        '{"input": "15,44,79", "output": "50"}',
         '{"target": 50, "nums": [15, 44, 79]}',
         'nums,target\n"[15, 44, 79]",50',
     ],
     ("maze", MAZE, PATH): [
         MAZE,
         PATH.lower(),
+        MAZE.replace("S", "A").replace("E", "B"),
+        "question,answer\n" + f"{MAZE},{PATH}".replace("\n", "").replace("E", "G").replace("X", "o"),
+        MAZE.replace("\n", ""),
+        json.dumps({"maze": [list(row) for row in MAZE.split("\n")]}),
         f"Maze 1\n{MAZE.replace(' ', '.')}",
         "# one maze\n" + "\n".join(f"  {row} " for row in MAZE.split("\n")),
         f'maze,answer\n"{MAZE}","{PATH}"',
@@ -101,9 +142,10 @@ def test_every_form_reads_alike_however_it_is_saved_and_when_repeated(inspect, e
     if task == "countdown" and "=" not in text:  # the solver's own chain, which may be another
         problem[1] = inspect(task, problem[0])[1][0][1]
     for save in SAVINGS:
-        assert inspect(task, save(text)) == (0, [tuple(problem)], "")
+        status, problems, err = inspect(task, save(text))
+        assert (status, problems, "Warning" in err) == (0, [tuple(problem)], False), err
     if not text.startswith(("Su", "puzzle\n")):  # titles and one-column headers belong at the top
-        assert inspect(task, f"{text}\n\n{text}") == (0, [tuple(problem)] * 2, "")
+        assert inspect(task, f"{text}\n\n{text}")[:2] == (0, [tuple(problem)] * 2)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +162,7 @@ def test_every_form_reads_alike_however_it_is_saved_and_when_repeated(inspect, e
         ("sudoku", f"{PUZZLE} {SOLUTION[:40]}", 1, "is wrong"),
         ("sudoku", "\n".join(ROWS[:8]) + f"\n\n{GRID}", 1, "8 rows"),
         ("sudoku", GRID.replace(ROWS[4], ROWS[4][1:]), 1, "row 5 of the grid has 8 cells"),
-        ("sudoku", f"board,filled\n{PUZZLE},{SOLUTION}", 1, "If the line is a header"),
+        ("sudoku", f"board,filled\n{PUZZLE},{SOLUTION}", 1, "looks like a header"),
         ("addition", "a,b\n1,2\n1.2E+31,5", 3, "scientific notation"),
         ("addition", "1.2E+31+5", 1, "scientific notation"),
         ("addition", "a;b\n1,2E+31;5", 2, "scientific notation"),
@@ -139,6 +181,26 @@ def test_every_form_reads_alike_however_it_is_saved_and_when_repeated(inspect, e
         ("addition", '{"a": 1, "b": 2}\n{"a": 1, "b"', 2, "not one JSON object"),
         ("addition", '{"a": 1\n{"a": 1, "b": 2}', 1, "not one JSON object"),
         ("addition", 'a,b,note\n1,2,"open\n3,4,x', 2, "quotation mark"),
+        (
+            "countdown",
+            '{"target": null, "nums": [2, 3]}',
+            1,
+            "the target is missing. Fix it, or pass --skip-invalid.\n",
+        ),
+        ("countdown", "n1,n2,n3,target\n1,2,3,6", 1, "Put all the numbers into one column"),
+        ("countdown", '{"input": "2,3,6", "output": 6}', 1, "a number or the target"),
+        ("addition", "x,y,sum\n1,2,3", 1, "Call the operands' columns a and b"),
+        ("addition", "id,a,b\n# 1,2,x", 2, "'x' is not a whole number"),
+        ("addition", "What is twice 2 plus 3?", 1, "is not"),
+        ("addition", '{"question": "What is -2 plus 3?"}', 1, "not a sum"),
+        ("addition", '{"question": "What is 2 plus 3 minus 1?"}', 1, "not a sum"),
+        ("addition", '{"question": "What is .2 plus 3?"}', 1, "not a sum"),
+        ("addition", '[\n{"a": 1, "b": 2},\n\n{"a": 1, "b": "x"}]', 4, "'x'"),
+        ("sudoku", "1234............", 1, "--task.several_solutions"),
+        ("sudoku", "puzzle\n1235341221434.21", 2, "holds a 5"),
+        ("maze", "maze,id\n#S  ### G   ## ,1", 2, "must be square"),
+        ("maze", " S  \n ## \n E  ", 1, "indentation or open cells"),
+        ("maze", '{"maze": ["S  ", "   ", "  E"], "answer": ["SXX", " XX", "  E"]}', 1, "shortest route"),
         ("addition", '{"x": 1}', 1, "none of the fields"),
         pytest.param("addition", "1+1\n" + "1" * 1_000_001, 2, "limit of 1,000,000", id="long line"),
         ("listops", "[MAX 1 2", 1, "never closed"),
@@ -174,9 +236,11 @@ def test_a_fault_is_named_by_file_line_and_cause(inspect, task, text, line, caus
         (gzip.compress(b"1+1\n" * 1000, mtime=0)[:-12], "cut-off gzip"),
         (b"PK\x03\x04rest", "workbook"),
         (bytes(range(256)), "not a text file"),
-        (b'[\n{"a": 1, "b": 2}\n]', "JSON Lines"),
+        (b'[\n{"a": 1, "b": 2},\n{"a": 1', "line 3: the JSON array is damaged or cut off"),
+        (b"PAR1 and no more", "cut-off Parquet"),
+        (b"[ ]", "holds no problems"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_file_that_cannot_be_read_says_why(inspect, content, cause):
     status, _, err = inspect("addition", content)
@@ -202,3 +266,94 @@ def test_what_generate_writes_reads_back_unchanged(cli, task):
     Path("problems.jsonl").write_text(generated)
     assert (status, len(set(generated.splitlines()))) == (0, 12)
     assert cli("inspect", task, "problems.jsonl") == (0, generated, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "sums", "said"),
+    [
+        ("item,a,b,sum\nx,120,35,155\ny,7,18,25\nTotal,127,53,180", 2, "left out 1 line as a total (4)"),
+        (
+            "item;a;b\nx;1;2\nSubtotal;1;2\ny;3;4\nSubtotal;3;4\nGrand total:;4;6\n# end",
+            2,
+            "3 lines as a total (3, 5, 6)",
+        ),
+        ("a,b\n1,2\nTotal,2\n3,4", 2, "1 line as a total (3)"),
+        ("kind,a,b\nsum,1,1\nsum,2,2\nsum,3,3", 3, None),
+        ("a,b\n1,1\n2,2\n3,3", 3, None),
+        ("My sums\na,b\n# 3,4\n1,2\na,b\n5,6", 2, "2 lines as a title or comment (1, 3)"),
+        ("# mine\n1+2\n# 3+4", 1, "2 lines as a title or comment (1, 3)"),
+    ],
+)
+def test_what_is_left_out_of_a_file_is_counted_and_said(inspect, text, sums, said):
+    status, problems, err = inspect("addition", text)
+    assert (status, len(problems)) == (0, sums)
+    assert said in err if said else err == ""
+
+
+def test_what_windows_saves_reads_as_unicode_does(inspect):
+    text = "Résumé\ninput;output\n2 3 6;3\xa0× 2 = 6"
+    assert inspect("countdown", text.encode("cp1252"))[:2] == (0, [("2,3,6", "3*2=6")])
+
+
+@pytest.mark.parametrize("text", ["My words\nid,prompt,answer\n1,ab,ba", "problem\nab", '{"prompt": "ab"}'])
+def test_a_task_that_takes_any_text_still_sees_a_header(inspect, text):
+    @mdm.register("any_text")
+    class AnyText(mdm.Task):
+        symbols, edges, prompt_length, answer_length = "ab", (0,), 9, 9
+
+        def solve(self, prompt):
+            return mdm.Problem(prompt, prompt[::-1], 0)
+
+    assert inspect("any_text", text)[:2] == (0, [("ab", "ba")])
+    assert "each whole line is read as a problem" in inspect("any_text", "word,reversed\nab,ba")[2]
+
+
+def written(form, rows):
+    """The bytes of a file, as the usual library writes that form."""
+    if form == "parquet":
+        sink = pyarrow.BufferOutputStream()
+        parquet.write_table(pyarrow.Table.from_pylist(rows), sink)
+        return sink.getvalue().to_pybytes()
+    if form in ",;\t":
+        text = io.StringIO()
+        writer = csv.DictWriter(text, rows[0], delimiter=form)
+        writer.writeheader()
+        writer.writerows(rows)
+        return text.getvalue().encode()
+    texts = {"array": json.dumps(rows), "pretty": json.dumps(rows, indent=2), "lines": "\n".join(map(json.dumps, rows))}
+    return (texts | {"plain": "\n\n".join(row["problem"] for row in rows)})[form].encode()
+
+
+def open_maze(rng):
+    """Walls at random, so that it has loops, open borders and open rows."""
+    while True:
+        height, width = rng.integers(4, 7, 2)
+        cells = rng.choice(list("#  "), height * width)
+        cells[[0, -1]] = ["S", "E"]
+        with suppress(mdm.InvalidProblem):
+            text = "\n".join(map("".join, cells.reshape(height, width)))
+            problem = Maze().solve(text)
+            assert problem.prompt == text
+            return problem
+
+
+@pytest.mark.parametrize("kind", [*SMALL_TASKS, "small sudoku", "open maze"])
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 2**32),
+    form=st.sampled_from([",", ";", "\t", "array", "pretty", "lines", "parquet", "plain"]),
+    note=st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=8),
+    zipped=st.booleans(),
+)
+def test_problems_written_in_any_form_read_back_the_same(tmp_path_factory, kind, seed, form, note, zipped):
+    task = registry.build(
+        "task", kind.split()[-1], {"size": 4} if kind == "small sudoku" else SMALL_TASKS.get(kind, {})
+    )
+    rng = np.random.default_rng(seed)
+    problems = [open_maze(rng) if kind == "open maze" else task.generate(rng) for _ in range(3)]
+    rows = [{"id": f"# {n}", "note": note, "problem": p.prompt, "answer": p.answer} for n, p in enumerate(problems)]
+    path = tmp_path_factory.getbasetemp() / "any-form"
+    path.write_bytes((gzip.compress if zipped else bytes)(written(form, rows)))
+    read = read_problems(task, path).problems
+    assert [(p.prompt, p.difficulty) for p in read] == [(p.prompt, p.difficulty) for p in problems]
+    assert form == "plain" or read == problems

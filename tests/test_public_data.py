@@ -1,5 +1,7 @@
 """The solvers and readers against files that other people made."""
 
+import csv
+import gzip
 import json
 from collections import Counter
 
@@ -72,3 +74,11 @@ def test_the_game_of_24_is_read_and_its_fractions_are_named(inspect):
     assert problems[0]["problem"] == "1,1,4,6,24"
     assert "24 cannot be reached from 3, 3, 8, 8 in whole numbers" in err
     assert len(problems) + err.count("cannot be reached") == len(lines) - 1
+
+
+def test_maze_hard_reads_as_published(cli, public):
+    status, out, err = cli("inspect", "maze", public / "maze/hard_test.csv.gz")
+    rows = list(csv.DictReader(gzip.decompress((public / "maze/hard_test.csv.gz").read_bytes()).decode().splitlines()))
+    assert (status, err, len(rows)) == (0, "", 200)
+    published = [row["answer"].replace("G", "E").replace("o", "X") for row in rows]
+    assert [line["answer"].replace("\n", "") for line in json_lines(out)] == published

@@ -2,12 +2,13 @@
 
 import json
 import os
+import resource
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
-from tiny import ROOT, assert_same_weights, checkpoint_of
+from tiny import ROOT, assert_same_weights, checkpoint_of, metrics_of
 
 import mdm
 
@@ -75,3 +76,45 @@ def test_a_checkpoint_that_holds_code_is_refused_unrun(cli, run):
     torch.save(checkpoint_of(run) | {"step": MakesAFolder()}, run / "checkpoints/best.ckpt")
     assert cli("evaluate", run)[0] == 2
     assert not Path("made").exists()
+
+
+@pytest.mark.parametrize("place", [0.1, 0.5, 0.9])
+def test_a_checkpoint_with_zeroed_bytes_is_refused_and_the_good_ones_are_named(cli, run, place):
+    for name in ("best", "step-12"):
+        content = bytearray((run / f"checkpoints/{name}.ckpt").read_bytes())
+        start = int(place * len(content))
+        content[start : start + 512] = bytes(512)
+        (run / f"checkpoints/{name}.ckpt").write_bytes(content)
+    status, _, err = cli("evaluate", run)
+    assert status == 2
+    assert "best.ckpt cannot be loaded: it is cut off or damaged. Still good: last.ckpt, step-24.ckpt." in err
+
+
+@pytest.mark.parametrize("room", [2**10, 2**14, 2**16])  # less than the predictions, the results, the page
+def test_an_evaluation_that_cannot_be_written_leaves_the_last_one_whole(cli, run, room):
+    (run / "eval/notes.txt").write_text("mine")
+    (run / "eval/report.html").write_text("the old report")
+    before = {path: path.read_bytes() for path in (run / "eval").rglob("*")}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    command = ("evaluate", run, "--decoders", "random", "confidence", "--evaluation.report", "true")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        status, _, err = cli(*command)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, "Cannot write run/eval/" in err, ".partial" in err) == (1, True, False)
+    assert before == {path: path.read_bytes() for path in (run / "eval").rglob("*")}
+    assert cli(*command)[0] == 0
+    assert [path.name for path, old in before.items() if path.read_bytes() == old] == ["notes.txt"]
+
+
+def test_metrics_that_a_spreadsheet_has_saved_again_resume_and_damaged_ones_are_named(cli, run):
+    shutil.copy(run / "checkpoints/step-12.ckpt", run / "checkpoints/last.ckpt")
+    text = (run / "metrics.csv").read_text()
+    (run / "metrics.csv").write_text(text.replace("\n4,", "\nfour,"))
+    status, _, err = cli("train", "--resume", "--out", run)
+    assert (status, "metrics.csv is damaged" in err) == (2, True)
+    (run / "metrics.csv").write_text(text.replace(",", ";").replace(".", ",").strip(), "utf-16", newline="\r\n")
+    assert cli("train", "--resume", "--out", run)[0] == 0
+    ours, theirs = ([float(row["train/loss"]) for row in metrics_of(folder)] for folder in (run, FORMAT_1))
+    assert ours == pytest.approx(theirs, abs=1e-4)

@@ -12,12 +12,12 @@ import pytest
 import torch
 import yaml
 from processes import PATIENCE, Job, last_logged_step, wait_for
-from tiny import assert_same_weights, checkpoint_of, tiny_config
+from tiny import TINY, assert_same_weights, checkpoint_of, tiny_config
 
 import mdm
 from mdm.data.sets import ProblemSets
 from mdm.study.design import jobs_of, load_study, studies
-from mdm.study.launch import local_slots
+from mdm.study.launch import Command, local_slots, minutes_of
 from mdm.training.setup import TrainingSetup
 
 BREAKS = """
@@ -115,8 +115,22 @@ def test_slurm_gets_the_parameters_and_runs_the_jobs(cli, tmp_path, monkeypatch,
         Path("bin", name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
     config = study_file(seeds=[1, 0], slurm={"gpus_per_node": 1})
-    assert cli("study", "--config", config, "--out", "out", "--slurm", "--slurm.partition", "short")[0] == 0
-    assert {"#SBATCH --partition=short", "#SBATCH --gpus-per-node=1"} <= set(
+    assert (
+        cli(
+            "study",
+            "--config",
+            config,
+            "--out",
+            "out",
+            "--slurm",
+            "--slurm.partition",
+            "short",
+            "--slurm.time",
+            "04:00:00",
+        )[0]
+        == 0
+    )
+    assert {"#SBATCH --partition=short", "#SBATCH --time=240", "#SBATCH --gpus-per-node=1"} <= set(
         Path("submitted.sh").read_text().splitlines()
     )
     assert_same_weights("out/runs/sums/uniform/seed0", tiny_run)
@@ -140,6 +154,9 @@ def test_each_gpu_or_group_of_gpus_gets_one_run(monkeypatch):
         return [slot["CUDA_VISIBLE_DEVICES"] for slot in local_slots("cuda", 4, devices, jobs)]
 
     assert (shares(1, None), shares(2, None), shares(2, 3)) == (list("4567"), ["4,5", "6,7"], ["4,5", "6,7", "4,5"])
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    assert {slot["OMP_NUM_THREADS"] for slot in local_slots("cpu", 1, 1, None)} == {"7"}
+    monkeypatch.delenv("OMP_NUM_THREADS")
     assert {slot["OMP_NUM_THREADS"] for slot in local_slots("cpu", 1, 1, None)} == {"1"}
 
 
@@ -192,3 +209,33 @@ def test_a_run_is_not_finished_once_the_source_of_its_plugin_has_changed():
     assert Job(*words, "--dry-run").succeed().startswith("stale")
     job = Job(*words)
     assert (job.wait(), "source of a plug-in has changed" in job.output) == ([2], True)
+
+
+def test_a_time_limit_in_any_of_slurms_forms_becomes_minutes():
+    Path("mine.yaml").write_text("tasks: [addition]\narms: {a: }\nslurm: {time: 12:00:00}")
+    limits = [90, "90", "2:30", load_study("mine.yaml").slurm["time"], "1-2", "1-02:03", "1-02:03:04"]
+    assert list(map(minutes_of, limits)) == [90, 90, 3, 720, 1560, 1563, 1564]
+    with pytest.raises(mdm.UserError, match="should be minutes"):
+        minutes_of("4h")
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR2, signal.SIGTERM], ids=["time limit", "pre-emption"])
+def test_a_slurm_job_that_is_signalled_saves_its_run_and_is_queued_again(tmp_path, monkeypatch, number):
+    from submitit.core.utils import DelayedSubmission
+
+    Path("scontrol").write_text('#!/usr/bin/env bash\necho "$@" > requeued\n')
+    Path("scontrol").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    endless = {"trainer.max_steps": 10**6, "trainer.log_every_n_steps": 1, "trainer.save_interval": 10**6}
+    Path("job.yaml").write_text(yaml.safe_dump(TINY | endless))
+    submission = DelayedSubmission(Command(Path("job.yaml"), Path("run"), Path("job.log"), ()))
+    submission.set_timeout(240, 3)
+    submission.dump("7_submitted.pkl")
+    code = "import mdm.study.launch as l, submitit.core.submission as s; l._KILL_WAIT = 0; s.process_job('.')"
+    with subprocess.Popen([sys.executable, "-c", code]) as job:
+        wait_for(lambda: last_logged_step("run") > 3 or job.poll() is not None)
+        job.send_signal(number)
+        job.wait(PATIENCE)
+    assert Path("requeued").read_text() == "requeue 7\n"
+    assert checkpoint_of("run")["step"] == last_logged_step("run") > 3

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import combinations, islice
+from itertools import combinations, islice, product
 
 import numpy as np
 import pytest
@@ -141,10 +141,11 @@ def test_three_quarters_of_natural_mazes_have_a_corridor_of_thirty():
     assert np.mean([problem.difficulty >= 30 for problem in sample(Maze(), 1000)]) == pytest.approx(0.75, abs=0.06)
 
 
-def test_a_loop_is_ambiguous_only_if_the_route_touches_it_twice():
+def test_in_a_maze_with_loops_any_shortest_path_is_right():
     assert Maze().solve("#######\n#S   E#\n### ###\n##   ##\n## # ##\n##   ##\n#######").answer.count("X") == 3
-    with pytest.raises(InvalidProblem, match="more than one route"):
-        Maze().solve("#####\n#S E#\n# # #\n#   #\n#####")
+    problem = Maze().solve("S  \n   \n  E")
+    answers = ("SXX\n  X\n  E", "S  \nXX \n XE", "SX \nX  \n XE", "SXX\n XX\n  E", "SXX\n# X\n  E")
+    assert [Maze().verify(problem, answer) for answer in answers] == [True, True, False, False, False]
 
 
 @pytest.mark.parametrize(("median", "answer"), [("mean", "3 2 5 5"), ("upper", "3 2 8 8")])
@@ -199,3 +200,11 @@ def test_countdown_counts_the_same_ways_as_trying_each(numbers):
 )
 def test_the_countdown_verifier(chain, right):
     assert Countdown().verify(Countdown().solve("2,2,3,4,12"), chain) == right
+
+
+def test_a_sudoku_with_several_solutions_accepts_each_and_nothing_else():
+    task, puzzle = Sudoku(size=4, several_solutions=True), "12343412........"
+    lower_halves = map("".join, product("1234", repeat=8))
+    problem = task.solve(puzzle)
+    accepted = [half for half in lower_halves if task.verify(problem, puzzle[:8] + half)]
+    assert accepted == ["21434321", "23414123", "41232341", "43212143"]

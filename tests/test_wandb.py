@@ -1,9 +1,11 @@
 """The real W&B client, offline."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
-from processes import Job, die
+from processes import Job, die, free_port
 from tiny import checkpoint_of, tiny_config
 
 
@@ -22,12 +24,22 @@ def test_wandb_gets_config_curves_and_tables_under_one_id_across_a_resume():
     assert json.loads(table.read_text())["data"] == [list(row.values()) for row in rows]
 
 
-def test_without_a_key_wandb_logs_offline_instead_of_prompting(monkeypatch):
-    from mdm.training.loggers import wandb_mode
+def test_the_mode_is_wandbs_own_but_offline_without_a_key(monkeypatch):
+    """Through wandb's own commands, none of which goes online."""
+
+    def wandb(*words):
+        subprocess.run([sys.executable, "-m", "wandb", *words], check=True, capture_output=True)
+
+    def mode():
+        code = "from mdm.training.loggers import wandb_mode; print(wandb_mode())"
+        return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.strip()
 
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.delenv("WANDB_API_KEY", raising=False)
     monkeypatch.setenv("NETRC", "netrc")
-    assert wandb_mode() == "offline"
-    Path("netrc").write_text("machine api.wandb.ai login user password made-up")
-    assert wandb_mode() == "online"
+    monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{free_port()}")
+    assert mode() == "offline"
+    wandb("login", "--no-verify", "a" * 40)
+    assert mode() == "online"
+    wandb("offline")
+    assert mode() == "offline"

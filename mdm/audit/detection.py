@@ -1,15 +1,18 @@
 """How well a signal tells wrong answers from right ones. A signal is higher for a more trusted answer."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from scipy.stats import rankdata
+from scipy.stats import bootstrap, permutation_test, rankdata
 
 from mdm.run.audit_schemas import Detection
 
 Signal = Sequence[float | None]
 RESAMPLES = 1000
+_BATCH = 50  # resamples at a time
 FLAGGED_SHARES = [share / 20 for share in range(19)]
 
 
@@ -36,18 +39,39 @@ def detection(signal: Signal, baseline: Signal, solved: Sequence[bool], rng: Gen
     if labels.all() or not labels.any():
         return result
 
-    def resample() -> tuple[np.ndarray, ...]:
-        rows = rng.integers(len(labels), size=(50, len(labels)))
-        ours, shuffled = auroc(values[rows], labels[rows]), rng.permuted(np.tile(labels, (50, 1)), axis=1)
-        return ours, ours - auroc(others[rows], labels[rows]), auroc(values, shuffled)
+    def with_lead(ours: np.ndarray, theirs: np.ndarray, right: np.ndarray, axis: int) -> np.ndarray:
+        own = auroc(ours, right > 0)
+        return np.stack([own, own - auroc(theirs, right > 0)])
 
-    ours, lead, chance = map(np.concatenate, zip(*(resample() for _ in range(RESAMPLES // 50)), strict=True))
+    ours, lead = resample(with_lead, (values, others, labels), rng)
+    shuffled = permutation_test(
+        (labels,),
+        lambda right, axis: auroc(values, right > 0),
+        permutation_type="pairings",
+        n_resamples=RESAMPLES,
+        batch=_BATCH,
+        rng=rng,
+    )
+    chance = shuffled.null_distribution
     value = float(auroc(values, labels))
     return result | {
         "auroc": with_interval(value, ours),
         "over_confidence": with_interval(value - float(auroc(others, labels)), lead),
         "shuffled": with_interval(float(chance.mean()), chance),
     }
+
+
+def resample(
+    statistic: Callable[..., Any], columns: Sequence[np.ndarray], rng: Generator, count: int = RESAMPLES
+) -> np.ndarray:
+    """The statistic of each bootstrap resample of the problems, along the last axis. It may be NaN for some."""
+    if len(columns[0]) < 2:
+        return np.asarray(statistic(*columns))[..., None]
+    with warnings.catch_warnings(action="ignore"):  # about those NaNs, which SciPy's own interval cannot pass over
+        found = bootstrap(
+            columns, statistic, paired=True, n_resamples=count, batch=_BATCH, method="percentile", rng=rng
+        )
+    return found.bootstrap_distribution
 
 
 def with_interval(value: float, resampled: np.ndarray) -> list[float]:

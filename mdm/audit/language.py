@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mdm.audit.lens import blocks_of, ignores_padding, lens_of
 from mdm.audit.options import Options
 from mdm.audit.subject import REASONING, Mode, Recording, Subject, add_noise, profiles
 from mdm.audit.word_problems import final_number
 from mdm.problem.task import Problem
+from mdm.system.cluster import explaining_failures
 from mdm.system.console import stderr, warn
 from mdm.system.errors import UserError, quote
 
@@ -25,7 +27,6 @@ _INSTRUCTIONS: dict[Mode, str] = {
 }
 _MOST_TOKENS = {"implicit": 16, "concise": 96}
 _CONTROL_TOKENS = 32  # an untrained model never stops by itself
-_FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f")
 
 Visit = Callable[[int, Tensor], Tensor]
 
@@ -35,11 +36,14 @@ class LanguageSubject(Subject):
 
     def __init__(self, name: str, model: Any, tokenizer: Any, options: Options) -> None:
         self.model, self.tokenizer, self.options = model.eval(), tokenizer, options
-        self.blocks, self.norm = _parts(name, model)
-        self.layers, self.head = len(self.blocks), model.get_output_embeddings()
+        self.blocks = blocks_of(name, model)
+        self.layers = len(self.blocks)
         ends = model.generation_config.eos_token_id
         self.ends = sorted({*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None})
         model.generation_config = type(model.generation_config)()  # its own may sample, or punish repetition
+        sample = tokenizer("What is 12 + 30?", return_tensors="pt").input_ids.to(model.device)
+        self.lens = lens_of(name, model, self.blocks, sample)
+        self.takes_batches = ignores_padding(model, sample, tokenizer.pad_token_id)
         self.description = {
             "name": name,
             "kind": "causal language model",
@@ -89,6 +93,8 @@ class LanguageSubject(Subject):
     @torch.no_grad()
     def _record(self, problems: Sequence[Problem], mode: Mode, **sampling: Any) -> list[Recording]:
         """A token's activations are those of the position that predicts it."""
+        if len(problems) > 1 and not self.takes_batches:
+            return [recording for problem in problems for recording in self._record([problem], mode, **sampling)]
         seen: list[list[Tensor]] = [[] for _ in range(self.layers + 1)]  # by layer and step: (batch, width)
         top: list[Tensor] = []  # by step, the probability of the likeliest token
 
@@ -96,14 +102,14 @@ class LanguageSubject(Subject):
             seen[layer].append(hidden[:, -1].clone())
             return hidden
 
-        def note_confidence(module: nn.Module, inputs: Any, logits: Tensor) -> None:
-            top.append(logits[:, -1].float().softmax(dim=-1).amax(dim=-1))
+        def note_confidence(module: nn.Module, inputs: Any, output: Any) -> None:
+            top.append(output.logits[:, -1].float().softmax(dim=-1).amax(dim=-1))
 
-        with self._visiting(remember), self.head.register_forward_hook(note_confidence):
+        with self._visiting(remember), self.model.register_forward_hook(note_confidence):
             replies = self._generate(problems, mode, **sampling)
         layers, confidences = [torch.stack(steps, dim=1) for steps in seen], torch.stack(top, dim=1)
         streams = [torch.stack([layer[row, : len(reply)] for layer in layers]) for row, reply in enumerate(replies)]
-        profiled = profiles(streams, None if sampling["do_sample"] else lambda hidden: self.head(self.norm(hidden)))
+        profiled = profiles(streams, None if sampling["do_sample"] else self.lens)
         recordings = []
         for row, (problem, reply) in enumerate(zip(problems, replies, strict=True)):
             text = self._text(reply)
@@ -124,6 +130,8 @@ class LanguageSubject(Subject):
 
     def _generate(self, problems: Sequence[Problem], mode: Mode, **sampling: Any) -> list[list[int]]:
         """Each reply's tokens, with the one that ends it."""
+        if len(problems) > 1 and not self.takes_batches:
+            return [reply for problem in problems for reply in self._generate([problem], mode, **sampling)]
         inputs, most = self._encode(problems, mode), self.options.max_new_tokens
         output = self.model.generate(
             input_ids=inputs.input_ids.to(self.model.device),
@@ -194,17 +202,5 @@ def load_subject(name: str, options: Options, device: torch.device) -> LanguageS
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     if not tokenizer.chat_template:
         warn(f"{name} has no chat template, so it is given the questions as plain text.")
-    return LanguageSubject(name, model.to(device), tokenizer, options)
-
-
-def _parts(name: str, model: Any) -> tuple[nn.ModuleList, nn.Module]:
-    """The blocks, and the norm between them and the head."""
-    count = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-    for parent in model.get_decoder().modules():
-        for blocks in parent.children():
-            if isinstance(blocks, nn.ModuleList) and len(blocks) == count:
-                norms = (getattr(parent, attribute, None) for attribute in _FINAL_NORMS)
-                return blocks, next((norm for norm in norms if norm is not None), nn.Identity())
-    raise UserError(
-        f"The blocks of {quote(name, 200)} ({type(model).__name__}) cannot be found, so it cannot be audited."
-    )
+    with explaining_failures("the size of the model, or pass --device cpu"):
+        return LanguageSubject(name, model.to(device), tokenizer, options)

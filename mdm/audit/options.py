@@ -2,19 +2,21 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
+
+from mdm.config.numbers import WithLimits
 
 
-class Options(BaseModel):
+class Options(WithLimits):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
     limit: PositiveInt | None = None
     """Audit this many problems: the first of a file for --model, and a seeded sample for a run (default: all)."""
-    runs: Annotated[int, Field(ge=2)] = 3
+    runs: Annotated[int, Field(ge=2, le=1000)] = 3
     """Independent runs of each problem."""
-    temperature: PositiveFloat | None = None
+    temperature: Annotated[float, Field(ge=1e-6, le=1e6)] | None = None
     """Of those runs: the scale of the Gumbel noise on a run's order (default: 1), or --model's sampling (0.7)."""
-    calibration: Annotated[int, Field(ge=2)] = 64
+    calibration: Annotated[int, Field(ge=2, le=10**6)] = 64
     """Validation problems for the calibrated measures."""
     noise_problems: NonNegativeInt = 48
     """Problems that are answered again for each layer and σ; 0 leaves the noise intervention out."""

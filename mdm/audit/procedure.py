@@ -22,7 +22,7 @@ from mdm.problem.task import Problem
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit, AuditedModel
 from mdm.system.cluster import explaining_failures
 from mdm.system.console import say, warn
-from mdm.system.storage import check_writable, write_atomically, write_json_lines
+from mdm.system.storage import check_writable, replacing, write_atomically, write_json_lines
 
 _FEWEST_LAYERS = 4
 
@@ -107,11 +107,11 @@ def audit(subject: Subject, material: Material, options: Options, batch_size: in
         "seconds": round(time.monotonic() - start, 1),
     }
     for_review = ("id", "line", "stratum", "problem", "answer", "confidence", "agreement", "solved")
-    write_json_lines(out / "problems.jsonl", sorted(records, key=lambda record: record["id"]), AUDIT_FORMAT)
-    write_json_lines(
-        out / "review.jsonl", ({k: v for k, v in r.items() if k in for_review} for r in flagged), AUDIT_FORMAT
-    )
-    write_atomically(out / "audit.json", f"{json.dumps(results, indent=1, allow_nan=False)}\n".encode())
+    with replacing(out, last="audit.json", stale=("report.html", "report-files")) as new:
+        write_json_lines(new / "problems.jsonl", sorted(records, key=lambda record: record["id"]), AUDIT_FORMAT)
+        reviewed = ({key: value for key, value in record.items() if key in for_review} for record in flagged)
+        write_json_lines(new / "review.jsonl", reviewed, AUDIT_FORMAT)
+        write_atomically(new / "audit.json", f"{json.dumps(results, indent=1, allow_nan=False)}\n".encode())
     shutil.rmtree(store)
     with suppress(OSError):  # it may hold the progress of an audit with other options
         store.parent.rmdir()

@@ -21,7 +21,7 @@ from mdm.data.splits import stream
 from mdm.problem.task import Problem
 from mdm.run.audit_schemas import Form, Measured, ModeRecord, ProblemRecord
 from mdm.system.console import progress
-from mdm.system.storage import write_atomically
+from mdm.system.storage import is_intact_zip, write_atomically
 
 SIGMAS = (0.1, 0.3, 1.0)
 _ENTROPY_PROBLEMS, _ENTROPY_PLACES = 256, 8  # activations are kept of so many problems, and places of each
@@ -178,7 +178,7 @@ class Recorder:
             while start < len(problems):
                 path = self.store / f"{name}-{start}.pt"
                 try:
-                    stop, result = torch.load(path, weights_only=True)
+                    stop, result = torch.load(path, weights_only=True) if is_intact_zip(path) else (None, None)
                 except Exception:  # it is missing or damaged, and the loader raises all manner of things
                     stop = None
                 if stop is None or stop > len(problems):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from mdm.audit import measures
-from mdm.audit.detection import FLAGGED_SHARES, RESAMPLES, Signal, accuracy_of_the_rest, detection, with_interval
+from mdm.audit.detection import FLAGGED_SHARES, Signal, accuracy_of_the_rest, detection, resample, with_interval
 from mdm.audit.recording import Calibration
 from mdm.audit.subject import REASONING
 from mdm.evaluation.statistics import wilson_interval
@@ -83,21 +83,26 @@ def noise(
 ) -> list[NoiseRow]:
     """`records` are those of the problems that met the noise."""
     clean, strata = np.array([r["solved"] for r in records]), np.array([r["stratum"] for r in records])
-    resamples = rng.integers(max(len(clean), 1), size=(RESAMPLES, len(clean)))
+    seed = int(rng.integers(2**63))  # every condition meets the same resamples
     rows: list[NoiseRow] = []
     for (layer, sigma), solved in verdicts.items():
         noisy = np.array(solved)
-        resampled = [measures.importance(clean[sample].tolist(), noisy[sample].tolist()) for sample in resamples]
+        resampled = resample(_importance, (clean, noisy), np.random.default_rng(seed))
         gamma = measures.importance(clean.tolist(), solved)
         by_stratum = {
             label: measures.importance(clean[strata == label].tolist(), noisy[strata == label].tolist())
             for label in dict.fromkeys(strata.tolist())
         }
-        interval = None if gamma is None else with_interval(gamma, np.array(resampled, float))
+        interval = None if gamma is None else with_interval(gamma, resampled)
         rows.append(
             {"layer": layer, "sigma": sigma, "solved": fmean(solved), "importance": interval, "strata": by_stratum}
         )
     return rows
+
+
+def _importance(clean: np.ndarray, noisy: np.ndarray) -> float:
+    gamma = measures.importance(clean.tolist(), noisy.tolist())
+    return np.nan if gamma is None else gamma
 
 
 def entropies(samples: Sequence[np.ndarray], rng: Generator) -> Entropies:
@@ -109,7 +114,7 @@ def entropies(samples: Sequence[np.ndarray], rng: Generator) -> Entropies:
     values = of(range(len(samples)))
     if np.isnan(values).any():
         return {"problems": len(samples), "by_layer": None, "bottlenecks": None}
-    resampled = np.array([of(rng.integers(len(samples), size=len(samples))) for _ in range(_ENTROPY_RESAMPLES)])
+    resampled = resample(of, (np.arange(len(samples)),), rng, _ENTROPY_RESAMPLES).T
     resampled += values - np.nanmean(resampled, axis=0)  # a resample repeats problems, which lowers its entropy
     return {
         "problems": len(samples),

@@ -1,6 +1,8 @@
 """The `mdm` command. A command's module imports its heavy parts only when it runs."""
 
 import argparse
+import errno
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +27,9 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a user's mistake, 1 for work that failed, 128 + N after signal N."""
+    for stream in (sys.stdout, sys.stderr):  # redirected on Windows, they would be cp1252, which lacks α and ·
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     parser = argparse.ArgumentParser(
         prog="mdm",
         description="Train masked diffusion models on reasoning tasks, and evaluate them by difficulty and order.",
@@ -45,7 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     try:
         flags, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
-        arguments = parser.parse_args(flags)
+        try:
+            arguments = parser.parse_args(flags)
+        finally:
+            sys.stdout.flush()  # the help
         keep_freed_memory()
         _COMMANDS[arguments.command].run(arguments, overrides)
         sys.stdout.flush()
@@ -56,5 +64,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         stderr.print("Interrupted.")
         return 130
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
+    except OSError as error:  # every file has a message of its own, so this is the output
+        if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+            raise
+        _discard_output()
+        stderr.print(f"Error: Cannot write to standard output: {error.strerror}.")
+        return 1
     return 0
+
+
+def _discard_output() -> None:
+    """Python would try to flush it once more as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from mdm.config.numbers import parse_count
 from mdm.problem.strata import Stratum, label_of
 from mdm.system.errors import UserError
 
@@ -37,6 +38,11 @@ def _value(key: str, text: str) -> Any:
         return yaml.safe_load(text) if text == "null" or text.startswith(("[", "{")) else text
     except yaml.YAMLError:
         raise UserError(f"--{key}: {text!r} is not a valid list or mapping, such as [1, 2].") from None
+
+
+def count(text: str) -> int:
+    """For argparse: a whole number, which may be written as 1e6."""
+    return int(parse_count(text))
 
 
 def given(**flags: Any) -> dict[str, Any]:

@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", metavar="FILE", help="the problems: for --model, with `question` and `answer` as in GSM8K")
     add("--out", type=Path, metavar="DIR", help="default: RUN/audit, or runs/audit-NAME for --model")
     add("--decoder", metavar="D", help="of a run's graded answers (default: confidence)")
+    add("--device", metavar="D", help="cpu, mps, cuda or cuda:N (default: a GPU if there is one)")
     add_skip_invalid(parser)
     for name, field in Options.model_fields.items():
         about = (field.description or "").rstrip(".") + (
@@ -64,7 +65,7 @@ def _of_run(arguments: argparse.Namespace, overrides: dict[str, Any], options: O
     from mdm.config.evaluating import settings_to_evaluate
     from mdm.run.loading import LoadedCheckpoint, StoredRun
     from mdm.run.results import folder_for
-    from mdm.system.cluster import Cluster
+    from mdm.system.cluster import device_named
 
     registry.load_plugins(arguments.plugin)
     flags = given(data__test_file=arguments.data, data__skip_invalid=arguments.skip_invalid)
@@ -73,7 +74,7 @@ def _of_run(arguments: argparse.Namespace, overrides: dict[str, Any], options: O
     if settings.trainer.devices != 1 or settings.trainer.num_nodes != 1:
         raise UserError("An audit runs on one device.")
     model = LoadedCheckpoint(stored, arguments.weights, settings)
-    denoiser = model.denoiser.to(Cluster.start(settings.trainer).device)
+    denoiser = model.denoiser.to(device_named(arguments.device, settings.trainer))
     subject = DiffusionSubject(model, denoiser, arguments.decoder or "confidence", options.temperature)
     material = material_of(model, model.test_set(choice), options)
     out = arguments.out or folder_for(stored.folder.path, choice, "audit")
@@ -86,7 +87,7 @@ def _of_language_model(arguments: argparse.Namespace, overrides: dict[str, Any],
     from mdm.audit.language import load_subject
     from mdm.audit.procedure import audit
     from mdm.audit.word_problems import read_material
-    from mdm.system.cluster import Cluster
+    from mdm.system.cluster import device_named
 
     for key in (
         *overrides,
@@ -96,7 +97,7 @@ def _of_language_model(arguments: argparse.Namespace, overrides: dict[str, Any],
     if arguments.data is None:
         raise UserError("--model needs --data, a file of problems with `question` and `answer`.")
     material = read_material(Path(arguments.data), options, arguments.skip_invalid)
-    subject = load_subject(arguments.model, options, Cluster.start(TrainerSettings()).device)
+    subject = load_subject(arguments.model, options, device_named(arguments.device, TrainerSettings()))
     out = arguments.out or Path("runs", f"audit-{file_name(Path(arguments.model).resolve().name.lower())}")
     audit(subject, material, options, options.batch_size or _LANGUAGE_BATCH, out)
     return [out / "audit.json"]

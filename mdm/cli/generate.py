@@ -9,7 +9,7 @@ import sys
 from itertools import islice
 from typing import Any
 
-from mdm.cli.arguments import add_task, print_problem, task_from
+from mdm.cli.arguments import add_task, count, print_problem, task_from
 from mdm.system.console import progress
 from mdm.system.errors import UserError, unknown
 
@@ -17,7 +17,7 @@ from mdm.system.errors import UserError, unknown
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_task(parser)
     add = parser.add_argument
-    add("--count", type=int, required=True, metavar="N", help="how many")
+    add("--count", type=count, required=True, metavar="N", help="how many")
     add("--seed", type=int, default=0, metavar="N", help="the same seed gives the same problems (default: 0)")
     add("--stratum", metavar="S", help="a stratum's label or lower edge (default: the natural distribution)")
     add("--split", choices=["validation", "test"], help="only problems that no run on generated data trains on")
@@ -28,6 +28,8 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
 
     if arguments.count < 1 or arguments.seed < 0:
         raise UserError("--count must be at least 1." if arguments.count < 1 else "--seed must be at least 0.")
+    if arguments.count > 10**9:
+        raise UserError("--count is beyond the limit of 1,000,000,000.")
     task = task_from(arguments, overrides)
     strata = task.strata()
     choices = {name: stratum for stratum in strata for name in (f"{stratum.low:g}", stratum.label)}

@@ -37,8 +37,8 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.study.design import jobs_of, load_study
     from mdm.study.running import StudyFolder, run_study
 
-    if arguments.jobs is not None and arguments.jobs < 1:
-        raise UserError("--jobs must be at least 1.")
+    if arguments.jobs is not None and not 1 <= arguments.jobs <= 10_000:
+        raise UserError("--jobs must be at least 1, and at most 10,000.")
     registry.load_plugins(arguments.plugin)
     study = load_study(arguments.config, **({"seeds": arguments.seeds} if arguments.seeds else {}))
     for key in [key for key in overrides if key.startswith("slurm.")]:

@@ -18,14 +18,16 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, Field, ValidationError, create_model
 
+from mdm.config.numbers import WithCounts, WithLimits
 from mdm.problem.layout import Layout, SequenceLayout
 from mdm.problem.task import Task
 from mdm.system.console import warn
 from mdm.system.errors import UserError, quote, unknown
 
 ClassT = TypeVar("ClassT", bound=type)
+MAX_POSITIONS = 2**18
 
 _BASES = {
     "task": "mdm.problem.task:Task",
@@ -158,7 +160,13 @@ def build_layout(name: str, task: Task) -> Layout:
     layouts: dict[str, type[Layout]] = {"sequence": SequenceLayout, **task.layouts}
     if name not in layouts:
         raise unknown("layout", name, layouts)
-    return layouts[name](task)
+    layout = layouts[name](task)
+    if layout.length() > MAX_POSITIONS:
+        raise UserError(
+            f"With these --task options a problem takes up to {layout.length():,} positions in the layout {name}, "
+            f"and the limit is {MAX_POSITIONS:,}. Make the task smaller."
+        )
+    return layout
 
 
 def describe(kind: str, part: Any) -> dict[str, Any]:
@@ -209,6 +217,8 @@ def explain(error: ValidationError, prefix: str = "") -> UserError:
     if finding["type"] == "missing":
         return UserError(f"{key} must be given.")
     message = finding["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if finding["type"] == "less_than_equal" and isinstance(limit := finding["ctx"]["le"], int) and limit >= 100:
+        message = f"it is beyond the limit of {limit:,}"
     got = "" if isinstance(finding["input"], dict) else f" (got {quote(str(finding['input']))})"
     return UserError(f"Bad value for {key}: {message}{got}.")
 
@@ -232,7 +242,10 @@ def _check(kind: str, name: str, given: Mapping[str, Any]) -> BaseModel:
         if f"option_{key}" not in fields:
             raise unknown(f"option of the {kind} {name}:", key, (field.removeprefix("option_") for field in fields))
     try:
-        return create_model(name, __config__=ConfigDict(allow_inf_nan=False), **fields).model_validate(given)
+        base = WithLimits if cls.__module__.startswith("mdm.") else WithCounts  # a plug-in sets its own limits
+        return create_model(name, __base__=base, __cls_kwargs__={"allow_inf_nan": False}, **fields).model_validate(
+            given
+        )
     except ValidationError as error:
         raise explain(error, prefix=f"{kind}.") from None
 

@@ -28,6 +28,16 @@ _STEP_COUNTS = (
 _USUAL_STEPS = 1000  # the shortest run that the defaults of those counts are meant for
 
 
+class _Loader(yaml.SafeLoader):
+    """Keeps `12:00:00` as text. YAML would read it as 43,200, in base 60."""
+
+    def construct_yaml_int(self, node: Any) -> Any:
+        return node.value if ":" in node.value else super().construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
+
+
 def presets() -> dict[str, Path]:
     root = Path(str(resources.files("mdm.configs")))
     paths = sorted(path for path in root.rglob("*.yaml") if path.parent.name != "studies")
@@ -100,10 +110,10 @@ def load_yaml(path: Path) -> dict[str, Any]:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(path.read_bytes())
+        values = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{path} is not plain, valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise UserError(f"{path} should hold keys and values, such as `task: addition`.")

@@ -20,6 +20,8 @@ from pydantic import (
     model_validator,
 )
 
+from mdm.config.numbers import WithLimits
+
 CONFIG_FORMAT = 1
 
 # The beginnings of the keys that make another test set, and of all that an evaluation may override.
@@ -46,11 +48,13 @@ def _rising(values: list[float]) -> list[float]:
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+BatchSize = Annotated[int, Field(gt=0, le=2**20)]
+SetSize = Annotated[int, Field(ge=0, le=10**7)]
 Rising = AfterValidator(_rising)
 _PRECISION_ALIASES = {"32": "32-true", "fp32": "32-true", "bf16": "bf16-mixed"}
 
 
-class Section(BaseModel):
+class Section(WithLimits):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
 
@@ -67,15 +71,15 @@ class Component(BaseModel):
 
 
 class DataSettings(Section):
-    batch_size: PositiveInt = 32
+    batch_size: BatchSize = 32
     """Problems in an optimiser step, over all devices and accumulated parts."""
-    train_size: PositiveInt = 20_000
+    train_size: Annotated[int, Field(gt=0, le=10**8)] = 20_000
     """Training problems to generate."""
-    validation_size: PositiveInt = 100
+    validation_size: Annotated[SetSize, Field(gt=0)] = 100
     """Natural validation problems, and as many of the hardest stratum up to stratum_size."""
-    test_size: PositiveInt = 500
+    test_size: Annotated[SetSize, Field(gt=0)] = 500
     """Natural test problems."""
-    stratum_size: NonNegativeInt = 100
+    stratum_size: SetSize = 100
     """Test problems of each stratum."""
     test_seed: NonNegativeInt = 0
     """Seeds the validation and test problems, and the random decoder."""
@@ -95,7 +99,7 @@ class DataSettings(Section):
     """Take the difficulty of a file's problems from its rating column."""
     keep: list[Share] | None = None
     """For each stratum, the share of its training problems to keep."""
-    extra: list[NonNegativeInt] | None = None
+    extra: list[SetSize] | None = None
     """For each stratum, how many further training problems to construct for it."""
 
     @model_validator(mode="after")
@@ -131,7 +135,7 @@ class TrainerSettings(Section):
     """Optimiser steps. Overriding it rescales warm-up, the EMA horizon and the intervals."""
     accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"] = "auto"
     """auto takes CUDA, then Apple's MPS, then the CPU."""
-    devices: PositiveInt | Literal["auto"] = 1
+    devices: Annotated[int, Field(gt=0, le=256)] | Literal["auto"] = 1
     """Processes on each node, one a GPU; auto takes every GPU."""
     num_nodes: PositiveInt = 1
     """Nodes, under torchrun or SLURM."""
@@ -168,7 +172,7 @@ class EvaluationSettings(Section):
     """The decoders of validation during training; the first one chooses best.ckpt."""
     decoder_options: dict[str, dict[str, Any]] = {}
     """Options for a decoder whenever it is used, by its name."""
-    batch_size: PositiveInt = 64
+    batch_size: BatchSize = 64
     """Problems that a device decodes at once."""
     selective_reveal: bool = False
     """Also show a random half of each reference answer, and score the rest from one pass."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from mdm.data.cache import DAMAGE, pack, unpack
 from mdm.data.reader import ProblemFile
-from mdm.problem.strata import ALL, Stratum, label_of
+from mdm.problem.strata import ALL, Stratum, label_of, strata_from
 from mdm.problem.task import Problem
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format, write_atomically
@@ -30,6 +31,8 @@ class HeldOut:
 
     @classmethod
     def of_file(cls, file: ProblemFile, path: Path, strata: Sequence[Stratum]) -> HeldOut:
+        if any(low.high > high.low for low, high in pairwise(strata)):  # nested, but a problem counts in one row
+            strata = strata_from([stratum.low for stratum in strata])
         labels = [label_of(problem.difficulty, strata) for problem in file.problems]
         order = [label_of(-float("inf"), strata), *(stratum.label for stratum in strata)]
         rows = [ALL, *sorted(set(labels), key=order.index)]

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mdm.data.rows import read_rows
-from mdm.data.text import read_lines
 from mdm.problem.layout import Layout
 from mdm.problem.task import Problem, Task
-from mdm.system.console import progress, warn
+from mdm.system.console import progress, say, warn
 from mdm.system.errors import InvalidProblem, UserError, quote
 
 _RATING_COLUMNS = ("rating", "difficulty")
+_BAR = 1000  # the steps of the progress bar
 
 
 class Skipped(NamedTuple):
@@ -32,7 +32,7 @@ class ProblemFile:
 def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
     prompt = task.prompt_from(fields)
     if prompt is None:
-        raise InvalidProblem(f"none of the fields {quote(', '.join(fields))} holds the problem")
+        raise InvalidProblem(f"none of the fields {quote(', '.join(fields))} holds the problem. {task.columns_hint()}")
     if not prompt.strip():
         raise InvalidProblem("the problem is empty")
     answer = next((fields[name] for name in task.answer_columns if fields.get(name, "").strip()), None)
@@ -56,13 +56,17 @@ def read_problems(
 ) -> ProblemFile:
     """Solves every problem and verifies any given answer. With a layout, each must also fit the model."""
     file = ProblemFile()
-    size = path.stat().st_size if path.is_file() else None
-    with progress(f"Reading {path.name}", size or None) as update:
-        for line, fields in read_rows(task, read_lines(path, update), str(path)):
+    left_out: dict[str, list[int]] = {}
+    with progress(f"Reading {path.name}", _BAR) as update:
+        for line, fields, left_out_as in read_rows(task, path, lambda share: update(int(share * _BAR))):
+            if fields is None:
+                left_out.setdefault(left_out_as or "", []).append(line)
+                continue
             try:
                 if isinstance(fields, InvalidProblem):
                     raise fields
                 problem = parse(task, fields)
+                left_out_as = None  # it is a problem, so whatever else is wrong with it is an error
                 if layout is not None:
                     layout.encode(problem)
                 if by_rating and not file.problems:
@@ -70,12 +74,16 @@ def read_problems(
                 file.problems.append(replace(problem, difficulty=_rating(fields)) if file.rated else problem)
                 file.lines.append(line)
             except InvalidProblem as error:
-                if not skip_invalid:
-                    raise InvalidProblem(
-                        f"{path}, line {line}: {error}. Fix it, or pass --skip-invalid.{_hint(task, line)}"
-                    ) from None
-                file.skipped.append(Skipped(line, str(error)))
+                if left_out_as:
+                    left_out.setdefault(left_out_as, []).append(line)
+                elif skip_invalid:
+                    file.skipped.append(Skipped(line, str(error)))
+                else:
+                    raise InvalidProblem(f"{path}, line {line}: {error}. Fix it, or pass --skip-invalid.") from None
 
+    for kind, lines in left_out.items():
+        listed = ", ".join(map(str, lines[:5])) + ", …" * (len(lines) > 5)
+        say(f"{path}: left out {len(lines):,} line{'s' * (len(lines) > 1)} as a {kind} ({listed}).")
     for line, cause in file.skipped[:most_warnings]:
         warn(f"{path}, line {line}: {cause}.")
     if file.skipped:
@@ -96,8 +104,3 @@ def _rating(fields: Mapping[str, str]) -> float:
     if not math.isfinite(rating):
         raise InvalidProblem(f"the rating {quote(text)} is not a number")
     return int(rating) if rating.is_integer() else rating
-
-
-def _hint(task: Task, line: int) -> str:
-    names = ", ".join(task.problem_columns)
-    return f" If the line is a header, call the problems' column one of: {names}." if line == 1 else ""

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
-import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
@@ -101,7 +100,7 @@ class Decoder(ABC):
             return logits.argmax(dim=-1)
         # Only the top logit stays finite at a tiny temperature, where dividing the logits themselves would tie them.
         gaps = logits - logits.amax(dim=-1, keepdim=True)
-        tempered = gaps / max(self.temperature, torch.finfo(logits.dtype).tiny)
+        tempered = gaps / min(max(self.temperature, 1e-30), 1e30)
         return (tempered + gumbel(state.noise, f"tokens {state.step}", logits)).argmax(dim=-1)
 
 

@@ -112,7 +112,7 @@ class Checked(Confidence):
     def _check(self, state: DecodingState, predict: Network, rows: Tensor, tokens: Tensor) -> Tensor:
         """(batch, length): each written token's log-probability while its group is hidden; 0 elsewhere."""
         log_probs, group_of = torch.zeros_like(tokens, dtype=torch.float32), state.masked.cumsum(dim=-1) % self.groups
-        for group in range(self.groups):
+        for group in range(min(self.groups, tokens.shape[1] + 1)):
             hidden = state.masked & (group_of == group)
             asked = hidden.any(dim=-1)  # a short answer has fewer positions than there are groups
             if asked.any():

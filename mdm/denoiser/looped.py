@@ -5,13 +5,13 @@ from typing import Literal
 
 import torch
 from einops import rearrange
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
 from mdm.denoiser.base import Carry, Denoiser
 from mdm.denoiser.geometry import Relations
-from mdm.denoiser.transformer import FeedForward, Transformer, Window
+from mdm.denoiser.transformer import Expansion, FeedForward, Layers, Strength, Transformer, Width, Window
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import Specification
 from mdm.system.errors import UserError
@@ -34,15 +34,15 @@ class Looped(Transformer):
         self,
         specification: Specification,
         *,
-        loops: PositiveInt = 2,
+        loops: Layers = 2,
         mixing: Literal["attention", "means"] = "attention",
-        layers: PositiveInt = 2,
+        layers: Layers = 2,
         heads: PositiveInt = 4,
-        width: PositiveInt = 64,
-        expansion: PositiveInt = 2,
+        width: Width = 64,
+        expansion: Expansion = 2,
         gated: bool = True,
         qk_norm: bool = True,
-        geometry: NonNegativeFloat = 1.0,
+        geometry: Strength = 1.0,
     ) -> None:
         size = {"layers": layers, "heads": heads, "width": width, "expansion": expansion}
         super().__init__(specification, **size, gated=gated, qk_norm=qk_norm, tie_embeddings=False, geometry=geometry)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import torch
 from einops import rearrange
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import embedding, gelu, pad, silu
 
@@ -17,6 +17,12 @@ from mdm.problem.layout import Specification
 from mdm.system.errors import UserError
 
 Window = slice | Tensor  # the same columns in every row, or each row's own positions: (batch, count)
+Layers = Annotated[int, Field(gt=0, le=1000)]
+Width = Annotated[int, Field(gt=0, le=32_768)]
+Expansion = Annotated[int, Field(gt=0, le=128)]
+Strength = Annotated[float, Field(ge=0, le=1e6)]
+
+_MOST_WEIGHTS = 20 * 10**9
 
 
 class Transformer(Denoiser):
@@ -36,19 +42,24 @@ class Transformer(Denoiser):
         self,
         specification: Specification,
         *,
-        layers: PositiveInt = 4,
+        layers: Layers = 4,
         heads: PositiveInt = 4,
-        width: PositiveInt = 96,
-        expansion: PositiveInt = 4,
+        width: Width = 96,
+        expansion: Expansion = 4,
         gated: bool = False,
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
         qk_norm: bool = False,
         tie_embeddings: bool = False,
-        geometry: NonNegativeFloat = 1.0,
+        geometry: Strength = 1.0,
     ) -> None:
         super().__init__(specification)
         if width % (2 * heads):
             raise UserError(f"--denoiser.width ({width}) must be a multiple of twice --denoiser.heads ({heads}).")
+        if (weights := layers * width**2 * (4 + (2 + gated) * expansion)) > _MOST_WEIGHTS:
+            raise UserError(
+                f"The denoiser would have {weights:,} weights, and the limit is {_MOST_WEIGHTS:,}. "
+                "Lower --denoiser.width, --denoiser.layers or --denoiser.expansion."
+            )
         self.geometry = Geometry(specification, heads, width // heads, geometry)
         scale = 0.02 if tie_embeddings else 0.5  # tied embeddings start small, or the first logits would be huge
         slots = specification.context_size  # together they start as loud as the token itself

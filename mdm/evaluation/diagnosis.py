@@ -31,6 +31,11 @@ class Diagnosis:
             for stratum, ids in members.items()
         ]
 
+    def pooled(self) -> list[DiagnosisRow]:
+        """Over all problems, each once: a natural problem may also stand in a stratum, or one in two strata."""
+        distinct = list({problem.prompt: index for index, problem in enumerate(self.held_out.problems)}.values())
+        return [self._summary(decoder, ALL, distinct) for decoder, scored in self.scores.items() if scored.examinations]
+
     def failures(self) -> Iterator[Failure]:
         for decoder, scored in self.scores.items():
             for index, examined in enumerate(scored.examinations):

@@ -1,9 +1,10 @@
 """A masking that trains hardest on the positions which confidence decoding would fill first."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from mdm.masking.uniform import Uniform
@@ -21,7 +22,7 @@ class PAPL(Uniform):
     """
 
     alpha: NonNegativeFloat = 1.0
-    temperature: PositiveFloat = 1.0
+    temperature: Annotated[float, Field(ge=1e-30)] = 1.0  # below that, float32 overflows
 
     def loss_weights(self, true_log_probs: Tensor, masked: Tensor) -> Tensor:
         scores = true_log_probs.detach() / self.temperature

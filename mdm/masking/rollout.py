@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import one_hot
 
@@ -34,7 +34,7 @@ class Rollout(Masking):
     """
 
     feedback: Literal["samples", "hints", "none"] = "samples"
-    passes: PositiveInt = 2
+    passes: Annotated[int, Field(gt=0, le=1000)] = 2
     shortest: PositiveInt = 8
     longest: PositiveInt = 32
     signal: NonNegativeFloat = 1.5

@@ -56,6 +56,9 @@ class Task(ABC):
     fewer_is_harder: ClassVar[bool] = False  # true if the hardest stratum is the lowest
     description: ClassVar[str | None] = None  # a sentence for reports: what the task is, and what difficulty counts
     caveat: ClassVar[str | None] = None  # what a reader of the oracle's scores must know; shown beside them
+    # How a file's fields are read. `tidily` trims them, folds full-width characters and takes 958.0 for 958.
+    # `with spaces` does not trim. `exactly` changes nothing, and takes no row for a comment.
+    reads: ClassVar[Literal["tidily", "with spaces", "exactly"]] = "tidily"
     # What users' files call the columns, in lower case without punctuation.
     problem_columns: ClassVar[Sequence[str]] = ("problem", "question", "prompt", "input")
     answer_columns: ClassVar[Sequence[str]] = ("answer", "solution", "output")
@@ -182,7 +185,12 @@ class Task(ABC):
 
     def prompt_from(self, fields: Mapping[str, str]) -> str | None:
         """The problem that a row holds, or None if it lacks the columns."""
-        return next((fields[name] for name in self.problem_columns if name in fields), None)
+        present = [fields[name] for name in self.problem_columns if name in fields]
+        return next(filter(None, present), "") if present else None
+
+    def columns_hint(self) -> str:
+        """What to tell a user whose file has no column that `prompt_from` knows."""
+        return f"Call the problems' column one of: {', '.join(self.problem_columns)}"
 
     def with_answer(self, problem: Problem, answer: str) -> Problem:
         """The problem with the answer that a file gives for it. Raises `InvalidProblem` if that is wrong."""

@@ -101,15 +101,14 @@ class Comparison:
 
     def total(self, arm: str, decoder: str, key: str) -> int:
         """A count of the diagnosis, over all seeds and test problems."""
-        return sum(sum(self.values((arm, decoder, s), key, "diagnosis").values()) for s in self._disjoint_strata)
+        return sum(row[key] for row in self._pooled(arm, decoder))
 
     def errors(self, arm: str, decoder: str) -> dict[str, Counter[str]]:
         """The task's own facts about the failures, likewise."""
         counts: dict[str, Counter[str]] = defaultdict(Counter)
-        for stratum in self._disjoint_strata:
-            for facts in self.values((arm, decoder, stratum), "errors", "diagnosis").values():
-                for fact, values in facts.items():
-                    counts[fact].update(values)
+        for row in self._pooled(arm, decoder):
+            for fact, values in row["errors"].items():
+                counts[fact].update(values)
         return counts
 
     def coverage(self, arm: str) -> dict[str, float]:
@@ -120,9 +119,12 @@ class Comparison:
                 shares[stratum].append(share)
         return {stratum: fmean(values) for stratum, values in shares.items()}
 
-    @property
-    def _disjoint_strata(self) -> list[str]:
-        return [stratum for stratum in self.strata if stratum != ALL]
+    def _pooled(self, arm: str, decoder: str) -> list[Any]:
+        """Rows of the diagnosis that together cover an arm's problems. Older results have only those by stratum."""
+        rows = []
+        for results in (entry.results for entry in self.arms[arm]):
+            rows += results.get("pooled") or [row for row in results.get("diagnosis", ()) if row["stratum"] != ALL]
+        return [row for row in rows if row["decoder"] == decoder]
 
     def _estimate(self, cell: Cell, part: Part, keys: tuple[str, str, str], least: float) -> Estimate | None:
         value, low, high = (list(self.values(cell, key, part).values()) for key in keys)

@@ -11,19 +11,24 @@ from jinja2 import Environment, StrictUndefined
 from mdm.report.audit import audit_sections
 from mdm.report.comparison import comparisons
 from mdm.report.section import Section, comparison_section
-from mdm.report.sources import read_sources, reading
+from mdm.report.sources import Sources, read_sources, reading
 from mdm.system.console import say
 from mdm.system.errors import UserError
-from mdm.system.storage import file_name, write_atomically
+from mdm.system.storage import file_name, replacing, write_atomically
 
 
 def write_report(paths: Sequence[Path], out: Path) -> list[Section]:
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {out} should name a file that ends in .html.")
     sources = read_sources(paths)
-    with reading(", ".join(map(str, paths)), errors=(KeyError,)):
-        sections = [*map(comparison_section, comparisons(sources.entries)), *audit_sections(sources.audits)]
+    with reading(", ".join(map(str, paths)), errors=(KeyError,)), replacing(out.parent, last=out.name) as new:
+        sections = write_page(sources, new / out.name)
+    say(f"The report is {out}")
+    return sections
 
+
+def write_page(sources: Sources, out: Path) -> list[Section]:
+    sections = [*map(comparison_section, comparisons(sources.entries)), *audit_sections(sources.audits)]
     folder = out.with_name(f"{out.stem}-files")
     for section in sections:
         files = {f"{plot.name}.pdf": plot.pdf for plot in section.plots}
@@ -46,7 +51,6 @@ def write_report(paths: Sequence[Path], out: Path) -> list[Section]:
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
     )
     write_atomically(out, page.encode(errors="replace"))
-    say(f"The report is {out}")
     return sections
 
 

@@ -1,6 +1,5 @@
 """Reads what a report is made from: evaluation folders, runs, studies and audits."""
 
-import csv
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit
+from mdm.run.metrics import read_metrics
 from mdm.run.schemas import RESULTS_FORMAT, STUDY_FORMAT, Curves, FailedRun, Results, StudyRun, StudySummary, checked
+from mdm.system.console import warn
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format
 
@@ -68,6 +69,12 @@ def read_sources(paths: Sequence[Path]) -> Sources:
     return sources
 
 
+def sources_of_evaluation(folder: Path, run: Path) -> Sources:
+    """One evaluation, wherever it lies, with the curves of its run."""
+    path = folder / "results.json"
+    return Sources(entries=[Entry(checked(Results, _load(path), path), _curves(run), folder)])
+
+
 def study_entry(task: str, arm: str, study: Path, run: Path) -> StudyRun:
     """A run's part of study.json."""
     results = _load(study / run / "eval/results.json")
@@ -78,7 +85,7 @@ def study_entry(task: str, arm: str, study: Path, run: Path) -> StudyRun:
 
 @contextmanager
 def reading(
-    path: Path | str, errors: tuple[type[Exception], ...] = (ValueError, KeyError, TypeError, csv.Error)
+    path: Path | str, errors: tuple[type[Exception], ...] = (ValueError, KeyError, TypeError)
 ) -> Iterator[None]:
     try:
         yield
@@ -122,11 +129,14 @@ def _curves(run: Path) -> Curves:
     if not (path.exists() and (run / "config.yaml").exists()):
         return {}
     curves: Curves = {}
-    with reading(path):
-        for row in csv.DictReader(path.read_text(encoding="utf-8-sig").split("\n")[:-1]):
-            for name, value in row.items():
-                if value and name not in ("step", "train/lr"):
-                    curves.setdefault(name, []).append([int(row["step"]), float(value)])
+    try:
+        rows = read_metrics(path)
+    except UserError as error:
+        warn(f"{error} The report has no curves.")
+        return {}
+    for row in rows:
+        for name in (name for name in row if name not in ("step", "train/lr")):
+            curves.setdefault(name, []).append([row["step"], row[name]])
     for name, points in curves.items():
         size = -(-len(points) // _POINTS)
         stretches = (points[start : start + size] for start in range(0, len(points), size))

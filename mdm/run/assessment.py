@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,13 +24,18 @@ from mdm.run.schemas import RESULTS_FORMAT, Results, TrainingSummary
 from mdm.system.cluster import Cluster, explaining_failures
 from mdm.system.console import say, warn
 from mdm.system.errors import UserError
-from mdm.system.storage import check_writable
+from mdm.system.storage import check_writable, replacing
 
 
 def assess(
-    model: LoadedCheckpoint, held_out: HeldOut, methods: Sequence[Method], cluster: Cluster, out: Path
+    model: LoadedCheckpoint,
+    held_out: HeldOut,
+    methods: Sequence[Method],
+    cluster: Cluster,
+    out: Path,
+    add_report: Callable[[Path], None] | None,
 ) -> Results:
-    """Returns the contents of results.json, on every process."""
+    """Returns the contents of results.json, on every process. `add_report` is handed the folder of the new files."""
     settings, task = model.settings, model.layout.task
     with cluster.fail_together():
         methods = possible_for(task, methods)
@@ -100,14 +105,18 @@ def assess(
         "roles": {method.label: method.role for method in methods},
         "rows": [row for scored in scores.values() for row in scored.rows],
         "diagnosis": diagnosis.rows(),
+        "pooled": diagnosis.pooled(),
         "seconds": seconds,
         "config": settings.model_dump(mode="json"),
     }
     with cluster.fail_together():
         if cluster.is_first:
             predictions = (line for scored in scores.values() for line in scored.predictions())
-            write_results(out, results, predictions=predictions, failures=diagnosis.failures(), replays=shown)
-    say(f"Results are in {out}")
+            with replacing(out, last="results.json", stale=("report.html", "report-files")) as new:
+                write_results(new, results, predictions=predictions, failures=diagnosis.failures(), replays=shown)
+                if add_report is not None:
+                    add_report(new)
+    say(f"Results are in {out}" + f", and the report is {out / 'report.html'}" * (add_report is not None))
     return results
 
 

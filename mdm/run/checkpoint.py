@@ -14,7 +14,7 @@ from torch import Tensor
 from mdm.run.migrations import from_format_1
 from mdm.run.schemas import Weights
 from mdm.system.errors import UserError
-from mdm.system.storage import check_format, write_atomically
+from mdm.system.storage import check_format, is_intact_zip, write_atomically
 
 FORMAT = 2
 PREFIXES: dict[Weights, str] = {"raw": "denoiser.", "ema": "ema."}  # of the keys of `state_dict`
@@ -94,14 +94,12 @@ def load_checkpoint(path: Path) -> Checkpoint:
     """In today's format, whichever it was written in."""
     if not path.is_file():
         raise UserError(f"There is no checkpoint {path}.")
+    if not is_intact_zip(path):
+        raise _unloadable(path, "it is cut off or damaged")
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # the unpickler and the zip reader raise all manner of things
-        others = sorted(other.name for other in path.parent.glob("*.ckpt") if other != path)
-        remedy = f" Use another ({', '.join(others)}): pass --checkpoint, or to resume copy it over." if others else ""
-        raise UserError(
-            f"{path} cannot be loaded: it is cut off, damaged, or holds more than tensors and plain values.{remedy}"
-        ) from error
+    except Exception as error:  # the unpickler raises all manner of things
+        raise _unloadable(path, "it is no checkpoint, or holds more than tensors and plain values") from error
     return upgraded(stored, path)
 
 
@@ -117,3 +115,12 @@ def upgraded(stored: Any, path: Path) -> Checkpoint:
     if missing:
         raise UserError(f"{path} is not a checkpoint of mdm: it lacks {', '.join(sorted(missing))}.")
     return checkpoint  # type: ignore[return-value]
+
+
+def _unloadable(path: Path, cause: str) -> UserError:
+    others = sorted(other for other in path.parent.glob("*.ckpt") if other != path)
+    good = ", ".join(other.name for other in others if is_intact_zip(other))
+    remedy = f" Still good: {good}. Pass one as --checkpoint, or to resume copy it over." if good else ""
+    return UserError(
+        f"{path} cannot be loaded: {cause}.{remedy or ' No other checkpoint there is intact.' * bool(others)}"
+    )

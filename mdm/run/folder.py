@@ -90,11 +90,12 @@ class RunFolder:
         write_atomically(self._training_keys, buffer.getvalue())
 
     def training_keys(self) -> np.ndarray | None:
-        """The hashes of the training problems, or None if their file is lost."""
+        """The hashes of the training problems, or None if their file is lost or damaged."""
         try:
-            return np.load(self._training_keys, allow_pickle=False)
+            keys = np.load(self._training_keys, allow_pickle=False)
         except (OSError, ValueError, EOFError):
             return None
+        return keys if (keys[1:] > keys[:-1]).all() else None  # they were saved rising
 
     @contextmanager
     def claim(self, *, resume: bool) -> Iterator[None]:

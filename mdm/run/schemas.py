@@ -72,6 +72,7 @@ class Results(TypedDict):
     roles: NotRequired[dict[str, Role]]
     rows: list[ResultRow]
     diagnosis: NotRequired[list[DiagnosisRow]]
+    pooled: NotRequired[list[DiagnosisRow]]  # a row a decoder, over the distinct problems of all strata
     seconds: NotRequired[dict[str, float]]
     config: dict[str, Any]
 

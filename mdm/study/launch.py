@@ -1,20 +1,24 @@
 """Runs `mdm train` commands: side by side on this machine, or as a SLURM job array."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mdm.system.errors import Interrupted, UserError
+from mdm.system.errors import Interrupted, UserError, quote
 
 Environment = dict[str, str]
 Endings = Generator[tuple["Command", int], None, None]
+
+_KILL_WAIT = 45  # seconds; longer than SLURM's default between SIGTERM and SIGKILL
+_in_this_job: dict[str, subprocess.Popen[bytes]] = {}  # not in the `Command`, which submitit pickles
 
 
 @dataclass(frozen=True)
@@ -31,17 +35,33 @@ class Command:
         words += ["--resume"] if (self.run / "config.yaml").exists() else []
         with self.log.open("ab") as log:
             return subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | environment
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=os.environ | environment,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
 
     def __call__(self) -> int:
-        """What a SLURM job does."""
-        return self.start({}).wait()
+        """What a SLURM job does. The scheduler signals only this process, so it passes the word on."""
+        process = _in_this_job["training"] = self.start({})
+        signal.signal(signal.SIGTERM, lambda *_: _ask_to_stop(process))
+        while process.poll() is None:  # a blocking `wait` would hold a lock that `checkpoint` needs
+            time.sleep(0.1)
+        if process.returncode in (128 + signal.SIGTERM, -signal.SIGTERM):
+            time.sleep(_KILL_WAIT)  # if the job was cancelled, or SLURM queues it again itself, it ends here
+            signal.raise_signal(signal.SIGUSR2)  # submitit's cue to queue it again
+        return process.returncode
 
     def checkpoint(self) -> Any:
         """submitit asks for this when a job runs out of time or is pre-empted, and queues it again."""
         from submitit.helpers import DelayedSubmission
 
+        if process := _in_this_job.get("training"):
+            _ask_to_stop(process)
+            with suppress(ChildProcessError):
+                os.waitpid(process.pid, 0)  # it saves first
         return DelayedSubmission(self)
 
 
@@ -50,7 +70,8 @@ def local_slots(kind: str, present: int, devices: int, jobs: int | None) -> list
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     groups = max((cores if kind == "cpu" else present) // devices, 1)
     count = jobs or groups
-    slots = [{"OMP_NUM_THREADS": str(max(cores // (count * devices), 1))} for _ in range(count)]
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(cores // (count * devices), 1))
+    slots = [{"OMP_NUM_THREADS": threads} for _ in range(count)]
     if kind == "cuda":
         names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(present)))).split(",")
         for index, slot in enumerate(slots):
@@ -75,7 +96,7 @@ def run_locally(commands: Sequence[Command], slots: Sequence[Environment]) -> En
                         yield command, process.returncode
     finally:
         for _, process in running.values():
-            process.terminate()
+            _ask_to_stop(process)
         for _, process in running.values():
             process.wait()
 
@@ -86,9 +107,10 @@ def run_on_slurm(commands: Sequence[Command], folder: Path, parameters: Mapping[
         import submitit
     except ImportError:
         raise UserError("--slurm needs submitit. Install the extra: pip install '.[submitit]'") from None
+    parameters = {**parameters, "time": minutes_of(parameters.get("time", 240))}
     try:
         executor = submitit.SlurmExecutor(folder, max_num_timeout=100)
-        executor.update_parameters(**{"job_name": "mdm", "time": 240, "array_parallelism": jobs or 256, **parameters})
+        executor.update_parameters(**{"job_name": "mdm", "array_parallelism": jobs or 256, **parameters})
         submitted = dict(zip(executor.submit_array(commands), commands, strict=True))
     except (RuntimeError, ValueError, TypeError, OSError) as error:
         raise UserError(f"The study could not be submitted to SLURM: {error}") from None
@@ -101,6 +123,22 @@ def run_on_slurm(commands: Sequence[Command], folder: Path, parameters: Mapping[
     finally:
         for job in submitted:
             job.cancel(check=False)
+
+
+def minutes_of(limit: Any) -> int:
+    """A time limit in any of SLURM's forms. submitit computes with it when the time is up, and takes only minutes."""
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", str(limit))
+    if match:
+        days, parts = match[1], [int(part) for part in match.groups()[1:] if part is not None]
+        seconds_in = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+        if seconds := 86_400 * int(days or 0) + sum(map(int.__mul__, parts, seconds_in)):
+            return -(-seconds // 60)
+    raise UserError(f"slurm.time should be minutes, HH:MM:SS or D-HH:MM:SS, and above 0. It is {quote(str(limit))}.")
+
+
+def _ask_to_stop(process: subprocess.Popen[bytes]) -> None:
+    """So that it saves. On Windows, `terminate` would kill it at once."""
+    process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from mdm.evaluation.methods import methods_from, possible_for
 from mdm.report.sources import STUDY_FILE, study_entry
 from mdm.run.folder import RunFolder
 from mdm.run.results import read_results
-from mdm.run.schemas import STUDY_FORMAT, FailedRun
+from mdm.run.schemas import STUDY_FORMAT, FailedRun, StudySummary
 from mdm.study.design import Job, Study
 from mdm.study.launch import Command, local_slots, run_locally, run_on_slurm
 from mdm.system.cluster import hardware
@@ -164,10 +164,8 @@ def _cause(log: Path, status: int) -> str:
 
 
 def _write_summary(study: Study, folder: StudyFolder, finished: Sequence[Job], failed: list[FailedRun]) -> None:
-    """One line a run, so that the file can be kept under version control."""
     tasks, arms = list(study.tasks), list(study.arms)
     in_order = sorted(finished, key=lambda job: (tasks.index(job.task), arms.index(job.arm), job.settings.seed))
     runs = [study_entry(job.task, job.arm, folder.path, Path("runs", job.name)) for job in in_order]
-    head = json.dumps({"format": STUDY_FORMAT, "name": study.name, "failed": failed})
-    lines = ",\n".join(json.dumps(run, separators=(",", ":")) for run in runs)
-    write_atomically(folder.path / STUDY_FILE, f'{head[:-1]}, "runs": [\n{lines}\n]}}\n'.encode())
+    summary: StudySummary = {"format": STUDY_FORMAT, "name": study.name, "failed": failed, "runs": runs}
+    write_atomically(folder.path / STUDY_FILE, f"{json.dumps(summary, separators=(',', ':'))}\n".encode())

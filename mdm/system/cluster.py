@@ -6,6 +6,7 @@ with one message. Lightning's Trainer later joins the same process group.
 
 from __future__ import annotations
 
+import atexit
 import logging
 import os
 import re
@@ -108,9 +109,24 @@ def hardware(settings: Hardware) -> tuple[str, int]:
     if devices > present.get(kind, devices):
         raise UserError(
             f"The run asks for {devices} {kind} device(s), and this machine has {present[kind]}. "
-            "Lower --trainer.devices, or pass --trainer.accelerator cpu."
+            + (
+                "Under srun, every task must see all the GPUs of its node: use --gpus-per-node, not --gpus-per-task."
+                if _srun_tasks()
+                else "Lower --trainer.devices, or pass --trainer.accelerator cpu."
+            )
         )
     return kind, devices
+
+
+def device_named(name: str | None, settings: Hardware) -> torch.device:
+    """One device: the one that is named, or else the kind that the settings ask for."""
+    if name is None:
+        return torch.device(hardware(settings)[0])
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cpu", *["mps"] * torch.backends.mps.is_available(), *["cuda"] * bool(gpus), *gpus]
+    if name not in present:
+        raise UserError(f"--device {name}: this machine has {', '.join(present)}.")
+    return torch.device(name)
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -169,9 +185,20 @@ def _launch(kind: str, devices: int, nodes: int) -> None:
     os.environ.setdefault(_LAUNCHER, str(os.getpid()))
     # This one says why the launcher is about to be killed, when a process that it started has died.
     logging.getLogger("lightning.fabric.strategies.launchers.subprocess_script").setLevel(logging.INFO)
-    environment = lightning_environment()
+    if _srun_tasks():  # `srun -n 2` does not say this, and Lightning insists on it
+        if (started_on := int(os.environ.get("SLURM_STEP_NUM_NODES", nodes))) != nodes:
+            raise UserError(f"srun started the tasks on {started_on} node(s), but --trainer.num_nodes is {nodes}.")
+        os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(devices))
     try:
+        environment = lightning_environment()
         environment.validate_settings(devices, nodes)
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         raise UserError(f"--trainer.devices and --trainer.num_nodes do not match the launch: {error}") from None
     Fabric(accelerator=kind, devices=devices, num_nodes=nodes, strategy="ddp", plugins=environment).launch()
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    """Stops the group's threads. One that still holds a tensor while Python shuts down aborts the process."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()

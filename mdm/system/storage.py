@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 import tempfile
+import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -38,6 +40,43 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(folder: Path, *, last: str, stale: Sequence[str] = ()) -> Iterator[Path]:
+    """Yields a place to write to. Only once all is written there does it replace the entries of `folder`.
+
+    The file `last` vouches for the others, so it goes first and comes last. `stale` entries are removed.
+    Anything else in the folder is the user's, and stays.
+    """
+    staging = folder / f".{last}.partial"
+    try:
+        with writing(folder):
+            shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir(parents=True)
+        try:
+            yield staging
+        except RunFailure as failure:
+            raise RunFailure(str(failure).replace(str(staging), str(folder))) from failure
+        with writing(folder):  # renaming takes no room
+            written = sorted(staging.iterdir(), key=lambda path: path.name == last)
+            (staging / ".old").mkdir()
+            for name in dict.fromkeys([last, *stale, *(path.name for path in written)]):
+                if (folder / name).exists():
+                    (folder / name).rename(staging / ".old" / name)
+            for path in written:
+                path.rename(folder / path.name)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def is_intact_zip(path: Path) -> bool:
+    """Whether every member of an archive, such as one that torch saved, has its checksum. Torch does not look."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except Exception:  # the reader raises all manner of things
+        return False
 
 
 def write_json_lines(path: Path, lines: Iterable[Mapping[str, Any]], format_number: int) -> None:

@@ -27,7 +27,8 @@ from mdm.system.errors import Interrupted
 from mdm.training.fit import diverged
 from mdm.training.loggers import RunLog
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# SIGBREAK is the one signal that another process can send on Windows without killing this one.
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 _STEPS_BETWEEN_POLLS = 10  # asking the other processes about signals makes each wait for its device
 
 

@@ -3,17 +3,16 @@
 import csv
 import io
 import math
-import netrc
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
 import numpy as np
 from lightning.pytorch.loggers import Logger, WandbLogger
 
 from mdm.config.settings import Settings
+from mdm.run.metrics import read_metrics
 from mdm.run.schemas import Results
 from mdm.system.console import say
 from mdm.system.errors import RunFailure
@@ -37,7 +36,7 @@ class RunLog(Logger):
 
     def cut_back_to(self, step: int) -> None:
         """Later rows are from steps that will be done again."""
-        self._rewrite([row for row in self._rows() if int(row["step"]) <= step])
+        self._rewrite([row for row in read_metrics(self.path) if row["step"] <= step])
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         # Lightning hands on float32 values, whose further digits are noise.
@@ -53,7 +52,7 @@ class RunLog(Logger):
             return
         row = {"step": step, **metrics}
         if row.keys() - set(self.columns):
-            self._rewrite([*self._rows(), row])
+            self._rewrite([*read_metrics(self.path), row])
         else:
             with writing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:
                 csv.DictWriter(file, self.columns, lineterminator="\n").writerow(row)
@@ -61,10 +60,6 @@ class RunLog(Logger):
                 os.fsync(file.fileno())  # no checkpoint may reach the disk ahead of its rows
         if self.wandb is not None:
             self.wandb.log_metrics(metrics, step)
-
-    def _rows(self) -> list[dict[str, Any]]:
-        text = self.path.read_text(encoding="utf-8-sig") if self.path.exists() else ""
-        return list(csv.DictReader(text.split("\n")[:-1]))  # a kill may have left half a line at the end
 
     def _rewrite(self, rows: list[dict[str, Any]]) -> None:
         self.columns = list(dict.fromkeys([*self.columns, *(name for row in rows for name in row)]))
@@ -79,10 +74,10 @@ def start_wandb(settings: Settings, folder: Path, run_id: str) -> WandbLogger:
     """Opens the W&B run of this id, anew or again."""
     import wandb
 
-    mode = wandb_mode()
-    if mode == "offline":
-        say(f"W&B is logging offline. To upload: wandb login; wandb sync {folder}/wandb/offline-run-*")
     try:
+        mode = wandb_mode()
+        if mode == "offline":
+            say(f"W&B is logging offline. To upload: wandb login; wandb sync {folder}/wandb/offline-run-*")
         run = wandb.init(
             id=run_id,
             name=folder.resolve().name,
@@ -91,7 +86,7 @@ def start_wandb(settings: Settings, folder: Path, run_id: str) -> WandbLogger:
             dir=folder,
             config=settings.model_dump(mode="json"),
             allow_val_change=True,
-            resume="allow" if mode == "online" else None,
+            resume="allow",  # offline too: `wandb sync` then adds this stretch to the last, instead of replacing it
             settings=wandb.Settings(mode=mode, console="off"),  # type: ignore[arg-type]
         )
     except wandb.Error as error:
@@ -108,16 +103,10 @@ def log_results(logger: WandbLogger, results: Results) -> None:
 
 
 def wandb_mode() -> str:
-    """What the environment asks for, but offline where going online would prompt for a key."""
-    mode = os.environ.get("WANDB_MODE", "online")
-    return "offline" if mode == "online" and not _has_wandb_key() else mode
+    """What wandb's own settings ask for, but offline where going online would prompt for a key."""
+    import wandb
 
-
-def _has_wandb_key() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    try:
-        return host in netrc.netrc(os.environ.get("NETRC")).hosts
-    except (OSError, netrc.NetrcParseError):
-        return False
+    mode = wandb.setup().settings.mode
+    if mode in ("online", "run", "shared") and not wandb.login(prompt=False, verify=False):
+        return "offline"
+    return mode

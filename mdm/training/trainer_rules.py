@@ -13,12 +13,15 @@ from mdm.config.settings import TrainerSettings
 from mdm.problem.layout import Layout
 from mdm.run.checkpoint import upgraded
 from mdm.system.errors import UserError
+from mdm.system.storage import is_intact_zip
 
 
 class MigratingCheckpointIO(TorchCheckpointIO):
-    """Lets `ckpt_path` name a checkpoint of an earlier format."""
+    """Lets `ckpt_path` name a checkpoint of an earlier format, and refuses a damaged one."""
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        if Path(path).is_file() and not is_intact_zip(Path(path)):
+            raise UserError(f"{path} cannot be loaded: it is cut off or damaged.")
         return dict(upgraded(super().load_checkpoint(path, *args, **kwargs), Path(path)))
 
 

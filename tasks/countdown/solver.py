@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from ..compiled import compiled
 
 MAX_NUMBERS = 7  # trying every way takes a second for seven, and minutes for eight
 OPERATORS = "+-*/"
@@ -20,7 +21,7 @@ _PAIRS = np.array([(i, j) for j in range(MAX_NUMBERS) for i in range(j)])
 _EQUATION = re.compile(r"([0-9]{1,60})([-+*/])([0-9]{1,60})=([0-9]{1,60})")
 
 
-@njit(cache=True)
+@compiled
 def search(numbers: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each target from `low` to `high`: the number of ways, and the peak and chain of the simplest.
 

@@ -209,12 +209,14 @@ class Countdown(Task):
         return {"problem": text[: chain.start()], "answer": chain[0]} if chain else {"problem": text}
 
     def prompt_from(self, fields: Mapping[str, str]) -> str | None:
-        """The target has a column of its own, or is the last number of the problem."""
+        """The target has a column of its own, stands in place of an answer, or is the last number of the problem."""
         numbers = next((fields[name] for name in ("nums", "numbers", "puzzles") if name in fields), None)
         whole = super().prompt_from(fields)
-        if "target" not in fields:
+        bare = (fields[name] for name in self.answer_columns if fields.get(name, "").strip().isdecimal())
+        target = fields["target"] if "target" in fields else next(bare, None)
+        if target is None:
             return (numbers and f"{numbers},24") if "puzzles" in fields else whole  # the Game of 24's own table
-        target = fields["target"].strip()
+        target = target.strip()
         if numbers is None and whole is None:
             return None
         if not target:
@@ -223,7 +225,12 @@ class Countdown(Task):
             raise InvalidProblem(f"the final {target} may be a number or the target; put the numbers under `nums`")
         return f"{whole if numbers is None else numbers},{target}"
 
+    def columns_hint(self) -> str:
+        return "Put all the numbers into one column, nums, beside target; or the target too, and call it input"
+
     def with_answer(self, problem: Problem, answer: str) -> Problem:
+        if answer.strip().isdecimal() and answer.strip().lstrip("0") == problem.prompt.rpartition(",")[2].lstrip("0"):
+            return problem  # the target, and no chain
         spelled = answer.strip().translate(str.maketrans("×xX÷−;\n", "***/-,,"))
         chain = ",".join(re.sub(r"\s*([-+*/=,])\s*", r"\1", spelled).split())
         if fault := fault_in(chain, *_split(problem.prompt)):

@@ -4,11 +4,12 @@ Cells are numbered in reading order. The functions are compiled by numba and cac
 """
 
 import numpy as np
-from numba import njit
 from numpy.random import Generator
 
+from ..compiled import compiled
 
-@njit(cache=True)
+
+@compiled
 def carve(size: int, straight: float, rng: Generator) -> np.ndarray:
     """A perfect maze by depth-first search, which goes straight on, where it can, with that probability."""
     side = 2 * size + 1
@@ -32,7 +33,7 @@ def carve(size: int, straight: float, rng: Generator) -> np.ndarray:
     return grid
 
 
-@njit(cache=True)
+@compiled
 def neighbours(grid: np.ndarray) -> np.ndarray:
     """(cells, 4): the open cells next to each open cell, and -1 for the other sides."""
     height, width = grid.shape
@@ -45,9 +46,9 @@ def neighbours(grid: np.ndarray) -> np.ndarray:
     return table
 
 
-@njit(cache=True)
-def find_path(table: np.ndarray, start: int, end: int) -> tuple[np.ndarray, bool]:
-    """A path with both its ends (empty if there is none), and whether there is another one too."""
+@compiled
+def find_path(table: np.ndarray, start: int, end: int) -> np.ndarray:
+    """A shortest path with both its ends; empty if there is none."""
     parent = np.full(len(table), -1)
     parent[end] = end
     reached = [end]
@@ -57,26 +58,14 @@ def find_path(table: np.ndarray, start: int, end: int) -> tuple[np.ndarray, bool
                 parent[neighbour] = cell
                 reached.append(neighbour)
     if parent[start] < 0:
-        return np.empty(0, np.int64), False
+        return np.empty(0, np.int64)
     path = [start]
     while path[-1] != end:
         path.append(parent[path[-1]])
-
-    # Every cell hangs off one cell of the path. A link between two such branches is a second route.
-    branch = np.full(len(table), -1)
-    branch[np.array(path)] = np.array(path)
-    for cell in reached:
-        if branch[cell] < 0:
-            branch[cell] = branch[parent[cell]]
-    has_another = False
-    for cell in reached:
-        for other in table[cell]:
-            if other >= 0 and parent[cell] != other and parent[other] != cell and branch[cell] != branch[other]:
-                has_another = True
-    return np.array(path), has_another
+    return np.array(path)
 
 
-@njit(cache=True)
+@compiled
 def longest_corridor(table: np.ndarray, path: np.ndarray) -> int:
     """The longest run of path cells, its ends excluded, with fewer than three open neighbours."""
     longest = run = 0
@@ -86,7 +75,7 @@ def longest_corridor(table: np.ndarray, path: np.ndarray) -> int:
     return longest
 
 
-@njit(cache=True)
+@compiled
 def filling_order(table: np.ndarray, path: np.ndarray) -> np.ndarray:
     """Each cell's rank: the round of dead-end filling that takes it, then the path from its start."""
     ranks = np.full(len(table), -1)

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Line, Problem, Stratum, Task, quote
+from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Line, Problem, Stratum, Task
 
+from .drawings import MAX_SIDE, OPEN, PATH, WALL, drawings, is_walled, tidy, without_margin
 from .grid import carve, filling_order, find_path, longest_corridor, neighbours
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-WALL, OPEN, PATH = "#", " ", "X"
-MAX_SIDE = 1001  # characters
-_PATH_MARKS = "X*O"
-_COMMENT = re.compile(r"\s*(#\s+\w*[A-DF-NP-RT-WYZ0-9]|(MAZE|GRID)\b)", re.IGNORECASE)
 _PAPER_EDGES = (2, 4, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60)
 
 
@@ -53,7 +48,9 @@ class OpenCellLayout(Layout["Maze"]):
 
 @dataclass(kw_only=True)
 class Maze(Task):
-    """Rows of `#`, space, `S` and `E`; the answer has `X` on the path. Difficulty: its longest corridor.
+    """Rows of `#`, space, `S` and `E`; the answer has `X` on a shortest path.
+
+    Difficulty: the longest corridor on the path.
 
     Options:
         size: the rooms along a side; the drawing is 2 × size + 1 characters wide.
@@ -67,6 +64,7 @@ class Maze(Task):
     symbols = WALL + OPEN + PATH + "SE"
     layouts: ClassVar = {"inplace": OpenCellLayout}
     caveat = "A maze's oracle order carries the answer, so what the oracle recovers is no evidence of reasoning."
+    reads = "with spaces"
     problem_columns = (*Task.problem_columns, "maze")
 
     @property
@@ -96,18 +94,25 @@ class Maze(Task):
         yield self._carve(rng, straight=min(0.95, 0.3 + 0.03 * stratum.low) if self.paper_tests else 0.0)
 
     def solve(self, prompt: str) -> Problem:
-        drawn = _tidy(prompt)
+        drawn = tidy(prompt)
+        if is_walled(inner := without_margin(drawn)) and _moves(inner):
+            drawn = inner
         problem = _solved(_characters(drawn.replace(PATH, OPEN)))
-        if PATH in drawn and drawn != problem.answer:
-            raise InvalidProblem("the drawn path is not the route from S to E")
-        return problem
+        if PATH in drawn and not self.verify(problem, drawn):
+            raise InvalidProblem("the drawn path is not a shortest route from S to E")
+        return replace(problem, answer=drawn) if PATH in drawn else problem
+
+    def verify(self, problem: Problem, answer: str) -> bool:
+        """Any shortest path is right."""
+        as_short = answer.replace(PATH, OPEN) == problem.prompt and answer.count(PATH) == problem.answer.count(PATH)
+        return answer == problem.answer or (as_short and _moves(answer.replace(OPEN, WALL)) > 0)
 
     def order(self, problem: Problem) -> list[int]:
-        return filling_order(*_route(_characters(problem.prompt))).tolist()
+        return filling_order(*_reference_route(problem)).tolist()
 
     def dependencies(self, problem: Problem) -> list[list[int]]:
         """The neighbours that the oracle labels first: the dead ends beyond a cell, and the path before it."""
-        table, path = _route(_characters(problem.prompt))
+        table, path = _reference_route(problem)
         ranks, free = filling_order(table, path), [clue is None for clue in self.clues(problem.prompt)]
         return [
             [other for other in others if other >= 0 and free[cell] and free[other] and ranks[other] < ranks[cell]]
@@ -154,43 +159,33 @@ class Maze(Task):
         return Drawing([cells[start : start + width] for start in range(0, len(cells), width)])
 
     def records(self, lines: Iterable[Line]) -> Iterator[Line]:
-        """Mazes are parted by empty lines, or by a title: `Maze 3`, or `# ` and a word."""
-        for is_drawing, group in groupby(lines, lambda line: bool(line.text.strip()) and not _COMMENT.match(line.text)):
-            if is_drawing:
-                rows = [row for _, row in zip(range(MAX_SIDE + 1), group, strict=False)]
-                yield Line(rows[0].number, "\n".join(row.text for row in rows))
+        return drawings(lines)
+
+    def parse_record(self, text: str) -> dict[str, str]:
+        """In plain text, blank columns on the left may be indentation. They are, if the route allows it."""
+        whole = tidy(text)
+        rows = whole.split("\n")
+        indentation = min(len(row) - len(row.lstrip()) for row in rows if row.strip())
+        inner = "\n".join(row[indentation:] for row in rows)
+        if not indentation or not _moves(inner):
+            return {"problem": whole}
+        if _moves(whole) < _moves(inner) and not is_walled(without_margin(whole)):
+            raise InvalidProblem(
+                "the spaces on the left may be indentation or open cells, and the route depends on it; "
+                "remove the indentation, or write open cells as dots"
+            )
+        return {"problem": inner}
 
     def with_answer(self, problem: Problem, answer: str) -> Problem:
-        if _tidy(answer) != problem.answer:
-            raise InvalidProblem("the given answer is not this maze with X on the route from S to E")
-        return problem
+        for drawn in (tidy(answer), without_margin(tidy(answer))):
+            if self.verify(problem, drawn):
+                return replace(problem, answer=drawn)
+        raise InvalidProblem("the given answer is not this maze with X on a shortest route from S to E")
 
     def _carve(self, rng: Generator, straight: float) -> Problem:
         characters = np.where(carve(self.size, straight, rng), ord(OPEN), ord(WALL)).astype(np.uint8)
         characters[1, 1], characters[-2, -2] = ord("S"), ord("E")
         return _solved(characters)
-
-
-def _tidy(text: str) -> str:
-    """A user's drawing in the standard symbols, without its margins."""
-    rows = [row.rstrip() for row in text.replace("\\n", "\n").upper().split("\n") if row.strip()]
-    if len(rows) > MAX_SIDE or max(map(len, rows), default=0) > MAX_SIDE:
-        raise InvalidProblem(f"the maze is beyond the limit of {MAX_SIDE} characters a side")
-    margin = min((len(row) - len(row.lstrip()) for row in rows), default=0)
-    rows = [row[margin:] for row in rows]
-    for number, row in enumerate(rows, 1):
-        if stray := re.search(rf"[^# .SE{_PATH_MARKS}]", row):
-            raise InvalidProblem(f"row {number} holds {quote(stray[0])}; a maze is made of #, space, S, E and X")
-    width = max(map(len, rows), default=0)
-    for number, row in enumerate(rows, 1):
-        # An editor may have trimmed a gap in the right-hand wall, but nothing shortens a closed row.
-        if len(row) < width - 1 or (len(row) < width and 2 * sum(len(r) == width for r in rows) <= len(rows)):
-            raise InvalidProblem(f"row {number} has {len(row)} characters, and the widest has {width}")
-    tidy = "\n".join(row.ljust(width) for row in rows)
-    for mark in "SE":
-        if tidy.count(mark) != 1:
-            raise InvalidProblem(f"the maze has {tidy.count(mark)} cells marked {mark}, not one")
-    return re.sub(f"[{_PATH_MARKS}]", PATH, tidy).replace(".", OPEN)
 
 
 def _characters(maze: str) -> np.ndarray:
@@ -203,15 +198,27 @@ def _text(characters: np.ndarray) -> str:
 
 
 def _route(characters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's open neighbours, and a shortest path, which is empty if there is none."""
     table = neighbours(characters != ord(WALL))
-    path, has_another = find_path(table, (characters == ord("S")).argmax(), (characters == ord("E")).argmax())
-    if len(path) == 0 or has_another:
-        raise InvalidProblem(f"there is {'more than one' if has_another else 'no'} route from S to E")
-    return table, path
+    return table, find_path(table, (characters == ord("S")).argmax(), (characters == ord("E")).argmax())
+
+
+def _reference_route(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The same, with the path that the problem's answer takes."""
+    _, path = _route(_characters(problem.answer.replace(OPEN, WALL)))
+    table = neighbours(_characters(problem.prompt) != ord(WALL))
+    return (table, path) if len(path) else _route(_characters(problem.prompt))
+
+
+def _moves(maze: str) -> int:
+    """The length of a shortest route; 0 if there is none."""
+    return max(len(_route(_characters(maze))[1]) - 1, 0)
 
 
 def _solved(characters: np.ndarray) -> Problem:
     table, path = _route(characters)
+    if len(path) == 0:
+        raise InvalidProblem("there is no route from S to E")
     answer = characters.copy()
     answer.flat[path[1:-1]] = ord(PATH)
     return Problem(_text(characters), _text(answer), longest_corridor(table, path))

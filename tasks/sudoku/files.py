@@ -24,7 +24,8 @@ def records(lines: Iterable[Line]) -> Iterator[Line]:
     held = None
     for grid in _grids(lines):
         cells = cells_of(grid.text)
-        if held and re.fullmatch(r"[1-9]{81}", cells) and len(puzzle := cells_of(held.text)) == 81 and "." in puzzle:
+        is_full = re.fullmatch(r"[1-9]{81}|[1-4]{16}", cells)
+        if held and is_full and len(puzzle := cells_of(held.text)) == len(cells) and "." in puzzle:
             held = Line(held.number, f"{puzzle} {cells}")
             continue
         if held:
@@ -35,7 +36,7 @@ def records(lines: Iterable[Line]) -> Iterator[Line]:
 
 
 def _grids(lines: Iterable[Line]) -> Iterator[Line]:
-    """A drawn grid ends with its ninth row; a short one is passed on, to be refused."""
+    """A drawn grid ends with its ninth row, or its fourth of four cells; a short one is passed on, to be refused."""
     rows: list[Line] = []
     in_puzzles, previous = True, 0
 
@@ -52,15 +53,16 @@ def _grids(lines: Iterable[Line]) -> Iterator[Line]:
             in_puzzles = not section or section[1].casefold() not in _SAVED_PLAY
         elif not in_puzzles or _RULE.fullmatch(line.text) or _MOVE.fullmatch(line.text):
             continue
-        elif len(cells := cells_of(line.text)) > _LONGEST_ROW or not re.search(r"[1-9.]", cells):
+        elif len(cells := cells_of(line.text)) > _LONGEST_ROW or re.fullmatch(r"[1-4.]{16}|[^1-9.]*", cells):
             yield from flush()
             yield line
         else:
             # An empty line may part the bands of one grid, or all its rows. Elsewhere it ends the grid.
-            if after_gap and len(rows) % 3 and len(rows) > 1 and rows[-1].number == rows[-2].number + 1:
+            band = 2 if len(cells) == 4 else 3
+            if after_gap and len(rows) % band and len(rows) > 1 and rows[-1].number == rows[-2].number + 1:
                 yield from flush()
             rows.append(line)
-            if len(rows) == 9:
+            if len(rows) == 9 or [len(cells_of(row.text)) for row in rows] == [4] * 4:
                 yield from flush()
     yield from flush()
 
@@ -69,16 +71,22 @@ def parse_record(text: str) -> dict[str, str]:
     """A drawn grid, or a line: an optional id, the puzzle, then an optional solution and rating."""
     if "\n" in text:
         rows = [cells_of(row) for row in text.split("\n")]
+        size = 4 if all(len(row) == 4 for row in rows) else 9
         for number, row in enumerate(rows, 1):
-            if len(row) != 9:
-                raise InvalidProblem(f"row {number} of the grid has {len(row)} cells, not 9")
-        if len(rows) != 9:
-            raise InvalidProblem(f"the grid has {len(rows)} rows, not 9")
+            if len(row) != size:
+                raise InvalidProblem(f"row {number} of the grid has {len(row)} cells, not {size}")
+        if len(rows) != size:
+            raise InvalidProblem(f"the grid has {len(rows)} rows, not {size}")
         return {"problem": "".join(rows)}
 
     words = re.split(r"[\s,;:|\"']+", text)
     # A long word is a grid, perhaps a damaged one, unless it is a hash that serves as an id.
     grids = [i for i, word in enumerate(words) if len(word) > 64 or re.fullmatch(r"[0-9._]{25,}|[1-9]{13,}", word)]
+    grids = (
+        grids
+        if any(len(word) > 24 for word in words)
+        else [i for i, word in enumerate(words) if len(word) == 16] or grids
+    )
     if not grids:
         return {"problem": text}  # cells with spaces between them, perhaps
     if len(grids) > 2:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numba import njit
 from numpy.random import Generator
 
 from mdm import Stratum
 
+from ..compiled import compiled
 from .solver import CANDIDATES, DIGITS, UNITS, board_from, search
 from .symmetry import shuffle_cells
 
@@ -43,7 +43,7 @@ def puzzles_in(stratum: Stratum, rng: Generator) -> Iterator[np.ndarray]:
         neighbour = _dig(fuller, np.concatenate([cells[puzzle[cells] > 0], restored]))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _dig(grid: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Removes each of these clues in turn, unless another digit could then stand in its cell."""
     puzzle = grid.copy()

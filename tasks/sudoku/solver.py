@@ -5,7 +5,8 @@ a fixed cell's mask is empty. All of it is compiled by numba, and cached on disk
 """
 
 import numpy as np
-from numba import njit
+
+from ..compiled import compiled
 
 CELLS = np.arange(81)
 ROW, COLUMN = CELLS // 9, CELLS % 9
@@ -23,7 +24,7 @@ GAVE_UP = -1
 CANDIDATES, DIGITS, ROUND, DEPTH = range(4)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def board_from(grid: np.ndarray) -> np.ndarray:
     """The clues must not clash."""
     board = np.zeros((4, 81), np.int16)
@@ -34,7 +35,7 @@ def board_from(grid: np.ndarray) -> np.ndarray:
     return board
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def place(board: np.ndarray, cell: int, bit: int, round_: int, depth: int) -> None:
     board[CANDIDATES, cell], board[DIGITS, cell] = 0, DIGIT[bit]
     board[ROUND, cell], board[DEPTH, cell] = round_, depth
@@ -42,7 +43,7 @@ def place(board: np.ndarray, cell: int, bit: int, round_: int, depth: int) -> No
         board[CANDIDATES, PEERS[cell, index]] &= ~bit
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def propagate(board: np.ndarray, depth: int) -> bool:
     """Fixes singles, all that are visible at once forming a round. False on a contradiction."""
     round_ = board[ROUND].max()
@@ -75,7 +76,7 @@ def propagate(board: np.ndarray, depth: int) -> bool:
                 place(board, cell, forced[cell], round_, depth)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def tightest(board: np.ndarray) -> int:
     """The first open cell with the fewest candidates, or -1 if none is open."""
     best, fewest = -1, 10
@@ -85,7 +86,7 @@ def tightest(board: np.ndarray) -> int:
     return best
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def search(start: np.ndarray, limit: int) -> tuple[int, int, np.ndarray]:
     """Depth first, lowest digit first, until `limit` solutions are found.
 

@@ -1,9 +1,9 @@
 """Sudoku's symmetries: rename digits, reorder bands, stacks and the lines within them, transpose."""
 
 import numpy as np
-from numba import njit
 from numpy.random import Generator
 
+from ..compiled import compiled
 from .solver import BOX, COLUMN, ROW
 
 
@@ -15,7 +15,7 @@ def shuffle_cells(rng: Generator) -> np.ndarray:
     return (cells.T if rng.integers(2) else cells).ravel()
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def fingerprint(grid: np.ndarray) -> int:
     """A number that no symmetry changes, and that unrelated puzzles all but never share.
 
@@ -39,7 +39,7 @@ def fingerprint(grid: np.ndarray) -> int:
     return colours.sum()
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _scramble(value: int) -> int:
     value = (value ^ (value >> 31)) * 0x2545F4914F6CDD1D
     return (value ^ (value >> 29)) * 0x14057B7EF767814F

@@ -5,15 +5,15 @@ up, and from the start again after every success.
 """
 
 import numpy as np
-from numba import njit
 
+from ..compiled import compiled
 from .solver import BOX, CANDIDATES, COLUMN, DIGITS, ROW, SIZE, UNITS, board_from, place, propagate, tightest
 
 SINGLES, SUBSETS, PATTERNS, FORCING, SEARCH = range(5)
 _PAIRS_AND_TRIPLES = np.array([mask for mask in range(512) if mask.bit_count() in (2, 3)])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def technique_levels(grid: np.ndarray, solution: np.ndarray) -> np.ndarray:
     board = board_from(grid)
     candidates = board[CANDIDATES]
@@ -37,14 +37,14 @@ def technique_levels(grid: np.ndarray, solution: np.ndarray) -> np.ndarray:
             place(board, cell, 1 << (solution[cell] - 1), 0, 0)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _remove(candidates: np.ndarray, cell: int, digits: int) -> bool:
     present = candidates[cell] & digits
     candidates[cell] &= ~digits
     return present != 0
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _confine(options: np.ndarray) -> np.ndarray:
     """The pigeonhole rule: if n of nine items share just n options, the others lose those options.
 
@@ -62,7 +62,7 @@ def _confine(options: np.ndarray) -> np.ndarray:
     return lost
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _places(candidates: np.ndarray, unit: int, digit: int) -> int:
     """Where in a unit a digit (from 0) can stand, as a 9-bit mask."""
     places = 0
@@ -71,7 +71,7 @@ def _places(candidates: np.ndarray, unit: int, digit: int) -> int:
     return places
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _subsets(candidates: np.ndarray) -> bool:
     """Naked pairs and triples (cells share digits), and hidden ones (digits share cells)."""
     removed = False
@@ -85,7 +85,7 @@ def _subsets(candidates: np.ndarray) -> bool:
     return removed
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _pointing(candidates: np.ndarray) -> bool:
     """Where a box and a line cross: a digit that one of them has only there leaves the rest of the other."""
     removed = False
@@ -107,7 +107,7 @@ def _pointing(candidates: np.ndarray) -> bool:
     return removed
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _fish(candidates: np.ndarray) -> bool:
     """X-wing and swordfish: for one digit, rows share columns, or columns share rows."""
     removed = False
@@ -120,12 +120,12 @@ def _fish(candidates: np.ndarray) -> bool:
     return removed
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _sees(a: int, b: int) -> bool:
     return a != b and (ROW[a] == ROW[b] or COLUMN[a] == COLUMN[b] or BOX[a] == BOX[b])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _xy_wing(candidates: np.ndarray) -> bool:
     """A cell {x, y} sees cells {x, z} and {y, z}: whatever sees both of those cannot be z."""
     pairs = np.array([cell for cell in range(81) if SIZE[candidates[cell]] == 2])
@@ -143,7 +143,7 @@ def _xy_wing(candidates: np.ndarray) -> bool:
     return False
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _forcing(board: np.ndarray) -> bool:
     """Removes the first candidate from which singles alone lead to a contradiction."""
     for cell in range(81):

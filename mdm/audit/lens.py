@@ -1,0 +1,74 @@
+"""Finds a Hugging Face model's blocks and its logit lens, and checks that the lens is the model's own."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mdm.system.errors import UserError, quote
+
+
+def blocks_of(name: str, model: Any) -> nn.ModuleList:
+    count = getattr(model.config.get_text_config(), "num_hidden_layers", None)
+    for module in model.get_decoder().modules():
+        if isinstance(module, nn.ModuleList) and len(module) == count:
+            return module
+    raise _refusal(name, model, "its blocks cannot be found")
+
+
+@torch.no_grad()
+def lens_of(name: str, model: Any, blocks: nn.ModuleList, sample: Tensor) -> Callable[[Tensor], Tensor]:
+    """The modules that the model calls after its last block, in their order: a norm, perhaps a projection, the head.
+
+    `sample` is (1, length) token ids. A model may still scale or cap its logits, which keeps their order.
+    """
+    last_output: list[Tensor] = []
+    tail: list[nn.Module] = []
+
+    def after_blocks(module: nn.Module, inputs: Any, output: Any) -> None:
+        last_output[:] = [output[0] if isinstance(output, tuple) else output]
+        tail.clear()
+
+    with ExitStack() as hooks:
+        for module in (module for module in model.modules() if not any(module.children())):
+            hooks.enter_context(module.register_forward_hook(lambda called, *_: tail.append(called)))
+        hooks.enter_context(blocks[-1].register_forward_hook(after_blocks))
+        logits = model(input_ids=sample).logits.float()
+    if not last_output or last_output[0].shape[:-1] != sample.shape:
+        raise _refusal(name, model, "its blocks do not pass on one vector for each token")
+    lens = nn.Sequential(*tail)
+    try:
+        through_lens = lens(last_output[0]).float()
+    except (RuntimeError, TypeError):
+        through_lens = last_output[0]
+    if through_lens.shape != logits.shape or not _in_the_same_order(through_lens, logits):
+        raise _refusal(name, model, "the lens of its last layer does not give its own logits")
+    return lens
+
+
+@torch.no_grad()
+def ignores_padding(model: Any, sample: Tensor, pad_token: int) -> bool:
+    """Whether padding on the left leaves the logits as they are. A recurrent model may read it as text."""
+    padded = nn.functional.pad(sample, (3, 0), value=pad_token)
+    mask = nn.functional.pad(torch.ones_like(sample), (3, 0))
+    options = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True, "pad_token_id": pad_token}
+    alone, together = (
+        model.generate(input_ids=ids, attention_mask=seen, **options).logits[0].float()
+        for ids, seen in ((sample, torch.ones_like(sample)), (padded, mask))
+    )
+    return bool((alone - together).abs().max() <= _tolerance(model.dtype) * alone.abs().max())
+
+
+def _in_the_same_order(ours: Tensor, theirs: Tensor) -> bool:
+    in_our_order = theirs.gather(-1, ours.argsort(dim=-1))
+    return bool((in_our_order.cummax(dim=-1).values - in_our_order).max() <= 1e-4 * theirs.abs().max())
+
+
+def _tolerance(dtype: torch.dtype) -> float:
+    return 1e-3 if dtype == torch.float32 else 0.05
+
+
+def _refusal(name: str, model: Any, cause: str) -> UserError:
+    return UserError(f"{quote(name, 200)} ({type(model).__name__}) cannot be audited: {cause}.")
