@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mdm.api import build, evaluate, load_run, train
+    from mdm.api import build, evaluate, export, load_run, run_audit, run_study, train, write_report
     from mdm.config.registry import register
     from mdm.data.module import TaskDataModule
     from mdm.decoding.base import Decoder, DecodingState, Move
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from mdm.problem.tokenizer import Tokenizer
     from mdm.run.loading import Run
     from mdm.system.errors import InvalidProblem, RunFailure, UserError, quote
+    from mdm.system.trust import trusts_remote_code
     from mdm.training.module import DiffusionModule
 
 __all__ = [
@@ -59,14 +60,19 @@ __all__ = [
     "UserError",
     "build",
     "evaluate",
+    "export",
     "load_run",
     "quote",
     "register",
+    "run_audit",
+    "run_study",
     "train",
+    "trusts_remote_code",
+    "write_report",
 ]
 
 _MODULES = {
-    "api": ("build", "evaluate", "load_run", "train"),
+    "api": ("build", "evaluate", "export", "load_run", "run_audit", "run_study", "train", "write_report"),
     "config.registry": ("register",),
     "data.module": ("TaskDataModule",),
     "decoding.base": ("Decoder", "DecodingState", "Move"),
@@ -83,6 +89,7 @@ _MODULES = {
     "problem.tokenizer": ("Tokenizer",),
     "run.loading": ("Run",),
     "system.errors": ("InvalidProblem", "RunFailure", "UserError", "quote"),
+    "system.trust": ("trusts_remote_code",),
     "training.module": ("DiffusionModule",),
 }
 

@@ -8,19 +8,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mdm.config import registry
-from mdm.config.comparing import changed_settings
 from mdm.config.evaluating import TestSetChoice, settings_to_evaluate
-from mdm.config.resolve import Config, resolve
+from mdm.config.resolve import Config, flatten
+from mdm.config.settings import TrainerSettings
+from mdm.data.fitting import Rows, file_of
 from mdm.data.held_out import HeldOut
 from mdm.evaluation.methods import Method, methods_from
 from mdm.run.assessment import assess
+from mdm.run.audit_schemas import Audit
 from mdm.run.folder import RunFolder
 from mdm.run.loading import LoadedCheckpoint, Run, StoredRun
 from mdm.run.results import folder_for
 from mdm.run.schemas import Results, Weights
-from mdm.system.cluster import Cluster
+from mdm.system.cluster import Cluster, device_named
+from mdm.system.console import say
 from mdm.system.errors import UserError
-from mdm.training.setup import TrainingSetup
+from mdm.system.storage import file_name
+from mdm.system.trust import trusting
+from mdm.training.starting import setup_to_resume, setup_to_start
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, so mistakes are reported before that
     from lightning import Callback
@@ -33,11 +38,17 @@ Plugins = Iterable[str | Path]
 
 
 def build(
-    config: Config | Sequence[Config] = (), *, overrides: Mapping[str, Any] | None = None, plugins: Plugins = ()
+    config: Config | Sequence[Config] = (),
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    rows: Rows | None = None,
+    plugins: Plugins = (),
+    trust_remote_code: bool = False,
 ) -> tuple[DiffusionModule, TaskDataModule]:
     """The module and the data module of a config, for a Trainer of your own. The arguments are those of `train`."""
     registry.load_plugins(plugins)
-    setup = TrainingSetup(resolve(_listed(config), overrides or {}))
+    with trusting(trust_remote_code):
+        setup = setup_to_start(_listed(config), {**(overrides or {}), **_file_key("data.train_file", rows)})
 
     from mdm.training.in_folder import build_modules
 
@@ -54,6 +65,11 @@ def train(
     plugins: Plugins = (),
     callbacks: Callback | Sequence[Callback] | None = None,
     logger: Logger | Sequence[Logger] | None = None,
+    rows: Rows | None = None,
+    init_from: Run | str | Path | None = None,
+    extend: int | None = None,
+    skip_training: bool = False,
+    trust_remote_code: bool = False,
 ) -> Run:
     """Trains a model, evaluates its best checkpoint into `out`/eval, and returns it.
 
@@ -65,25 +81,29 @@ def train(
         plugins: Python files that register tasks, maskings, decoders or denoisers.
         callbacks: Lightning callbacks, beside those that keep the run folder.
         logger: one or more Lightning loggers, beside metrics.csv.
+        rows: the training problems, instead of `data.train_file`: dictionaries, or pairs of prompt and answer.
+        init_from: start from the weights of this run, checkpoint or export. The config may then be left out.
+        extend: with `resume`, train a finished run for this many more steps.
+        skip_training: save and evaluate the weights that training would start from.
+        trust_remote_code: let a Hugging Face model's own code run during this call.
     """
     registry.load_plugins(plugins)
     folder = None if out is None else RunFolder(Path(out))
-    if not resume:
-        setup = TrainingSetup(resolve(_listed(config), overrides or {}))
-    elif folder is None:
+    keys = {**(overrides or {}), **_file_key("data.train_file", rows)}
+    if init_from is not None:
+        keys["init_from"] = init_from._model.checkpoint if isinstance(init_from, Run) else init_from
+    if resume and folder is None:
         raise UserError("--resume needs --out, to say which run.")
-    else:
-        stored = folder.settings()
-        setup = TrainingSetup(resolve(_listed(config) or [folder.config], overrides or {}))
-        if changes := changed_settings(stored, setup.settings):
-            raise UserError(
-                f"The run began with other settings: {changes}. Resume without those changes "
-                "(`--resume --out RUN` alone is enough), or start a new run with another --out."
-            )
-    setup.check_hardware()
+    if extend is not None and not resume:
+        raise UserError("--extend goes with --resume.")
 
-    cluster = Cluster.start(setup.settings.trainer)
-    with ExitStack() as stack:
+    with trusting(trust_remote_code), ExitStack() as stack:
+        if resume and folder is not None:
+            setup = setup_to_resume(folder, _listed(config), keys, extend)
+        else:
+            setup = setup_to_start(_listed(config), keys)
+        setup.check_hardware()
+        cluster = Cluster.start(setup.settings.trainer)
         with cluster.fail_together():
             if cluster.is_first:
                 folder = folder or RunFolder.named_after(setup.settings)
@@ -95,7 +115,7 @@ def train(
 
         training = FolderTraining(setup, folder, cluster, _listed(logger))
         stack.enter_context(training.logging())
-        training.fit(_listed(callbacks))
+        training.fit(_listed(callbacks), only_save=skip_training)
         model = LoadedCheckpoint(StoredRun(folder, folder.find_checkpoint(None), setup.settings))
         if not skip_evaluation:
             results_folder = folder_for(folder.path, TestSetChoice())
@@ -106,19 +126,20 @@ def train(
 def evaluate(
     run: Run | str | Path,
     *,
-    data: str | Path | None = None,
+    data: str | Path | Rows | None = None,
     decoders: Sequence[str] | None = None,
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
     overrides: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     plugins: Plugins = (),
+    trust_remote_code: bool = False,
 ) -> Results:
     """Scores a run by decoder and stratum, writes an evaluation folder, and returns its results.json.
 
     Args:
-        run: a run folder, a checkpoint, or a `Run`, whose checkpoint is read again.
-        data: a file of problems, instead of the run's own test set.
+        run: a run folder, a checkpoint, an export, or a `Run`, whose checkpoint is read again.
+        data: a file of problems, or rows as in `train`, instead of the run's own test set.
         decoders: each `NAME` or `NAME:OPTION=VALUE,...`; by default those of the run's config.
         checkpoint: `best` (the default), `last`, a snapshot's name, or a path.
         weights: `ema` or `raw`; by default the average, if the run kept one.
@@ -126,32 +147,146 @@ def evaluate(
         out: by default RUN/eval, or a sibling of it for any other test set than the run's own.
     """
     registry.load_plugins(plugins)
+    flags = _file_key("data.test_file", data) | ({} if decoders is None else {"evaluation.decoders": _listed(decoders)})
+    with trusting(trust_remote_code):
+        model, choice = _open(run, checkpoint, weights, {**(overrides or {}), **flags})
+    settings, methods = model.settings, methods_from(model.settings.evaluation)
+
+    cluster = Cluster.start(settings.trainer)
+    with cluster.fail_together():
+        held_out = model.test_set(choice)
+    return _assess(model, held_out, methods, cluster, Path(out or folder_for(model.folder.path, choice)))
+
+
+def load_run(
+    path: str | Path,
+    *,
+    checkpoint: str | Path | None = None,
+    weights: Weights | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    plugins: Plugins = (),
+    trust_remote_code: bool = False,
+) -> Run:
+    """Opens a run folder, a lone checkpoint or an export, on the CPU.
+
+    No code is run from it: name the plug-ins that its task or denoiser needs. `overrides` are as in `evaluate`.
+    """
+    registry.load_plugins(plugins)
+    with trusting(trust_remote_code):
+        if overrides:
+            return Run(_open(path, checkpoint, weights, overrides)[0])
+        return Run(LoadedCheckpoint(StoredRun.at(path, checkpoint), weights))
+
+
+def export(
+    run: Run | str | Path,
+    out: str | Path,
+    *,
+    checkpoint: str | Path | None = None,
+    weights: Weights | None = None,
+    plugins: Plugins = (),
+    trust_remote_code: bool = False,
+) -> Path:
+    """Writes model.safetensors, the config and the test set into `out`, which must be new or empty."""
+    registry.load_plugins(plugins)
+    with trusting(trust_remote_code):
+        _open(run, checkpoint, weights, {})[0].export(RunFolder(Path(out)))
+    say(f"The export is in {out}")
+    return Path(out)
+
+
+def run_study(
+    config: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    seeds: Sequence[int] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    slurm: bool | Mapping[str, Any] = False,
+    plugins: Plugins = (),
+    trust_remote_code: bool = False,
+) -> Path:
+    """Trains and evaluates tasks × arms × seeds, and returns the path of the report. docs/studies.md has the rest.
+
+    Raises `RunFailure` if a run has failed, once the others are done and reported on.
+    """
+    from mdm.study.conducting import conduct, plan
+
+    files = [Path(plugin).absolute() for plugin in plugins]
+    registry.load_plugins(files)
+    with trusting(trust_remote_code):
+        study, runs, folder = plan(config, out, seeds, flatten(overrides or {}), slurm)
+        conduct(study, runs, folder, at_once=jobs, slurm=slurm is not False, plugins=files)
+    return folder.path / "report.html"
+
+
+def run_audit(
+    run: Run | str | Path | None = None,
+    *,
+    model: str | None = None,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    decoder: str | None = None,
+    checkpoint: str | Path | None = None,
+    weights: Weights | None = None,
+    device: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    plugins: Plugins = (),
+    **options: Any,
+) -> Audit:
+    """Audits a run, or else the Hugging Face causal `model` on `data`. Writes its folder, and returns audit.json.
+
+    `options` are the flags of `mdm audit`, such as `limit=500`. docs/audit.md has the rest.
+    """
+    from mdm.audit.options import options_from
+    from mdm.audit.starting import audit_language_model, audit_run
+    from mdm.report import page
+
+    if (run is None) == (model is None):
+        raise UserError("Name a run, or else a language model with --model NAME --data FILE.")
+    registry.load_plugins(plugins)
+    checked, keys, beside = options_from(options), flatten(overrides or {}), list[Path]()
+    if run is not None:
+        loaded, choice = _open(run, checkpoint, weights, keys | _file_key("data.test_file", data))
+        folder = Path(out or folder_for(loaded.folder.path, choice, "audit"))
+        found = audit_run(loaded, choice, decoder, checked, device_named(device, loaded.settings.trainer), folder)
+        beside = list(folder_for(loaded.folder.path, choice).glob("results.json"))  # of the same problems
+    else:
+        skip_invalid = bool(keys.pop("data.skip_invalid", False))
+        for key, value in {**keys, "decoder": decoder, "checkpoint": checkpoint, "weights": weights}.items():
+            if value is not None:
+                raise UserError(f"--{key} is for a run, not for --model.")
+        if data is None:
+            raise UserError("--model needs --data, a file of problems with `question` and `answer`.")
+        folder = Path(out or Path("runs", f"audit-{file_name(Path(str(model)).resolve().name.lower())}"))
+        chosen = device_named(device, TrainerSettings())
+        found = audit_language_model(str(model), Path(data), skip_invalid, checked, chosen, folder)
+    page.write_report([*beside, folder / "audit.json"], folder / "report.html")
+    return found
+
+
+def write_report(folders: Run | str | Path | Sequence[Run | str | Path], out: str | Path = "report.html") -> Path:
+    """Makes one HTML page from runs, evaluations, studies and audits, and returns its path."""
+    from mdm.report import page
+
+    page.write_report([each.path if isinstance(each, Run) else Path(each) for each in _listed(folders)], Path(out))
+    return Path(out)
+
+
+def _open(
+    run: Run | str | Path, checkpoint: str | Path | None, weights: Weights | None, overrides: Mapping[str, Any]
+) -> tuple[LoadedCheckpoint, TestSetChoice]:
     if isinstance(run, Run):
         stored = StoredRun.at(run.path, checkpoint) if checkpoint else run._model.run
         weights = weights or run._model.weights
     else:
         stored = StoredRun.at(run, checkpoint)
-    flags: dict[str, Any] = {} if data is None else {"data.test_file": data}
-    if decoders is not None:
-        flags["evaluation.decoders"] = _listed(decoders)
-    settings, choice = settings_to_evaluate(stored.settings, {**(overrides or {}), **flags})
-    model, methods = LoadedCheckpoint(stored, weights, settings), methods_from(settings.evaluation)
-
-    cluster = Cluster.start(settings.trainer)
-    with cluster.fail_together():
-        held_out = model.test_set(choice)
-    return _assess(model, held_out, methods, cluster, Path(out or folder_for(stored.folder.path, choice)))
+    settings, choice = settings_to_evaluate(stored.settings, overrides)
+    return LoadedCheckpoint(stored, weights, settings), choice
 
 
-def load_run(
-    path: str | Path, *, checkpoint: str | Path | None = None, weights: Weights | None = None, plugins: Plugins = ()
-) -> Run:
-    """Opens a run folder or a lone checkpoint, on the CPU.
-
-    No code is run from it: name the plug-ins that its task or denoiser needs.
-    """
-    registry.load_plugins(plugins)
-    return Run(LoadedCheckpoint(StoredRun.at(path, checkpoint), weights))
+def _file_key(key: str, data: str | Path | Rows | None) -> dict[str, Any]:
+    return {} if data is None else {key: data if isinstance(data, str | Path) else file_of(data)}
 
 
 def _listed(one_or_more: Any) -> list[Any]:

@@ -17,7 +17,7 @@ from pydantic import Field
 
 from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, quote
 
-from .text import refuse_scientific_notation
+from .numerals import refuse_scientific_notation
 
 DIGITS = "0123456789"
 
@@ -141,7 +141,9 @@ class Addition(Task):
     def check_size(self, prompt: str) -> None:
         size = max(map(len, prompt.split("+")))
         if size > self.digits:
-            raise InvalidProblem(f"an operand has {size} digits, and the model holds {self.digits} (task.digits)")
+            raise InvalidProblem(
+                f"an operand has {size} digits, and the model holds {self.digits}; raise --task.digits"
+            )
 
     def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
         top, bottom = (operand.rjust(len(units)) for operand in prompt.split("+"))

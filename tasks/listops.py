@@ -132,13 +132,13 @@ class ListOps(Task):
         counts = [len(node.children) for node in parse(prompt) if node.children]
         if len(counts) > self.max_operators:
             raise InvalidProblem(
-                f"the expression has {len(counts)} operators, and the model holds {self.max_operators} "
-                "(task.max_operators)"
+                f"the expression has {len(counts)} operators, and the model holds {self.max_operators}; "
+                "raise --task.max_operators"
             )
         if max(counts) > self.max_arguments:
             raise InvalidProblem(
-                f"an operator has {max(counts)} arguments, and the model holds {self.max_arguments} "
-                "(task.max_arguments)"
+                f"an operator has {max(counts)} arguments, and the model holds {self.max_arguments}; "
+                "raise --task.max_arguments"
             )
 
     def draw(self, prompt: str, units: Sequence[str]) -> Drawing:

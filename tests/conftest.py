@@ -22,6 +22,7 @@ def _isolated(tmp_path_factory):
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("MDM_CACHE", str(home / "cache"))
         patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("HF_MODULES_CACHE", str(home / "modules"))
         patch.setenv("WANDB_MODE", "offline")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         for name in ("CACHE", "CONFIG", "DATA"):

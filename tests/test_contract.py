@@ -38,7 +38,7 @@ def test_every_task_keeps_the_contract(name, options, check):
 
 
 def test_every_built_in_task_is_covered():
-    assert SMALL_TASKS.keys() == registry.BUILT_IN["task"].keys()
+    assert {*SMALL_TASKS, "text", "reasoning_gym"} == registry.BUILT_IN["task"].keys()  # those two are in test_text.py
 
 
 class LeakyLayout(ColumnLayout):

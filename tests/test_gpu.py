@@ -8,7 +8,7 @@ import mdm
 from mdm.config.registry import BUILT_IN
 from mdm.training.module import DiffusionModule
 
-MASKINGS = list(BUILT_IN["masking"])
+MASKINGS = [name for name in BUILT_IN["masking"] if name != "next_token"]  # that needs its own denoiser
 ACCELERATOR = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
 pytestmark = pytest.mark.skipif(ACCELERATOR is None, reason="there is no GPU")
 

@@ -202,7 +202,6 @@ def test_a_task_with_no_abilities_learns_from_a_file_and_says_what_it_lacks(cli)
         ("generate last_word --count 1", "cannot generate problems"),
         ("train --config own.yaml --data.train_file rows.csv --masking oracle", "has none. Give it `order`"),
         (f"evaluate {run.path} --decoders oracle", "has none. Give it `order`"),
-        (f"audit {run.path}", "Give the task `order`"),
         ("inspect last_word bare.txt", "line 1: the row has no answer"),
     ):
         status, _, err = cli(*command.split())

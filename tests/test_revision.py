@@ -4,6 +4,7 @@ import shutil
 from math import log
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from processes import Job, die
@@ -21,6 +22,7 @@ from mdm.decoding.loop import decode
 from mdm.decoding.published import P2, EasyFirst, EntropyBound, ReMDM
 from mdm.decoding.revise import Revise
 from mdm.denoiser.calling import Predictor
+from mdm.denoiser.candidates import Candidates
 from mdm.denoiser.carry import flatten_carry, unflatten_carry
 from mdm.denoiser.looped import Looped
 from mdm.masking.base import TrainingStep
@@ -269,3 +271,14 @@ def test_a_plugin_from_before_a_built_in_name_keeps_that_name():
 def test_extra_problems_are_added_to_their_strata():
     plain, more = (mdm.build(TINY, overrides=extra)[1]._sets.training for extra in ({}, {"data.extra": [0, 0, 30, 0]}))
     assert (more[:200], [problem.difficulty for problem in more[200:]]) == (plain, [3] * 30)
+
+
+def test_renaming_the_digits_only_renames_what_the_candidates_denoiser_says():
+    layout = registry.build_layout("inplace", registry.build("task", "sudoku", {}))
+    batch = encode(layout, [layout.task.generate(np.random.default_rng(0))]).select(slice(None))
+    denoiser, inputs, hint = Candidates(layout.specification), batch.inputs(batch.maskable), torch.randn(1, 81, 9)
+    names = torch.tensor([3, 0, 8, 1, 2, 7, 6, 4, 5, 9])  # the mask keeps its name
+    logits, _ = denoiser.advance(inputs, denoiser.add_hint(None, hint[..., names[:-1]]))
+    renamed, _ = denoiser.advance(inputs._replace(tokens=names[inputs.tokens]), denoiser.add_hint(None, hint))
+    torch.testing.assert_close(renamed[..., names[:-1]], logits, atol=1e-4, rtol=0)
+    assert logits.std(dim=-1).min() > 0.01

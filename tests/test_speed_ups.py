@@ -20,7 +20,7 @@ from mdm.problem.batch import encode
 from mdm.training.module import DiffusionModule
 from mdm.training.setup import TrainingSetup
 
-MASKINGS = list(registry.BUILT_IN["masking"])
+MASKINGS = [name for name in registry.BUILT_IN["masking"] if name != "next_token"]  # that needs its own denoiser
 
 
 def loss_curve(**overrides):

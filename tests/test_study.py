@@ -227,6 +227,7 @@ def test_a_slurm_job_that_is_signalled_saves_its_run_and_is_queued_again(tmp_pat
     Path("scontrol").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
     endless = {"trainer.max_steps": 10**6, "trainer.log_every_n_steps": 1, "trainer.save_interval": 10**6}
     Path("job.yaml").write_text(yaml.safe_dump(TINY | endless))
     submission = DelayedSubmission(Command(Path("job.yaml"), Path("run"), Path("job.log"), ()))

@@ -30,7 +30,7 @@ from mdm.evaluation.methods import method_from
 from mdm.problem.batch import Batch, Inputs, encode
 from mdm.problem.task import Problem
 from mdm.run.loading import LoadedCheckpoint
-from mdm.system.errors import MissingAbility, UserError
+from mdm.system.errors import UserError
 
 _BLOCKS = 4  # passes of the concise mode
 
@@ -46,9 +46,7 @@ class _InBlocks(Oracle):
 
 class DiffusionSubject(Subject):
     def __init__(self, model: LoadedCheckpoint, denoiser: Denoiser, decoder: str, temperature: float | None) -> None:
-        if not model.layout.task.can("order"):
-            raise MissingAbility("An audit's modes of reasoning follow the oracle's order. Give the task `order`.")
-        if type(denoiser).advance is not Denoiser.advance:
+        if type(denoiser).advance is not Denoiser.advance and not denoiser.is_causal:
             raise UserError(
                 f"An audit follows single passes, and {type(denoiser).__name__} carries a state between them."
             )
@@ -191,10 +189,12 @@ class DiffusionSubject(Subject):
 
 def material_of(model: LoadedCheckpoint, held_out: HeldOut, options: Options) -> Material:
     """A seeded sample of the test set, and the run's own kind of validation problems."""
+    if not model.layout.task.can("order"):
+        held_out.notes.append("The task has no oracle order, so the explicit mode is by confidence, and s is 1.")
     ids = stream(options.seed, "audit sample").permutation(len(held_out.problems))[: options.limit].tolist()
     natural = {"validation_size": options.calibration, "stratum_size": 0, "percentiles": None}
     data = model.settings.data.model_copy(update=natural)
-    if (file := model.settings.data.train_file) and not Path(file).exists():
+    if (file := model.settings.data.train_file) and not Path(file).exists() and model.layout.task.can("generate"):
         held_out.notes.append(f"The training file {file} is gone, so generated problems calibrate the measures.")
         data.train_file = None
     validation = ProblemSets(model.layout, data, model.settings.seed, model.settings.task.options).validation.problems

@@ -50,13 +50,14 @@ def lens_of(name: str, model: Any, blocks: nn.ModuleList, sample: Tensor) -> Cal
 
 @torch.no_grad()
 def ignores_padding(model: Any, sample: Tensor, pad_token: int) -> bool:
-    """Whether padding on the left leaves the logits as they are. A recurrent model may read it as text."""
-    padded = nn.functional.pad(sample, (3, 0), value=pad_token)
-    mask = nn.functional.pad(torch.ones_like(sample), (3, 0))
-    options = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True, "pad_token_id": pad_token}
+    """Whether a problem's logits are the same in a padded batch. A recurrent model may read the padding as text."""
+    twice = sample.repeat(1, 2)
+    padded = torch.cat([nn.functional.pad(sample, (sample.shape[1], 0), value=pad_token), twice])
+    seen = torch.cat([nn.functional.pad(torch.ones_like(sample), (sample.shape[1], 0)), torch.ones_like(twice)])
+    options = {"max_new_tokens": 2, "output_logits": True, "return_dict_in_generate": True, "pad_token_id": pad_token}
     alone, together = (
-        model.generate(input_ids=ids, attention_mask=seen, **options).logits[0].float()
-        for ids, seen in ((sample, torch.ones_like(sample)), (padded, mask))
+        torch.stack(model.generate(input_ids=ids, attention_mask=mask, **options).logits)[:, 0].float()
+        for ids, mask in ((sample, torch.ones_like(sample)), (padded, seen))
     )
     return bool((alone - together).abs().max() <= _tolerance(model.dtype) * alone.abs().max())
 
@@ -67,7 +68,7 @@ def _in_the_same_order(ours: Tensor, theirs: Tensor) -> bool:
 
 
 def _tolerance(dtype: torch.dtype) -> float:
-    return 1e-3 if dtype == torch.float32 else 0.05
+    return 1e-4 if dtype == torch.float32 else 0.05
 
 
 def _refusal(name: str, model: Any, cause: str) -> UserError:

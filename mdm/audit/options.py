@@ -1,10 +1,12 @@
 """The options of an audit. `mdm audit --help` is printed from here."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from mdm.config.numbers import WithLimits
+from mdm.system.errors import UserError, quote, unknown
 
 
 class Options(WithLimits):
@@ -32,3 +34,14 @@ class Options(WithLimits):
     """The longest step-by-step answer of --model."""
     seed: NonNegativeInt = 0
     """Of the sample, the independent runs, the noise and the bootstrap."""
+
+
+def options_from(given: Mapping[str, Any]) -> Options:
+    for name in given.keys() - Options.model_fields.keys():
+        raise unknown("option of an audit:", name, Options.model_fields)
+    try:
+        return Options(**given)
+    except ValidationError as error:
+        finding = error.errors()[0]
+        flag, should = str(finding["loc"][0]).replace("_", "-"), finding["msg"].replace("Input should", "it should")
+        raise UserError(f"Bad value for --{flag}: {should} (got {quote(str(finding['input']))}).") from None

@@ -7,16 +7,18 @@ import os
 import sys
 from collections.abc import Sequence
 
-from mdm.cli import audit, evaluate, generate, inspect, report, solve, study, train
+from mdm.cli import audit, evaluate, export, generate, inspect, report, solve, study, train
 from mdm.cli.arguments import split_overrides
 from mdm.system.console import stderr
 from mdm.system.errors import RunFailure, UserError
 from mdm.system.memory import keep_freed_memory
+from mdm.system.trust import trusting
 
 _COMMANDS = {
     "train": train,
     "evaluate": evaluate,
     "solve": solve,
+    "export": export,
     "study": study,
     "audit": audit,
     "report": report,
@@ -48,14 +50,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_argument(
             "--plugin", action="append", default=[], metavar="FILE.py", help="load your own classes; may be repeated"
         )
+        command.add_argument("--trust-remote-code", action="store_true", help="let a Hugging Face model's own code run")
     try:
         flags, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
-        try:
-            arguments = parser.parse_args(flags)
-        finally:
-            sys.stdout.flush()  # the help
+        arguments = parser.parse_args(flags)
         keep_freed_memory()
-        _COMMANDS[arguments.command].run(arguments, overrides)
+        with trusting(arguments.trust_remote_code):
+            _COMMANDS[arguments.command].run(arguments, overrides)
         sys.stdout.flush()
     except (UserError, RunFailure) as error:
         stderr.print(f"Error: {error}")

@@ -61,18 +61,21 @@ def add_run(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
 
 
 def add_task(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("task", metavar="TASK", help="addition, countdown, listops, maze, sudoku, or a plug-in's")
+    parser.add_argument(
+        "task", metavar="TASK", help="addition, countdown, listops, maze, sudoku, text, reasoning_gym, or a plug-in's"
+    )
     parser.epilog = "Set the task's options with --task.OPTION VALUE, as in --task.digits 8."
 
 
 def task_from(arguments: argparse.Namespace, overrides: Mapping[str, Any]) -> "Task":
     from mdm.config import registry
+    from mdm.config.resolve import nested
 
     registry.load_plugins(arguments.plugin)
     for key in overrides:
         if not key.startswith("task."):
             raise UserError(f"`mdm {arguments.command}` takes no --{key}; only --task.OPTION.")
-    return registry.build("task", arguments.task, {key.removeprefix("task."): v for key, v in overrides.items()})
+    return registry.build("task", arguments.task, nested(overrides).get("task", {}))
 
 
 def print_problem(problem: "Problem", strata: Sequence[Stratum]) -> None:

@@ -24,6 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    from mdm.config.settings import DataSettings
+    from mdm.data.fitting import options_from
     from mdm.data.splits import draw
 
     if arguments.count < 1 or arguments.seed < 0:
@@ -31,6 +33,8 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     if arguments.count > 10**9:
         raise UserError("--count is beyond the limit of 1,000,000,000.")
     task = task_from(arguments, overrides)
+    if task.can("generate") and (found := options_from(task, DataSettings())):
+        task = task_from(arguments, overrides | {f"task.{name}": value for name, value in found.items()})
     strata = task.strata()
     choices = {name: stratum for stratum in strata for name in (f"{stratum.low:g}", stratum.label)}
     if arguments.stratum not in (None, "natural", *choices):

@@ -14,14 +14,18 @@ from mdm.cli.arguments import add_skip_invalid, add_task, print_problem, task_fr
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_task(parser)
-    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, TSV, JSON Lines or plain text; may be gzipped")
+    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, TSV, JSON, Parquet or plain text; may be gzipped")
     add_skip_invalid(parser)
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    from mdm.config.settings import DataSettings
+    from mdm.data.fitting import options_from
     from mdm.data.reader import read_problems
 
     task = task_from(arguments, overrides)
+    if found := options_from(task, DataSettings(train_file=str(arguments.file), skip_invalid=arguments.skip_invalid)):
+        task = task_from(arguments, overrides | {f"task.{name}": value for name, value in found.items()})
     strata = task.strata()
     for problem in read_problems(
         task, arguments.file, skip_invalid=arguments.skip_invalid, most_warnings=None

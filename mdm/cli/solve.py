@@ -6,6 +6,7 @@ mdm solve RUN - < maze.txt
 """
 
 import argparse
+import re
 import sys
 from typing import Any
 
@@ -17,21 +18,28 @@ from mdm.system.errors import InvalidProblem, UserError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("problem", metavar="PROBLEM", help="the problem's text, or - to read it from standard input")
-    parser.add_argument("--decoder", default="confidence", metavar="D", help="NAME or NAME:OPTION=VALUE,...")
+    parser.add_argument(
+        "--decoder", metavar="D", help="NAME or NAME:OPTION=VALUE,... (default: confidence, or the run's own)"
+    )
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.api import load_run
     from mdm.cli.frames import replay
+    from mdm.system.text import to_text
 
-    for key in overrides:
+    for key in (key for key in overrides if not key.startswith("task.")):
         raise UserError(f"`mdm solve` takes no --{key}. Give a decoder's options as --decoder NAME:OPTION=VALUE.")
     loaded = load_run(
-        arguments.run, checkpoint=arguments.checkpoint, weights=arguments.weights, plugins=arguments.plugin
+        arguments.run,
+        checkpoint=arguments.checkpoint,
+        weights=arguments.weights,
+        overrides=overrides,
+        plugins=arguments.plugin,
     )
-    text = sys.stdin.read().lstrip("\ufeff") if arguments.problem == "-" else arguments.problem
+    text = re.sub(r"\r?\n\Z", "", to_text(sys.stdin.buffer.read())) if arguments.problem == "-" else arguments.problem
     try:
-        solution = loaded._model.solve(text, arguments.decoder)
+        (solution,) = loaded._model.solve([text], arguments.decoder)
     except InvalidProblem as error:
         raise InvalidProblem(f"Cannot take this problem: {error}.") from None
     stdout.print(replay(loaded._model.layout, solution))

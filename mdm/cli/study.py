@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mdm.system.console import stdout
-from mdm.system.errors import RunFailure, UserError
-from mdm.system.storage import file_name
+from mdm.system.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,31 +33,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.config import registry
-    from mdm.study.design import jobs_of, load_study
-    from mdm.study.running import StudyFolder, run_study
+    from mdm.report.terminal import findings_text
+    from mdm.study.conducting import conduct, plan
 
-    if arguments.jobs is not None and not 1 <= arguments.jobs <= 10_000:
-        raise UserError("--jobs must be at least 1, and at most 10,000.")
     registry.load_plugins(arguments.plugin)
-    study = load_study(arguments.config, **({"seeds": arguments.seeds} if arguments.seeds else {}))
+    slurm = {}
     for key in [key for key in overrides if key.startswith("slurm.")]:
         if not arguments.slurm:
             raise UserError(f"--{key} has no effect without --slurm.")
         value = overrides.pop(key)
-        study.slurm[key.removeprefix("slurm.")] = int(value) if str(value).isdecimal() else value
-    jobs = jobs_of(study, overrides)
-    folder = StudyFolder(arguments.out or Path("runs", f"study-{file_name(study.name)}"))
+        slurm[key.removeprefix("slurm.")] = int(value) if str(value).isdecimal() else value
+    study, jobs, folder = plan(arguments.config, arguments.out, arguments.seeds, overrides, slurm)
     if arguments.dry_run:
         for job in jobs:
             print(f"{folder.state(job):9}{job.settings.trainer.max_steps:>8,} steps  {folder.run(job).path}")
         return
-
-    plugins = [Path(plugin).absolute() for plugin in arguments.plugin]
-    failed = run_study(study, jobs, folder, at_once=arguments.jobs, slurm=arguments.slurm, plugins=plugins)
-    if len(failed) < len(jobs):
-        from mdm.report.page import write_report
-        from mdm.report.terminal import findings_text
-
-        stdout.print(findings_text(write_report([folder.path], folder.path / "report.html")))
-    if failed:
-        raise RunFailure(f"{len(failed)} of {len(jobs)} runs failed. The same command tries them again.")
+    conduct(
+        study,
+        jobs,
+        folder,
+        at_once=arguments.jobs,
+        slurm=arguments.slurm,
+        plugins=[Path(plugin).absolute() for plugin in arguments.plugin],
+        show=lambda sections: stdout.print(findings_text(sections)),
+    )

@@ -3,6 +3,7 @@
   mdm train --config addition
   mdm train --config sudoku --masking puma --masking.k_end 20 --seed 1 --out runs/puma
   mdm train --config paper/addition --trainer.devices 4 --wandb
+  mdm train --config text --config autoregressive --data.train_file pairs.csv
   mdm train --resume --out runs/puma
 
 The task, the denoiser and the masking have options of their own, set as --task.digits 8.
@@ -12,7 +13,7 @@ The task, the denoiser and the masking have options of their own, set as --task.
 import argparse
 from typing import Any
 
-from mdm.cli.arguments import add_skip_invalid, given
+from mdm.cli.arguments import add_skip_invalid, count, given
 from mdm.cli.keys import describe_keys
 from mdm.report.terminal import results_table
 from mdm.system.console import is_first_process, stdout
@@ -25,17 +26,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME_OR_FILE",
-        help="addition, countdown, listops, maze, sudoku, any of them as paper/TASK, strong/NAME, or a YAML file; "
+        help="addition, countdown, listops, maze, sudoku, any of them as paper/TASK, strong/NAME, text, "
+        "or a YAML file; "
         "of several, the later overrides, and flags override all",
     )
     add("--masking", metavar="M", help="uniform (the default), papl, puma, mgdm, rollout, oracle, or a plug-in's")
     add("--seed", metavar="N", help="of the weights, the training problems and the masks (default: 0)")
     add("--out", metavar="RUN", help="the run folder, never overwritten (default: a new one under runs/)")
     add("--resume", action="store_true", help="go on from the last checkpoint in --out")
+    add("--extend", type=count, metavar="STEPS", help="with --resume: train a finished run for this many more")
+    add("--init-from", metavar="RUN", help="start from the weights of a run, a checkpoint or an export")
     add("--task", metavar="T", help="another task than the config's")
-    add("--layout", metavar="L", help="sequence or inplace")
-    add("--denoiser", metavar="D", help="transformer, looped, or a plug-in's")
+    add("--layout", metavar="L", help="sequence, relative or inplace")
+    add("--denoiser", metavar="D", help="transformer, looped, causal, pretrained, or a plug-in's")
     add("--wandb", action="store_true", help="log to Weights & Biases as well as to metrics.csv")
+    add("--skip-training", action="store_true", help="save and evaluate the weights that training would start from")
     add("--skip-evaluation", action="store_true", help="stop after training")
     add_skip_invalid(parser)
     add("--print-config", "--print_config", action="store_true", help="print the complete config, and stop")
@@ -43,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    names = {key: getattr(arguments, key) for key in ("task", "layout", "denoiser", "masking", "seed")}
+    names = {key: getattr(arguments, key) for key in ("task", "layout", "denoiser", "masking", "seed", "init_from")}
     overrides = given(**names, wandb__enabled=arguments.wandb, data__skip_invalid=arguments.skip_invalid) | overrides
     if arguments.print_config:
         _print_config(arguments, overrides)
@@ -58,6 +63,8 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         resume=arguments.resume,
         skip_evaluation=arguments.skip_evaluation,
         plugins=arguments.plugin,
+        extend=arguments.extend,
+        skip_training=arguments.skip_training,
     )
     if not arguments.skip_evaluation and is_first_process():
         stdout.print(results_table(trained.results()))

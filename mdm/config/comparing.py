@@ -16,6 +16,8 @@ _FREE = (
     "evaluation.selective_reveal",
     "evaluation.diagnose",
     "evaluation.report",
+    "evaluation.samples",
+    "evaluation.elbo",
     "wandb.",
     "masking_options.",
     "data.train_file",
@@ -56,4 +58,4 @@ def complete_keys(settings: Settings) -> dict[str, Any]:
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     keys = [key for key in {**before, **now} if before.get(key) != now.get(key)]
-    return "; ".join(f"{key} was {before.get(key)} and is now {now.get(key)}" for key in keys)
+    return "; ".join(f"{key} was {before.get(key)!s:.80} and is now {now.get(key)!s:.80}" for key in keys)

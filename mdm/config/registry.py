@@ -21,7 +21,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import BaseModel, Field, ValidationError, create_model
 
 from mdm.config.numbers import WithCounts, WithLimits
-from mdm.problem.layout import Layout, SequenceLayout
+from mdm.problem.layout import COMMON_LAYOUTS, Layout
 from mdm.problem.task import Task
 from mdm.system.console import warn
 from mdm.system.errors import UserError, quote, unknown
@@ -42,6 +42,8 @@ BUILT_IN = {
         "listops": "mdm.tasks.listops:ListOps",
         "maze": "mdm.tasks.maze:Maze",
         "sudoku": "mdm.tasks.sudoku:Sudoku",
+        "text": "mdm.tasks.text:Text",
+        "reasoning_gym": "mdm.tasks.reasoning_gym:ReasoningGym",
     },
     "masking": {
         "uniform": "mdm.masking.uniform:Uniform",
@@ -50,12 +52,14 @@ BUILT_IN = {
         "oracle": "mdm.masking.oracle:OraclePrefix",
         "mgdm": "mdm.masking.mgdm:MGDM",
         "rollout": "mdm.masking.rollout:Rollout",
+        "next_token": "mdm.masking.next_token:NextToken",
     },
     "decoder": {
         "confidence": "mdm.decoding.confidence:Confidence",
         "oracle": "mdm.decoding.oracle:Oracle",
         "random": "mdm.decoding.random:Random",
         "remask": "mdm.decoding.remask:Remask",
+        "left_to_right": "mdm.decoding.left_to_right:LeftToRight",
         "checked": "mdm.decoding.checked:Checked",
         "revise": "mdm.decoding.revise:Revise",
         "entropy_bound": "mdm.decoding.published:EntropyBound",
@@ -63,7 +67,13 @@ BUILT_IN = {
         "p2": "mdm.decoding.published:P2",
         "mgdm": "mdm.decoding.published:EasyFirst",
     },
-    "denoiser": {"transformer": "mdm.denoiser.transformer:Transformer", "looped": "mdm.denoiser.looped:Looped"},
+    "denoiser": {
+        "transformer": "mdm.denoiser.transformer:Transformer",
+        "looped": "mdm.denoiser.looped:Looped",
+        "candidates": "mdm.denoiser.candidates:Candidates",
+        "causal": "mdm.denoiser.causal:Causal",
+        "pretrained": "mdm.denoiser.pretrained:Pretrained",
+    },
 }
 # A plug-in may take the name of a later built-in class, and then wins: it may be the older of the two.
 _RESERVED = {
@@ -121,7 +131,7 @@ def load_plugins(files: Iterable[str | Path]) -> None:
             raise UserError(f"The plug-in {where} failed: {type(error).__name__}: {error}") from error
 
 
-def lookup(kind: str, name: str) -> type:
+def lookup(kind: str, name: str) -> Any:
     _refuse_unnamed(kind, name)
     if name in _registered[kind]:
         return _registered[kind][name]
@@ -157,7 +167,7 @@ def build(kind: str, name: str, options: Mapping[str, Any], *arguments: Any) -> 
 
 def build_layout(name: str, task: Task) -> Layout:
     _refuse_unnamed("layout", name)
-    layouts: dict[str, type[Layout]] = {"sequence": SequenceLayout, **task.layouts}
+    layouts: dict[str, type[Layout]] = {**COMMON_LAYOUTS, **task.layouts}
     if name not in layouts:
         raise unknown("layout", name, layouts)
     layout = layouts[name](task)
@@ -198,7 +208,7 @@ def describe(kind: str, part: Any) -> dict[str, Any]:
 
 def describe_layout(layout: Layout) -> str:
     """The name from which `build_layout` makes it again, or else its class's in angle brackets."""
-    layouts = {"sequence": SequenceLayout, **layout.task.layouts}
+    layouts = {**COMMON_LAYOUTS, **layout.task.layouts}
     return next((name for name, cls in layouts.items() if cls is type(layout)), f"<{type(layout).__name__}>")
 
 

@@ -1,5 +1,6 @@
 """From presets, YAML files and overrides to checked settings."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from math import ceil
@@ -46,15 +47,16 @@ def presets() -> dict[str, Path]:
 
 def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings:
     """Each config overrides those before it, and `overrides` all of them."""
-    base, *later = [*map(_read, configs or [{}]), _nested(overrides)]
+    base, *later = [*map(_read, configs or [{}]), nested(overrides)]
     if configs and not isinstance(configs[0], Mapping):
         base.setdefault("preset", Path(configs[0]).stem)
     merged = base
     changes: dict[str, Any] = {}
     for layer in later:
         merged, changes = _merge(merged, layer), changes | flatten(layer)
-    if "task" not in merged:
+    if "name" not in merged.get("task", {}):
         raise UserError(f"No task is named. Pass --config with a YAML file or one of: {', '.join(presets())}.")
+    merged = _with_implied(merged, chosen=changes if "denoiser.name" in changes else flatten(merged))
     settings = validate(merged)
     base_steps = validate({"task": merged["task"], "trainer": base.get("trainer", {})}).trainer.max_steps
     if configs:
@@ -84,12 +86,12 @@ def resolve_for_objects(layout: Layout, denoiser: Any, masking: Any, keys: Mappi
             )
     parts = {"task": layout.task, "denoiser": denoiser, "masking": masking}
     named = {kind: registry.describe(kind, part) for kind, part in parts.items()}
-    return validate(_nested(keys) | named | {"layout": registry.describe_layout(layout)})
+    return validate(nested(keys) | named | {"layout": registry.describe_layout(layout)})
 
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     """The settings with some keys replaced, and nothing rescaled."""
-    return validate(_merge(settings.model_dump(mode="json"), _nested(overrides)))
+    return validate(_merge(settings.model_dump(mode="json"), nested(overrides)))
 
 
 def validate(values: Mapping[str, Any]) -> Settings:
@@ -101,11 +103,12 @@ def validate(values: Mapping[str, Any]) -> Settings:
     for key in ("train_file", "test_file"):
         if path := getattr(settings.data, key):  # so that the stored config works from any folder
             setattr(settings.data, key, str(Path(path).expanduser().absolute()))
+    settings.init_from = settings.init_from and str(Path(settings.init_from).expanduser().absolute())
     return settings
 
 
 def load_yaml(path: Path) -> dict[str, Any]:
-    return _nested(read_yaml(path))
+    return nested(read_yaml(path))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -137,7 +140,7 @@ def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read(config: Config) -> dict[str, Any]:
     if isinstance(config, Mapping):
-        return _nested(config)
+        return nested(config)
     if str(config) in presets():
         return load_yaml(presets()[str(config)])
     if not Path(config).is_file():
@@ -145,18 +148,18 @@ def _read(config: Config) -> dict[str, Any]:
     return load_yaml(Path(config))
 
 
-def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
     """Dotted keys as nested ones, and `masking: papl` as `masking: {name: papl}`."""
-    nested: dict[str, Any] = {}
+    tree: dict[str, Any] = {}
     for dotted, value in flatten(values).items():
         *sections, key = f"{dotted}.name".split(".") if dotted in (*COMPONENTS, "optimizer") else dotted.split(".")
-        level = nested
+        level = tree
         for section in sections:
             level = level.setdefault(section, {})
             if not isinstance(level, dict):
                 raise UserError(f"{section} has a value of its own, so there is no {dotted}.")
         level[key] = str(value) if isinstance(value, Path) else value
-    return nested
+    return tree
 
 
 def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -166,12 +169,26 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
         if isinstance(old, dict) and isinstance(value, dict):
             # Options belong to one class, and are not handed on to another.
             replaced = key in COMPONENTS and "name" in old and value.get("name", old["name"]) != old["name"]
+            replaced &= {old.get("name"), value.get("name")} != {"transformer", "causal"}  # these share theirs
             value = value if replaced else _merge(old, value)
         merged[key] = value
     for key in ("denoiser", "masking"):
         if key in merged:
             merged[key] = {"name": Settings.model_fields[key].default.name} | merged[key]
     return merged
+
+
+def _with_implied(merged: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """With the keys that the denoiser asks for, except those that were `chosen` along with it."""
+    settings = validate(merged)
+    denoiser, task = settings.denoiser, settings.task
+    options = registry.complete_options("denoiser", denoiser.name, denoiser.options)
+    implied = registry.lookup("denoiser", denoiser.name).implied_settings(options)
+    if not implied:
+        return merged
+    of_task = {f"task.{name}" for name in inspect.signature(registry.lookup("task", task.name)).parameters}
+    wanted = {k: v for k, v in implied.items() if k not in chosen and (k in of_task or not k.startswith("task."))}
+    return _merge(merged, nested(wanted))
 
 
 def _check_keys(model: type[BaseModel], values: Any, prefix: str) -> None:

@@ -34,6 +34,8 @@ EVALUATION_KEYS = (
     "evaluation.selective_reveal",
     "evaluation.diagnose",
     "evaluation.report",
+    "evaluation.samples",
+    "evaluation.elbo",
     "trainer.accelerator",
     "trainer.devices",
     "trainer.num_nodes",
@@ -75,8 +77,8 @@ class DataSettings(Section):
     """Problems in an optimiser step, over all devices and accumulated parts."""
     train_size: Annotated[int, Field(gt=0, le=10**8)] = 20_000
     """Training problems to generate."""
-    validation_size: Annotated[SetSize, Field(gt=0)] = 100
-    """Natural validation problems, and as many of the hardest stratum up to stratum_size."""
+    validation_size: SetSize = 100
+    """Natural validation problems, and as many of the hardest stratum up to stratum_size; 0 trains on every row."""
     test_size: Annotated[SetSize, Field(gt=0)] = 500
     """Natural test problems."""
     stratum_size: SetSize = 100
@@ -176,6 +178,10 @@ class EvaluationSettings(Section):
     """Problems that a device decodes at once."""
     selective_reveal: bool = False
     """Also show a random half of each reference answer, and score the rest from one pass."""
+    samples: Annotated[int, Field(ge=0, le=4096)] = 0
+    """Also sample this many answers to each problem, for pass@k and the majority vote."""
+    elbo: bool = False
+    """Also estimate the negative ELBO of a token."""
     diagnose: bool = True
     """Explain the failures. That takes the oracle decoder, which then runs even if it is not listed."""
     report: bool = True
@@ -199,6 +205,8 @@ class Settings(Section):
     """The preset's own max_steps; a run with fewer is marked as shortened."""
     seed: NonNegativeInt = 0
     """Seeds the weights, the training problems and the masks."""
+    init_from: str | None = None
+    """The run, checkpoint or export whose weights training starts from."""
     task: Component
     layout: str = "sequence"
     denoiser: Component = Component(name="transformer")

@@ -27,6 +27,7 @@ class HeldOutBatches:
     batch_size: int
     seed: int
     cluster: Cluster
+    sample: int = 0  # each has random numbers of its own
 
     def __len__(self) -> int:
         return -(-len(self.held_out.problems) // (self.batch_size * self.cluster.size))
@@ -50,10 +51,12 @@ class HeldOutBatch:
 
     @cached_property
     def noise(self) -> Noise:
-        return problem_noise(self.source.layout.task, self.problems, self.source.seed, self.source.cluster.device)
+        return problem_noise(
+            self.source.layout.task, self.problems, self.source.seed, self.source.cluster.device, self.source.sample
+        )
 
 
-def problem_noise(task: Task, problems: Sequence[Problem], seed: int, device: torch.device) -> Noise:
+def problem_noise(task: Task, problems: Sequence[Problem], seed: int, device: torch.device, sample: int = 0) -> Noise:
     """Randomness that follows the problem, whatever batch or process it lands in."""
-    salt = int(stream(seed, "decoding").integers(2**63))
+    salt = int(stream(seed, "decoding", sample).integers(2**63))
     return Noise(torch.tensor([key_of(task, problem) ^ salt for problem in problems], device=device))

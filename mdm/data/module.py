@@ -1,7 +1,7 @@
 """The `TaskDataModule`: a task's training, validation and test problems, for any Lightning Trainer."""
 
 from collections.abc import Iterator
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -10,6 +10,7 @@ from lightning import LightningDataModule
 from mdm.config import registry
 from mdm.config.resolve import validate
 from mdm.config.settings import Settings
+from mdm.data.fitting import options_from
 from mdm.data.held_out import HeldOut
 from mdm.data.held_out_batches import HeldOutBatches
 from mdm.data.sets import ProblemSets, check_data
@@ -41,6 +42,9 @@ class TaskDataModule(LightningDataModule):
         **data: Any,
     ) -> None:
         super().__init__()
+        if isinstance(layout, str):
+            found = options_from(task, validate({"task": {"name": ""}, "data": data}).data)
+            task = replace(task, **found) if found else task  # type: ignore[type-var]
         self.layout = registry.build_layout(layout, task) if isinstance(layout, str) else layout
         described = registry.describe("task", task)
         keys = {"task": described, "seed": seed, "data": data, "evaluation": {"batch_size": evaluation_batch_size}}

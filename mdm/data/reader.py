@@ -38,7 +38,9 @@ def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
     answer = next((fields[name] for name in task.answer_columns if fields.get(name, "").strip()), None)
     if not task.can("solve"):
         if answer is None:
-            raise InvalidProblem("the row has no answer, and the task has no `solve` to work one out")
+            raise InvalidProblem(
+                f"the row has no answer under {' or '.join(task.answer_columns)}, and the task cannot solve"
+            )
         return task.given_problem(prompt, answer, fields)
     problem = task.solve(prompt)
     return problem if answer is None else task.with_answer(problem, answer)
@@ -51,6 +53,7 @@ def read_problems(
     layout: Layout | None = None,
     skip_invalid: bool = False,
     by_rating: bool = False,
+    quiet: bool = False,
     most_warnings: int | None = 20,
     parse: Callable[[Task, Mapping[str, str]], Problem] = _problem_from,
 ) -> ProblemFile:
@@ -81,6 +84,8 @@ def read_problems(
                 else:
                     raise InvalidProblem(f"{path}, line {line}: {error}. Fix it, or pass --skip-invalid.") from None
 
+    if quiet and file.problems:  # the file will be read again
+        return file
     for kind, lines in left_out.items():
         listed = ", ".join(map(str, lines[:5])) + ", …" * (len(lines) > 5)
         say(f"{path}: left out {len(lines):,} line{'s' * (len(lines) > 1)} as a {kind} ({listed}).")

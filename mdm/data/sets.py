@@ -69,6 +69,8 @@ class ProblemSets:
         """Natural problems, and those of the hardest stratum."""
         hardest = self.strata[0 if self.task.fewer_is_harder else -1]
         size = self.data.validation_size
+        if size == 0:
+            return HeldOut("none")
         return self._held_out("validation", size, [hardest], min(size, self.data.stratum_size))
 
     @cached_property
@@ -131,9 +133,14 @@ class ProblemSets:
 
     def _held_out(self, split: Split, size: int, strata: Sequence[Stratum], stratum_size: int) -> HeldOut:
         share = self._file_shares[split] if self._train_file else []
-        if self._train_file and not share:
+        if self._train_file and not self.data.validation_size:  # every row trains
+            share = [] if self.task.can("generate") else self._file_shares["train"]
+        elif self._train_file and not share:
             if not self.task.can("generate"):
-                raise UserError(f"{self.data.train_file} is too small to spare any {split} problems. Add more rows.")
+                raise UserError(
+                    f"{self.data.train_file} is too small to spare any {split} problems. "
+                    "Add rows, or set --data.validation_size 0."
+                )
             warn(f"{self.data.train_file} is too small to spare {split} problems, so those are generated.")
         # In the order of their hashes: a file may be sorted by difficulty, and may repeat a problem.
         share = [problem for _, problem in sorted({key_of(self.task, p): p for p in share}.items())]
@@ -143,7 +150,8 @@ class ProblemSets:
                 return list(islice((p for p in share if not stratum or p.difficulty in stratum), count))
             return self._without_test_file(self.source.problems(split, self.data.test_seed, count, stratum))
 
-        held_out = HeldOut(f"held out from {self.data.train_file}" if share else "generated")
+        how = "held out from" if self.data.validation_size else "the training rows of"
+        held_out = HeldOut(f"{how} {self.data.train_file}" if share else "generated")
         held_out.add(NATURAL, take(size, None), size)
         if not held_out.problems:
             raise UserError(f"The task has too few distinct problems to spare any for {split}. Make it larger.")
@@ -153,12 +161,13 @@ class ProblemSets:
 
     @cached_property
     def _file_shares(self) -> dict[Split, list[Problem]]:
-        """The training file by split. If there is a test file, the test share is free for training."""
+        """The training file by split. With a test file the test share trains too, and without validation all do."""
         assert self._train_file is not None
         shares: dict[Split, list[Problem]] = {"train": [], "validation": [], "test": []}
         for problem in self._without_test_file(self._train_file.problems):
             split = split_of(key_of(self.task, problem))
-            shares["train" if split == "test" and self.data.test_file else split].append(problem)
+            is_free = not self.data.validation_size or (split == "test" and self.data.test_file)
+            shares["train" if is_free else split].append(problem)
         return shares
 
     def _without_test_file(self, problems: list[Problem]) -> list[Problem]:

@@ -1,8 +1,8 @@
 """The `Denoiser` interface: a network that predicts the tokens of an answer from the part that it is shown."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
 
@@ -22,6 +22,7 @@ class Denoiser(nn.Module, ABC):
     The logits at a position are always for that position's token. So a causal network shifts its inputs itself.
     """
 
+    is_causal: ClassVar[bool] = False  # true if a position's logits depend only on the tokens before it
     _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
@@ -32,6 +33,11 @@ class Denoiser(nn.Module, ABC):
     def __init__(self, specification: Specification) -> None:
         super().__init__()
         self.specification = specification
+
+    @classmethod
+    def implied_settings(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Dotted config keys that go with this denoiser. They replace a preset's, but not those set beside it."""
+        return {}
 
     @abstractmethod
     def forward(self, inputs: Inputs, window: slice) -> Tensor:

@@ -17,6 +17,7 @@ from mdm.problem.layout import Specification
 from mdm.system.errors import UserError
 
 Window = slice | Tensor  # the same columns in every row, or each row's own positions: (batch, count)
+Cache = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # from the new keys and values to all of them
 Layers = Annotated[int, Field(gt=0, le=1000)]
 Width = Annotated[int, Field(gt=0, le=32_768)]
 Expansion = Annotated[int, Field(gt=0, le=128)]
@@ -77,7 +78,7 @@ class Transformer(Denoiser):
                 nn.init.normal_(module.weight, std=0.02 if isinstance(module, nn.Linear) else scale)
 
     def forward(self, inputs: Inputs, window: Window) -> Tensor:
-        relations, hidden = self.geometry(inputs), self.embed(inputs)
+        relations, hidden = self.relations(inputs), self.embed(inputs)
         for block in self.blocks:
             # Nothing reads the last block outside the window, so it is not computed there.
             hidden = block(hidden, relations, window if block is self.blocks[-1] else slice(None))
@@ -87,10 +88,13 @@ class Transformer(Denoiser):
         return self(inputs, positions)
 
     def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
-        relations, hidden = self.geometry(inputs), visit(0, self.embed(inputs))
+        relations, hidden = self.relations(inputs), visit(0, self.embed(inputs))
         for layer, block in enumerate(self.blocks, 1):
             hidden = visit(layer, block(hidden, relations, slice(None)))
         return self.read_out(hidden)
+
+    def relations(self, inputs: Inputs) -> Relations:
+        return self.geometry(inputs)
 
     def embed(self, inputs: Inputs) -> Tensor:
         hidden = embedding(inputs.tokens, self.token_table())
@@ -152,27 +156,29 @@ class Block(nn.Module):
         self.feed_forward = FeedForward(width, expansion, gated)
         self.dropout = Dropout(dropout)
 
-    def forward(self, hidden: Tensor, relations: Relations, window: Window) -> Tensor:
+    def forward(self, hidden: Tensor, relations: Relations, window: Window, cache: Cache | None = None) -> Tensor:
         """(batch, length, width) to (batch, window, width)."""
-        attended = self.attend(self.attention_norm(hidden), relations, window)
-        hidden = _within(hidden, window) + self.dropout(attended)
+        attended = self.attend(self.attention_norm(hidden), relations, window, cache)
+        hidden = within(hidden, window) + self.dropout(attended)
         return hidden + self.dropout(self.feed_forward(hidden))
 
-    def attend(self, hidden: Tensor, relations: Relations, window: Window) -> Tensor:
+    def attend(self, hidden: Tensor, relations: Relations, window: Window, cache: Cache | None) -> Tensor:
         (bias, rotation), by_head = relations, (self.heads, -1)
-        query = self.query_norm(self.query(_within(hidden, window)).unflatten(-1, by_head)).transpose(1, 2)
+        query = self.query_norm(self.query(within(hidden, window)).unflatten(-1, by_head)).transpose(1, 2)
         key = self.key_norm(self.key(hidden).unflatten(-1, by_head)).transpose(1, 2)
         value = self.value(hidden).unflatten(-1, by_head).transpose(1, 2)  # (batch, head, position, channel)
         if rotation is not None:
             cos, sin = rotation
-            query, key = rotate(query, _within(cos, window), _within(sin, window)), rotate(key, cos, sin)
-        bias = bias if bias is None or bias.shape[2] == 1 else _within(bias, window)
+            query, key = rotate(query, within(cos, window), within(sin, window)), rotate(key, cos, sin)
+        if cache is not None:
+            key, value = cache(key, value)
+        bias = bias if bias is None or bias.shape[2] == 1 else within(bias, window)
         bias = bias if bias is None else bias.to(hidden.dtype)
         attended = attention(query, key, value, bias, self.dropout)
         return self.mix(rearrange(attended, "batch head query channel -> batch query (head channel)"))
 
 
-def _within(values: Tensor, window: Window) -> Tensor:
+def within(values: Tensor, window: Window) -> Tensor:
     """(batch, ..., length, channels) to (batch, ..., window, channels)."""
     if isinstance(window, slice):
         return values[..., window, :]

@@ -68,11 +68,11 @@ def attempt(denoiser: Denoiser, batch: HeldOutBatch, method: Method, *, examine:
 
 @torch.no_grad()
 def fully_masked_losses(denoiser: Denoiser, batch: HeldOutBatch) -> list[float]:
-    """Each problem's loss per position, with its whole answer hidden."""
+    """Each problem's loss per position, with its whole answer hidden; for a causal denoiser, the next-token loss."""
     if not batch.problems:
         return []
     tensors = batch.tensors
-    logits = Predictor(denoiser, tensors.window)(tensors.inputs(tensors.maskable))
+    logits = Predictor(denoiser, tensors.window)(tensors.inputs(tensors.maskable & (not denoiser.is_causal)))
     losses = cross_entropy(logits.mT, tensors.tokens, reduction="none") * tensors.maskable
     return (losses.sum(dim=-1) / tensors.maskable.sum(dim=-1).clamp(min=1)).tolist()
 
@@ -162,10 +162,12 @@ class Evaluator:
     batch_size: int
     seed: int
 
-    def score(self, denoiser: Denoiser, held_out: HeldOut, method: Method, *, examine: bool = False) -> Scores:
+    def score(
+        self, denoiser: Denoiser, held_out: HeldOut, method: Method, *, examine: bool = False, sample: int = 0
+    ) -> Scores:
         attempts: list[Attempt] = []
         with progress(f"Decoding by {method.label}", len(held_out.problems)) as update:
-            for batch in HeldOutBatches(self.layout, held_out, self.batch_size, self.seed, self.cluster):
+            for batch in HeldOutBatches(self.layout, held_out, self.batch_size, self.seed, self.cluster, sample):
                 attempts += attempt(denoiser, batch, method, examine=examine)
                 update(len(attempts) * self.cluster.size)
         return Scores.gathered(method.label, held_out, attempts, self.cluster)

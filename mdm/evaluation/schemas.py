@@ -23,6 +23,17 @@ class ResultRow(TypedDict):
     ci_high: float
     passes: float
     out_of_budget: NotRequired[int]  # problems on which the decoder was stopped, if there are any
+    pass_at: NotRequired[dict[str, float]]  # by k, if samples were asked for
+    majority: NotRequired[float]
+
+
+class Elbo(TypedDict):
+    """The negative ELBO of an answer's token, in nats."""
+
+    value: float
+    standard_error: float | None
+    n: int
+    exact: bool  # it is the negative log-likelihood itself, as for a causal model
 
 
 class DiagnosisRow(TypedDict):

@@ -51,6 +51,7 @@ class Specification:
     axes: Sequence[Axis]
     features: np.ndarray | None  # see `Layout.features`
     distances: Callable[[Tensor, Tensor], Sequence[Tensor]]  # see `Layout.distances`
+    tokens: Sequence[str] = ()  # the vocabulary
 
     @property
     def mask_token(self) -> int:
@@ -138,12 +139,19 @@ class Layout(ABC, Generic[TaskT]):
     @cached_property
     def specification(self) -> Specification:
         return Specification(
-            self.token_ids[MASK], self.length(), self.context_size, self.axes(), self.features(), self.distances
+            self.token_ids[MASK],
+            self.length(),
+            self.context_size,
+            self.axes(),
+            self.features(),
+            self.distances,
+            self.tokenizer.tokens[:-1],
         )
 
     def encode(self, problem: Problem) -> Encoded:
         """Raises `InvalidProblem` if the model cannot hold the problem."""
         self.task.check_size(problem.prompt)
+        self.task.check_answer(problem)
         frame, written, order = self.frame(problem.prompt), self.write(problem), self._order(problem)
         last = max((order[unit] for _, unit in written if unit is not None), default=0) + 1
         ranks = [last if unit is None else order[unit] for _, unit in written]
@@ -210,7 +218,7 @@ class SequenceLayout(Layout[Task]):
         return Frame(tokens, coordinates=[[position] for position in range(len(tokens))])
 
     def write(self, problem: Problem) -> list[tuple[str, int | None]]:
-        spelled = [(token, unit) for text, unit in super().write(problem) for token in self.tokenizer.split(text)]
+        spelled = [(token, unit) for text, unit in super().write(problem) for token in self.tokenizer.spell(text)]
         if self.task.clues(problem.prompt) is not None:
             return spelled
         room = max(self.task.answer_length - len(spelled), 0)
@@ -224,3 +232,23 @@ class SequenceLayout(Layout[Task]):
     def permutation(self, symmetry: Symmetry) -> list[int]:
         equals = len(symmetry.prompt)
         return [*symmetry.prompt, equals, *(equals + 1 + unit for unit in symmetry.answer)]
+
+
+class RelativeLayout(SequenceLayout):
+    """The same sequence, with no weights that depend on its length, so that a model can be tested on larger problems.
+
+    Attention is told differences: of position, and of the distance to the end of the prompt or of the answer.
+    """
+
+    def axes(self) -> list[Axis]:
+        return [Axis(self.length(), "rotary"), Axis(self.length(), "rotary"), Axis(2, "embedding")]
+
+    def frame(self, prompt: str) -> Frame:
+        tokens, equals = super().frame(prompt).tokens, len(self.task.prompt_symbols(prompt))
+        positions = np.arange(len(tokens))
+        in_answer = positions > equals
+        to_end = np.where(in_answer, len(tokens), equals) - positions
+        return Frame(tokens, np.column_stack([positions, to_end, in_answer]))
+
+
+COMMON_LAYOUTS = {"sequence": SequenceLayout, "relative": RelativeLayout}  # every task has these

@@ -7,7 +7,7 @@ a cell, a number. It never sees a token position; those belong to the `Layout`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -56,6 +56,7 @@ class Task(ABC):
     fewer_is_harder: ClassVar[bool] = False  # true if the hardest stratum is the lowest
     description: ClassVar[str | None] = None  # a sentence for reports: what the task is, and what difficulty counts
     caveat: ClassVar[str | None] = None  # what a reader of the oracle's scores must know; shown beside them
+    decided_by_data: ClassVar[Sequence[str]] = ()  # the options that `options_from_data` fills in where they are None
     # How a file's fields are read. `tidily` trims them, folds full-width characters and takes 958.0 for 958.
     # `with spaces` does not trim. `exactly` changes nothing, and takes no row for a comment.
     reads: ClassVar[Literal["tidily", "with spaces", "exactly"]] = "tidily"
@@ -81,6 +82,13 @@ class Task(ABC):
     def can(self, ability: Literal["generate", "solve", "order"]) -> bool:
         """Whether the subclass supplies that method."""
         return getattr(type(self), ability) is not getattr(Task, ability)
+
+    def options_from_data(self, read: Callable[[], Sequence[Problem]]) -> Mapping[str, Any]:
+        """Options that the data decide, such as a vocabulary. `read()` gives the training file's problems.
+
+        The task is built again with them before training, and they stay with the run.
+        """
+        return {}
 
     # Making problems
 
@@ -168,6 +176,9 @@ class Task(ABC):
         size = len(self.prompt_symbols(prompt))
         if size > self.prompt_length:
             raise InvalidProblem(f"the problem has {size} symbols, and the model holds {self.prompt_length}")
+
+    def check_answer(self, problem: Problem) -> None:  # noqa: B027
+        """The same for the answer, where the task can name a better remedy than the layout."""
 
     def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
         """A picture of the problem with the units written so far; the others are a middle dot."""

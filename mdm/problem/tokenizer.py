@@ -27,6 +27,10 @@ class Tokenizer:
         """The text that some tokens spell: the inverse of `split`."""
         return "".join(tokens)
 
+    def spell(self, unit: str) -> list[str]:
+        """The tokens of one unit of an answer. Override it if a token, cut again, would not stay whole."""
+        return self.split(unit)
+
     def encode(self, text: str) -> list[int]:
         return self.ids_of(self.split(text))
 

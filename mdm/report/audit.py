@@ -26,16 +26,19 @@ _RECONSTRUCTED = "A, D, E, the noise intervention and the entropy are our recons
 _FEW = 10  # of right answers or of wrong ones: with fewer, a bootstrap interval is too narrow to go by
 
 
-def audit_sections(audits: Sequence[Audit]) -> list[Section]:
+def audit_sections(audits: Sequence[Audit], *, with_plots: bool = True) -> list[Section]:
     names, seen = [], Counter[str]()
     for name in (audit["subject"]["name"] for audit in audits):
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     named = dict(zip(names, audits, strict=True))
-    return [*([_side_by_side(named)] if len(named) > 1 else []), *map(_section, named, audits)]
+    return [
+        *([_side_by_side(named)] if len(named) > 1 else []),
+        *(_section(*each, with_plots) for each in named.items()),
+    ]
 
 
-def _section(name: str, audit: Audit) -> Section:
+def _section(name: str, audit: Audit, with_plots: bool) -> Section:
     subject, problems = audit["subject"], audit["problems"]
     about = (
         f"A {subject['kind']} of {subject['layers']} layers and {subject['parameters']:,} parameters. "
@@ -44,7 +47,7 @@ def _section(name: str, audit: Audit) -> Section:
     )
     findings = [*_outcomes(audit), *_detection(audit), *_layers(audit), *_modes(audit)]
     tables = [make(audit) for make in (_outcome_table, _measure_table, _detection_table, _mode_table, _noise_table)]
-    plots = audit_plots.of_audit(audit)
+    plots = audit_plots.of_audit(audit) if with_plots else []
     return Section(
         f"Audit of {name}", about, findings, [*audit["notes"], _RECONSTRUCTED], plots, [t for t in tables if t.rows]
     )

@@ -52,6 +52,15 @@ class Comparison:
         """The one under study, which is set against the oracle."""
         return next((decoder for decoder in self.solvers if self.roles[decoder] == "solver_free"), self.solvers[0])
 
+    def decoder_of(self, arm: str) -> str:
+        """The one under study if the arm has it, and otherwise the arm's own first."""
+        own = [decoder for decoder in self.arms[arm][0].results["decoders"] if decoder in self.solvers]
+        free = [decoder for decoder in own if self.roles[decoder] == "solver_free"]
+        return self.decoder if self.decoder in own else (free or own)[0]
+
+    def cell(self, arm: str, stratum: str) -> Cell:
+        return arm, self.decoder_of(arm), stratum
+
     @property
     def remedies(self) -> list[str]:
         """The other decoders that no solver helps."""
@@ -75,7 +84,7 @@ class Comparison:
         """By seed, where there is one."""
         arm, decoder, stratum = cell
         rows = {entry.seed: entry.row(decoder, stratum, part) for entry in self.arms[arm]}
-        return {seed: row[key] for seed, row in rows.items() if row and row[key] is not None}
+        return {seed: row[key] for seed, row in rows.items() if row and row.get(key) is not None}
 
     def mean(self, cell: Cell, key: str = "solved", part: Part = "rows") -> float | None:
         values = self.values(cell, key, part)

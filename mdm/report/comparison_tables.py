@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
-from statistics import stdev
+from statistics import fmean, stdev
 from typing import Any
 
 from mdm.report.comparison import Cell, Comparison
@@ -29,13 +29,47 @@ def accuracy(c: Comparison) -> Table:
     )
 
 
+def samples(c: Comparison) -> Table:
+    by_cell = {cell: list(c.values(cell, "pass_at").values()) for cell in product(c.arms, c.solvers, c.strata)}
+    ks = sorted({int(k) for seeds in by_cell.values() for each in seeds for k in each})
+    ks = [k for k in ks if k.bit_count() == 1 or k == ks[-1]]
+    rows = [
+        [
+            c.name(cell[0]),
+            *cell[1:],
+            *(fmean(s[str(k)] for s in seeds) if all(str(k) in s for s in seeds) else None for k in ks),
+            c.mean(cell, "majority"),
+        ]
+        for cell, seeds in by_cell.items()
+        if seeds
+    ]
+    columns: Any = dict.fromkeys(("arm", "decoder", "stratum"), "text")
+    columns |= dict.fromkeys((*(f"pass@{k}" for k in ks), "majority"), "percent")
+    note = (
+        "pass@k is the chance that one of k sampled answers is right. The majority is the commonest of all the samples."
+    )
+    return Table("samples", "Several samples", note, columns, rows)
+
+
+def likelihood(c: Comparison) -> Table:
+    rows = [
+        [c.name(arm), entry.seed, "exact" if elbo["exact"] else "upper bound", elbo["value"], elbo["standard_error"]]
+        for arm, entries in c.arms.items()
+        for entry in entries
+        if (elbo := entry.results.get("elbo"))
+    ]
+    columns: Any = {"arm": "text", "seed": "count", "kind": "text", "nats a token": "fine", "standard error": "fine"}
+    return Table("likelihood", "Negative log-likelihood", "The upper bound is the negative ELBO.", columns, rows)
+
+
 def differences(c: Comparison) -> Table:
     first, *others = c.arms
     verdicts = {1: "ahead", -1: "behind", 0: "undecided"}
     rows = [
         [c.name(arm), decoder, stratum, difference, verdicts[difference.sign]]
         for arm, decoder, stratum in product(others, c.solvers, c.strata)
-        if (difference := c.difference((arm, decoder, stratum), (first, decoder, stratum)))
+        for theirs in [c.decoder_of(first) if decoder == c.decoder_of(arm) else decoder]  # each arm by its own
+        if (difference := c.difference((arm, decoder, stratum), (first, theirs, stratum)))
     ]
     return Table(
         "differences",
@@ -98,8 +132,13 @@ def remedies(c: Comparison) -> Table:
 
     rows = []
     for s in c.headline_strata:
-        rows += [row((arm, c.decoder, s), (first, c.decoder, s)) for arm in others]
-        rows += [row((arm, decoder, s), (arm, c.decoder, s)) for decoder in c.remedies for arm in c.arms]
+        rows += [row(c.cell(arm, s), c.cell(first, s)) for arm in others]
+        rows += [
+            row((arm, decoder, s), (arm, c.decoder, s))
+            for decoder in c.remedies
+            for arm in c.arms
+            if c.values((arm, decoder, s)) and c.values((arm, c.decoder, s))
+        ]
     return Table(
         "remedies",
         "Closing the gap to the oracle",

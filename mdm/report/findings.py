@@ -44,9 +44,10 @@ def _on(stratum: str) -> str:
 
 def _accuracy(c: Comparison) -> Iterator[str]:
     for stratum in c.headline_strata:
-        shares = {arm: c.mean((arm, c.decoder, stratum)) for arm in c.arms}
-        parts = [f"{c.name(arm)} solves {share:.1%}" for arm, share in shares.items() if share is not None]
-        yield f"On {_on(stratum)}, with {c.decoder} decoding, {listed(parts)}."
+        for decoder in dict.fromkeys(map(c.decoder_of, c.arms)):
+            shares = {arm: c.mean(c.cell(arm, stratum)) for arm in c.arms if c.decoder_of(arm) == decoder}
+            if parts := [f"{c.name(arm)} solves {share:.1%}" for arm, share in shares.items() if share is not None]:
+                yield f"On {_on(stratum)}, with {decoder} decoding, {listed(parts)}."
 
 
 def _gaps(c: Comparison) -> Iterator[str]:
@@ -88,7 +89,7 @@ def _arms(c: Comparison) -> Iterator[str]:
         (arm, stratum): difference
         for stratum in c.headline_strata
         for arm in others
-        if (difference := c.difference((arm, c.decoder, stratum), (first, c.decoder, stratum)))
+        if (difference := c.difference(c.cell(arm, stratum), c.cell(first, stratum)))
     }
     for (arm, stratum), difference in differences.items():
         if difference.sign:
@@ -104,11 +105,15 @@ def _arms(c: Comparison) -> Iterator[str]:
 def _other_decoders(c: Comparison) -> Iterator[str]:
     stratum = c.headline_strata[-1]
     for decoder in c.remedies:
-        gains = []
-        for arm in c.arms:
+        gains, shares = [], []
+        for arm in (arm for arm in c.arms if c.decoder_of(arm) != decoder):
+            if (share := c.mean((arm, decoder, stratum))) is not None:
+                shares.append(f"{share:.1%} for {arm}")
             cells = (arm, decoder, stratum), (arm, c.decoder, stratum)
             if (gain := c.difference(*cells)) and gain.sign > 0:
                 ours, theirs = (c.mean(cell, "passes") or 1 for cell in cells)
                 gains.append(f"{points(gain)} for {arm}, in {ours / theirs:.1f} times the passes")
+        if shares:
+            yield f"On {_on(stratum)}, {decoder} decoding, which uses no solver, solves {listed(shares)}."
         if gains:
             yield f"On {_on(stratum)}, {decoder} decoding beats {c.decoder}: by {'; by '.join(gains)}."

@@ -34,7 +34,16 @@ def comparison_section(c: Comparison) -> Section:
         f"{results['test_set']['size']:,} test problems: {results['test_set']['source']}."
     )
     figures = (plots.accuracy(c), plots.failures(c), plots.training(c))
-    makers = (tables.accuracy, tables.differences, tables.diagnosis, tables.errors, tables.remedies, tables.cost)
+    makers = (
+        tables.accuracy,
+        tables.samples,
+        tables.likelihood,
+        tables.differences,
+        tables.diagnosis,
+        tables.errors,
+        tables.remedies,
+        tables.cost,
+    )
     filled = [table for make in makers if (table := make(c)).rows]
     return Section(c.label, about.strip(), findings(c), caveats(c), list(filter(None, figures)), filled, _replays(c))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 # A `percent` or `number` may also be an `Estimate`, under the kind of the same name with `±` after it.
-Kind = Literal["text", "count", "percent", "percent±", "number", "number±"]
+Kind = Literal["text", "count", "percent", "percent±", "number", "number±", "fine"]
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "×": r"$\times$"}
@@ -59,7 +59,7 @@ def shown(value: Any, kind: Kind) -> str:
     if kind.endswith("±"):
         middle, low, high = (shown(part, "percent" if kind == "percent±" else "number") for part in value)
         return middle if value[1] is None else f"{middle} [{low.rstrip('%')}, {high.rstrip('%')}]"
-    return format(value, {"text": "", "count": ",.0f", "percent": "z.1%", "number": "z.2f"}[kind])
+    return format(value, {"text": "", "count": ",.0f", "percent": "z.1%", "number": "z.2f", "fine": "z.4f"}[kind])
 
 
 def _raw(value: Any, kind: Kind) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """Results for a terminal: an evaluation as a table of strata × decoders, and a report's findings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -34,6 +34,7 @@ def results_table(results: Results) -> Group:
         "Percent solved, with Wilson 95% intervals.",
         f"Training problems: {results['training_set']['source']}. Test problems: {test_set['source']}.",
         *([f"{test_set['skipped']:,} invalid problems were skipped."] if test_set["skipped"] else []),
+        *_sampled(results),
         *results["notes"],
         *filter(None, [results.get("caveat")]),
     ]
@@ -48,6 +49,19 @@ def findings_text(sections: Sequence["Section"]) -> Group:
             bullets.add_row("•", Text(finding))
         parts += [Text(f"\n{section.title}", style="bold"), bullets, Text(" ".join(section.caveats), style="dim")]
     return Group(*parts)
+
+
+def _sampled(results: Results) -> Iterator[str]:
+    for row in results["rows"]:
+        if "pass_at" in row and row["stratum"] == results["rows"][0]["stratum"]:
+            k, share = list(row["pass_at"].items())[-1]
+            yield (
+                f"Sampled by {row['decoder']}, on {row['stratum']}: pass@1 {row['pass_at']['1']:.1%}, "
+                f"pass@{k} {share:.1%}, majority {row['majority']:.1%}."
+            )
+    if elbo := results.get("elbo"):
+        name = "log-likelihood" if elbo["exact"] else "ELBO"
+        yield f"Negative {name}: {elbo['value']:.4f} nats a token (standard error {elbo['standard_error'] or 0:.4f})."
 
 
 def _solved(row: ResultRow) -> Text:

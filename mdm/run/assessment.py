@@ -16,6 +16,7 @@ from mdm.evaluation.diagnosis import Diagnosis
 from mdm.evaluation.evaluator import Evaluator, Scores
 from mdm.evaluation.methods import Method, method_from, possible_for
 from mdm.evaluation.replays import replays
+from mdm.evaluation.sampling import add_sampled_measures, elbo_of
 from mdm.evaluation.schemas import ORACLE, Replay
 from mdm.run.checkpoint import load_checkpoint
 from mdm.run.loading import LoadedCheckpoint
@@ -46,6 +47,8 @@ def assess(
         notes.append("The record of the training problems is missing, so overlap with them was not checked.")
     elif overlap:
         notes.append(f"{overlap:,} of these {len(held_out.problems):,} problems were in the training set.")
+    if settings.init_from:
+        notes.append(f"Training began from {settings.init_from}, whose own problems were not checked for overlap.")
     if not task.can("order"):
         notes.append("The task has no oracle order, so there is no oracle decoding, and failures are not diagnosed.")
     for note in notes:
@@ -59,10 +62,13 @@ def assess(
             start = time.monotonic()
             scores[method.label] = evaluator.score(denoiser, held_out, method, examine=diagnose and method.solves_alone)
             seconds[method.label] = round(time.monotonic() - start, 2)
+            if (samples := settings.evaluation.samples) and method.solves_alone:
+                add_sampled_measures(scores[method.label].rows, evaluator, denoiser, held_out, method, samples)
             if budget_note := scores[method.label].budget_note:
                 warn(budget_note)
                 notes.append(budget_note)
         diagnosis, shown = Diagnosis(held_out, {}, []), list[Replay]()
+        elbo = elbo_of(evaluator, denoiser, held_out) if settings.evaluation.elbo else None
         if diagnose:
             diagnosis, shown = _diagnose(model, evaluator, held_out, methods, scores)
 
@@ -109,6 +115,8 @@ def assess(
         "seconds": seconds,
         "config": settings.model_dump(mode="json"),
     }
+    if elbo is not None:
+        results["elbo"] = elbo
     with cluster.fail_together():
         if cluster.is_first:
             predictions = (line for scored in scores.values() for line in scored.predictions())
@@ -140,7 +148,9 @@ def _diagnose(
 def _training_summary(model: LoadedCheckpoint) -> TrainingSummary | None:
     """Of the whole run, whichever of its checkpoints is evaluated."""
     try:
-        last = load_checkpoint(model.folder.checkpoint("last") if model.folder.config.exists() else model.checkpoint)
+        last = load_checkpoint(
+            model.folder.checkpoint("last") if model.folder.checkpoint("last").exists() else model.checkpoint
+        )
     except UserError:
         return None
     progress = last["mdm"]["training"]

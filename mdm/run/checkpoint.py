@@ -11,6 +11,7 @@ from typing import Any, NotRequired, TypedDict
 import torch
 from torch import Tensor
 
+from mdm.run.export import load_export
 from mdm.run.migrations import from_format_1
 from mdm.run.schemas import Weights
 from mdm.system.errors import UserError
@@ -94,6 +95,10 @@ def load_checkpoint(path: Path) -> Checkpoint:
     """In today's format, whichever it was written in."""
     if not path.is_file():
         raise UserError(f"There is no checkpoint {path}.")
+    if path.suffix == ".safetensors":
+        weights, about = load_export(path)
+        state = {PREFIXES[about["weights"]] + name: value for name, value in weights.items()}
+        return upgraded({"global_step": about["step"], "state_dict": state, "mdm": about["mdm"]}, path)
     if not is_intact_zip(path):
         raise _unloadable(path, "it is cut off or damaged")
     try:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from mdm.config.resolve import load_yaml, validate
 from mdm.config.settings import Settings
+from mdm.run.export import EXPORT_FILE
 from mdm.system.errors import UserError
 from mdm.system.storage import write_atomically
 
@@ -44,6 +45,10 @@ class RunFolder:
         return self.path / "config.yaml"
 
     @property
+    def export(self) -> Path:
+        return self.path / EXPORT_FILE
+
+    @property
     def metrics(self) -> Path:
         return self.path / "metrics.csv"
 
@@ -52,7 +57,7 @@ class RunFolder:
         return self.path / "data" / "test.json.gz"
 
     @property
-    def _training_keys(self) -> Path:
+    def training_keys_file(self) -> Path:
         return self.path / "data" / "training_keys.npy"
 
     def checkpoint(self, name: str) -> Path:
@@ -61,7 +66,7 @@ class RunFolder:
     def find_checkpoint(self, wanted: str | Path | None) -> Path:
         """By name or by path. The default is the best, or the last before the first validation."""
         names = ["best", "last"] if wanted is None else [str(wanted).removesuffix(".ckpt")]
-        for path in [*map(self.checkpoint, names), *([Path(wanted)] if wanted else [])]:
+        for path in [*map(self.checkpoint, names), Path(wanted) if wanted else self.export]:
             if path.is_file():
                 return path
         present = ", ".join(sorted(path.stem for path in self.path.glob("checkpoints/*.ckpt"))) or "none"
@@ -72,6 +77,8 @@ class RunFolder:
         last = self.checkpoint("last")
         if last.exists():
             return last
+        if self.export.exists():
+            raise UserError(f"{self.path} is an export, which has no optimiser. Start a new run with --init-from.")
         others = sorted(path.name for path in last.parent.glob("*.ckpt"))
         if others or (self.metrics.exists() and self.metrics.read_bytes().count(b"\n") > 1):
             remedy = f"Copy {' or '.join(others)} to that name" if others else "Start a new run with another --out"
@@ -87,12 +94,12 @@ class RunFolder:
     def save_training_keys(self, keys: np.ndarray) -> None:
         buffer = io.BytesIO()
         np.save(buffer, np.unique(keys))
-        write_atomically(self._training_keys, buffer.getvalue())
+        write_atomically(self.training_keys_file, buffer.getvalue())
 
     def training_keys(self) -> np.ndarray | None:
         """The hashes of the training problems, or None if their file is lost or damaged."""
         try:
-            keys = np.load(self._training_keys, allow_pickle=False)
+            keys = np.load(self.training_keys_file, allow_pickle=False)
         except (OSError, ValueError, EOFError):
             return None
         return keys if (keys[1:] > keys[:-1]).all() else None  # they were saved rising

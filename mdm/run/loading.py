@@ -1,14 +1,17 @@
 """A run or a lone checkpoint, opened without Lightning: its settings, task and trained denoiser."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import torch
+from torch import Tensor
 
 from mdm.config.building import build_denoiser, build_layout
+from mdm.config.comparing import changed_settings
 from mdm.config.evaluating import TestSetChoice
-from mdm.config.resolve import validate
+from mdm.config.resolve import to_yaml, validate
 from mdm.config.settings import Settings
 from mdm.data.held_out import HeldOut
 from mdm.data.held_out_batches import problem_noise
@@ -18,12 +21,14 @@ from mdm.denoiser.base import Denoiser
 from mdm.evaluation.methods import method_from, possible_for
 from mdm.problem.batch import encode
 from mdm.problem.task import Problem, Task
-from mdm.run.checkpoint import Checkpoint, load_checkpoint, weights_of
+from mdm.run.checkpoint import FORMAT, Checkpoint, OwnPart, load_checkpoint, weights_of
+from mdm.run.export import save_export
 from mdm.run.folder import RunFolder
 from mdm.run.results import read_results
 from mdm.run.schemas import Results, Weights
 from mdm.system.console import warn
 from mdm.system.errors import UserError
+from mdm.system.storage import replacing, write_atomically
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ def settings_of(checkpoint: Checkpoint, path: Path) -> Settings:
 
 def _checkpoint_of(folder: RunFolder, wanted: str | Path | None) -> Path:
     path = folder.find_checkpoint(wanted)
-    if path.resolve().parent != folder.checkpoint("last").resolve().parent:
+    if path != folder.export and path.resolve().parent != folder.checkpoint("last").resolve().parent:
         given, own = (load_checkpoint(each)["mdm"]["record"] for each in (path, folder.find_checkpoint(None)))
         if given["run_id"] != own["run_id"]:
             raise UserError(f"{path} belongs to another run than {folder.path}. Evaluate that run.")
@@ -90,12 +95,20 @@ class LoadedCheckpoint:
         self.step, self.record = stored["global_step"], stored["mdm"]["record"]
         self.weights: Weights = weights or ("ema" if weights_of(stored, "ema") else "raw")
         if self.weights not in ("ema", "raw") or not (state := weights_of(stored, self.weights)):
-            raise UserError(f"{self.checkpoint} has no {self.weights} weights. Pass --weights raw.")
+            raise UserError(
+                f"{self.checkpoint} has no {self.weights} weights. Leave --weights out, or pass --weights raw."
+            )
         with torch.random.fork_rng(devices=[]):  # opening a run should not disturb the caller's seed
             self.denoiser: Denoiser = build_denoiser(self.settings, self.layout).eval()
-        shapes = [{name: value.shape for name, value in s.items()} for s in (state, self.denoiser.state_dict())]
-        if shapes[0] != shapes[1] or stored["mdm"]["vocabulary"] != list(self.layout.token_ids):
-            raise UserError(f"{self.checkpoint} does not fit the task and the denoiser that the settings describe.")
+        misfit = difference_in_shape(state, self.denoiser.state_dict())
+        if misfit or stored["mdm"]["vocabulary"] != list(self.layout.token_ids):
+            changes = changed_settings(run.settings, self.settings, within=("task.",))
+            remedy = f" ({changes}). To test on larger problems, train with --layout relative" if changes else ""
+            raise UserError(
+                f"{self.checkpoint} does not fit the task and the denoiser that the settings describe: "
+                f"{misfit or 'it has another vocabulary'}{remedy}."
+            )
+        self.vocabulary = stored["mdm"]["vocabulary"]
         self.denoiser.load_state_dict(state)
 
     def test_set(self, choice: TestSetChoice) -> HeldOut:
@@ -104,19 +117,62 @@ class LoadedCheckpoint:
         tiers = None if choice.has_own_percentiles else self.record["tiers"]
         return ProblemSets.of(self.settings, self.layout, Tiers(**tiers) if tiers else None).test
 
-    def solve(self, text: str, decoder: str) -> Solution:
+    @property
+    def usual_decoder(self) -> str:
+        """`confidence`, unless the run was neither validated nor tested with it."""
+        evaluation = self.run.settings.evaluation
+        names = [label.partition(":")[0] for label in (*evaluation.decoders, *evaluation.validation_decoders)]
+        return "confidence" if "confidence" in names or names[0] == "oracle" else evaluation.decoders[0]
+
+    def solve(self, texts: Sequence[str], decoder: str | None, seed: int | None = None) -> Iterator[Solution]:
         task, device = self.layout.task, next(self.denoiser.parameters()).device
-        (method,) = possible_for(task, [method_from(decoder, self.settings.evaluation)])
-        problem = task.solve(text) if task.can("solve") or method.decoder.needs_ranks else None
-        prompt = problem.prompt if problem else text
-        batch = encode(self.layout, [problem or prompt]).to(device).select(slice(None))
-        noise = problem_noise(task, [problem or Problem(prompt, "", 0)], self.settings.data.test_seed, device)
-        decoded = decode(predictor_for(method.decoder, self.denoiser, batch), method.decoder, batch, noise, record=True)
-        if decoded.out_of_budget.any():
-            warn(f"The decoder {decoder} ran out of its budget of passes. This is its answer as it stood.")
-        slots = batch.maskable[0].nonzero()[:, 0].tolist()
-        answer = self.layout.decode(prompt, decoded.tokens[0, slots].tolist())
-        return Solution(prompt, problem, answer, slots, decoded.trajectories[0])
+        (method,) = possible_for(task, [method_from(decoder or self.usual_decoder, self.settings.evaluation)])
+        knows_answer, size = task.can("solve") or method.decoder.needs_ranks, self.settings.evaluation.batch_size
+        for start in range(0, len(texts), size):
+            given = [task.solve(text) if knows_answer else text for text in texts[start : start + size]]
+            problems = [Problem(each, "", 0) if isinstance(each, str) else each for each in given]
+            batch = encode(self.layout, given).to(device).select(slice(None))
+            noise = problem_noise(task, problems, self.settings.data.test_seed if seed is None else seed, device)
+            predict = predictor_for(method.decoder, self.denoiser, batch)
+            decoded = decode(predict, method.decoder, batch, noise, record=len(texts) == 1)
+            if decoded.out_of_budget.any():
+                warn(f"The decoder {method.label} ran out of its budget of passes. Its answer is given as it stood.")
+            for row, problem in enumerate(problems):
+                slots = batch.maskable[row].nonzero()[:, 0].tolist()
+                answer = self.layout.decode(problem.prompt, decoded.tokens[row, slots].tolist())
+                yield Solution(
+                    problem.prompt, problem if knows_answer else None, answer, slots, decoded.trajectories[row]
+                )
+
+    def export(self, out: RunFolder) -> None:
+        own = OwnPart(
+            format=FORMAT,
+            settings=self.settings.model_dump(mode="json"),
+            vocabulary=self.vocabulary,
+            record=self.record,
+            training=None,
+        )
+        with out.claim(resume=False), replacing(out.path, last=out.config.name) as staging:
+            new = RunFolder(staging)
+            save_export(
+                new.export, self.denoiser.state_dict(), {"step": self.step, "weights": self.weights, "mdm": own}
+            )
+            write_atomically(new.config, to_yaml(self.settings).encode())
+            for ours, theirs in (
+                (self.folder.test_set, new.test_set),
+                (self.folder.training_keys_file, new.training_keys_file),
+            ):
+                if ours.exists():
+                    write_atomically(theirs, ours.read_bytes())
+
+
+def difference_in_shape(stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> str | None:
+    """The first weight that one side lacks, or has in another shape."""
+    for name in {**stored, **wanted}:
+        has, needs = (list(side[name].shape) if name in side else "absent" for side in (stored, wanted))
+        if has != needs:
+            return f"the weight {name} is {has} there, and {needs} here"
+    return None
 
 
 class Run:
@@ -130,9 +186,22 @@ class Run:
         self.task: Task = model.layout.task
         self.denoiser: Denoiser = model.denoiser
 
-    def solve(self, problem: str, *, decoder: str = "confidence") -> str:
-        """The model's answer."""
-        return self._model.solve(problem, decoder).answer
+    @overload
+    def solve(self, problem: str, *, decoder: str | None = None, seed: int | None = None) -> str: ...
+    @overload
+    def solve(
+        self, problem: list[str] | tuple[str, ...], *, decoder: str | None = None, seed: int | None = None
+    ) -> list[str]: ...
+    def solve(self, problem: str | Sequence[str], *, decoder: str | None = None, seed: int | None = None) -> Any:
+        """The model's answer, or a list of them for a list of problems.
+
+        Args:
+            decoder: `confidence` by default; for a run that does not use that one, the run's own first decoder.
+            seed: of a decoder that draws random numbers; by default `data.test_seed`.
+        """
+        texts = [problem] if isinstance(problem, str) else list(problem)
+        answers = [solution.answer for solution in self._model.solve(texts, decoder, seed)]
+        return answers[0] if isinstance(problem, str) else answers
 
     def results(self, name: str = "eval") -> Results:
         """The contents of results.json in the run's evaluation folder of that name."""

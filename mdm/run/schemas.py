@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from mdm.evaluation.schemas import ORACLE, DiagnosisRow, ResultRow, Role
+from mdm.evaluation.schemas import ORACLE, DiagnosisRow, Elbo, ResultRow, Role
 from mdm.system.errors import UserError
 
 RESULTS_FORMAT = STUDY_FORMAT = 1
@@ -72,6 +72,7 @@ class Results(TypedDict):
     roles: NotRequired[dict[str, Role]]
     rows: list[ResultRow]
     diagnosis: NotRequired[list[DiagnosisRow]]
+    elbo: NotRequired[Elbo]
     pooled: NotRequired[list[DiagnosisRow]]  # a row a decoder, over the distinct problems of all strata
     seconds: NotRequired[dict[str, float]]
     config: dict[str, Any]

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 from mdm.config import registry
 from mdm.config.resolve import flatten, presets, read_yaml, resolve
 from mdm.config.settings import CONFIG_FORMAT, TEST_SET_KEYS, Settings
+from mdm.data.fitting import fitted_to_data
 from mdm.system.errors import UserError, quote, unknown
 from mdm.system.storage import file_name
 
@@ -28,7 +29,7 @@ class Study(BaseModel):
     tasks: Annotated[dict[str, Overrides | None], Field(min_length=1)]
     """By label. `config` is a preset or a file, by default the label itself; the other keys override it."""
     arms: Annotated[dict[str, Overrides | None], Field(min_length=1)]
-    """By label. The others are compared with the first."""
+    """By label; an arm's `config` goes on top of the task's. The others are compared with the first."""
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0, 1, 2]
     overrides: Overrides = {}
     """For every run. A task's own keys, and then an arm's, go on top."""
@@ -58,23 +59,30 @@ def studies() -> dict[str, Path]:
     return {f"studies/{path.stem}": path for path in sorted(root.glob("*.yaml"))}
 
 
-def load_study(config: str, **changes: Any) -> Study:
-    path = studies().get(config) or studies().get(f"studies/{config}") or Path(config)
-    if not path.is_file():
-        raise UserError(f"{unknown('study', config, studies())} There is no file of that name either.")
-    values = {"name": path.stem} | read_yaml(path) | changes
+def load_study(config: str | Path | Mapping[str, Any], **changes: Any) -> Study:
+    if isinstance(config, Mapping):
+        path, given = Path("custom"), dict(config)
+    else:
+        path = studies().get(str(config)) or studies().get(f"studies/{config}") or Path(config)
+        if not path.is_file():
+            raise UserError(f"{unknown('study', str(config), studies())} There is no file of that name either.")
+        given = read_yaml(path)
+    values = {"name": path.stem} | given | changes
     for key in values.keys() - Study.model_fields.keys():
         raise unknown("key of a study:", str(key), Study.model_fields)
     try:
         study = Study.model_validate(values)
     except ValidationError as error:
         raise UserError(f"{path}: {registry.explain(error)}") from None
+
+    def found(named: Any) -> dict[str, str]:
+        beside = path.parent / str(named)  # a file is looked for beside the study's first
+        return {"config": str(beside) if named not in presets() and beside.is_file() else str(named)}
+
     for label, task in study.tasks.items():
-        named = str((task or {}).get("config", label))
-        beside = path.parent / named  # a task's file is looked for beside the study's first
-        study.tasks[label] = (task or {}) | {
-            "config": str(beside) if named not in presets() and beside.is_file() else named
-        }
+        study.tasks[label] = (task or {}) | found(str((task or {}).get("config", label)))
+    for arm in filter(None, study.arms.values()):
+        arm |= found(str(arm["config"])) if "config" in arm else {}
     return study
 
 
@@ -91,12 +99,12 @@ def jobs_of(study: Study, flags: Mapping[str, Any]) -> list[Job]:
 
 
 def _settings(study: Study, task: str, arm: str, flags: Mapping[str, Any]) -> Settings:
-    own = dict(study.tasks[task] or {})
-    layers = [own.pop("config"), study.overrides, own, study.arms[arm] or {}]
+    of_task, of_arm = dict(study.tasks[task] or {}), dict(study.arms[arm] or {})
+    layers = [of_task.pop("config"), study.overrides, of_task, of_arm.pop("config", {}), of_arm]
     try:
-        if any("seed" in layer for layer in layers[1:]):
+        if any("seed" in layer for layer in (study.overrides, of_task, of_arm)):
             raise UserError("A study sets the seed of its runs. List them under `seeds`.")
-        return resolve(layers, flags)
+        return fitted_to_data(resolve(layers, flags))
     except UserError as error:
         raise UserError(f"Task {quote(task)}, arm {quote(arm)}: {error}") from None
 

@@ -27,11 +27,13 @@ class Command:
     run: Path
     log: Path
     plugins: Sequence[Path]
+    trust_remote_code: bool = False
 
     def start(self, environment: Environment) -> subprocess.Popen[bytes]:
         """Resumes the run, if it has begun."""
         words = [sys.executable, "-m", "mdm", "train", f"--config={self.config}", f"--out={self.run}"]
         words += [f"--plugin={plugin}" for plugin in self.plugins]
+        words += ["--trust-remote-code"] * self.trust_remote_code
         words += ["--resume"] if (self.run / "config.yaml").exists() else []
         with self.log.open("ab") as log:
             return subprocess.Popen(

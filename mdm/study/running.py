@@ -26,6 +26,7 @@ from mdm.system.cluster import hardware
 from mdm.system.console import progress, say, warn
 from mdm.system.errors import UserError, quote
 from mdm.system.storage import write_atomically
+from mdm.system.trust import trusts_remote_code
 from mdm.training.setup import TrainingSetup
 
 _LOCK = ".study.lock"
@@ -62,6 +63,8 @@ class StudyFolder:
         }
         as_planned = (results["checkpoint"], results["weights"]) == weights and results["decoders"] == decoders
         as_planned &= bool(results.get("diagnosis")) == (job.settings.evaluation.diagnose and task.can("order"))
+        measured = results["config"]["evaluation"]
+        as_planned &= all(measured.get(key, 0) == getattr(job.settings.evaluation, key) for key in ("samples", "elbo"))
         as_planned &= all(sources.get(key, now) == now for key, now in decoder_plugins(job.settings).items())
         # If a file is another one, or has been saved since, the resume finds out whether its problems changed.
         data, written = job.settings.data, (run.path / "eval/results.json").stat().st_mtime
@@ -73,7 +76,7 @@ class StudyFolder:
     def command(self, job: Job, plugins: Sequence[Path]) -> Command:
         config = self.path.absolute() / "jobs" / f"{job.name}.yaml"
         write_atomically(config, to_yaml(job.settings).encode())
-        return Command(config, self.run(job).path.absolute(), config.with_suffix(".log"), plugins)
+        return Command(config, self.run(job).path.absolute(), config.with_suffix(".log"), plugins, trusts_remote_code())
 
     @contextmanager
     def claim(self) -> Iterator[None]:

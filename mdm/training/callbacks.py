@@ -112,7 +112,8 @@ class KeepRun(Callback):
                 if self.cluster.is_first:
                     self.run_log.write_row(step)
 
-        names = ["best"] if validated and self._is_best(validated, step) else []
+        is_best = self._is_best(validated, step) if validated else is_last and self._best_score is None
+        names = ["best"] * is_best  # a run that never validates has its last weights for its best
         if step and settings.snapshot_interval and step % settings.snapshot_interval == 0:
             names.append(f"step-{step}")
         polls = self.cluster.size == 1 or is_last or step % _STEPS_BETWEEN_POLLS == 0

@@ -4,7 +4,7 @@ import logging
 import secrets
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 from lightning import Callback, Trainer
@@ -75,8 +75,11 @@ class FolderTraining:
             if self.run_log.wandb is not None:
                 self.run_log.wandb.experiment.finish(exit_code=int(failed))
 
-    def fit(self, callbacks: Sequence[Callback]) -> None:
-        """Trains to the last step. Raises `Interrupted` after a signal, once the run is saved."""
+    def fit(self, callbacks: Sequence[Callback], *, only_save: bool = False) -> None:
+        """Trains to the last step. Raises `Interrupted` after a signal, once the run is saved.
+
+        With `only_save`, it stops before the first step, when the weights as they are have been saved.
+        """
         settings = self.settings.trainer
         if self.first_step >= settings.max_steps:
             say(f"{self.folder.path} has done all its {self.first_step:,} steps.")
@@ -84,10 +87,12 @@ class FolderTraining:
         decoders = [method.label for method in self.module._validation_methods]
         keep = KeepRun(self.folder, settings, self.run_log, self.cluster, selecting_decoder=decoders[0])
         shows_bar = settings.enable_progress_bar and not _any_of(ProgressBar, callbacks)
-        with keep.catching_signals(), explaining_failures(_MEMORY_FLAG), _quiet_lightning():
-            self._announce()
+        with keep.catching_signals(), explaining_failures(_MEMORY_FLAG), _quiet_lightning(), suppress(_Saved):
+            if not only_save:
+                self._announce()
             with progress("Training", settings.max_steps, show=shows_bar) as update:
                 own = [ShowProgress(update, decoders, self.validation.rows, settings.log_every_n_steps), keep]
+                own += [_StopAtOnce()] * only_save
                 trainer = self._trainer([*callbacks, *own], keep)
                 trainer.fit(self.module, self.data, ckpt_path=self.resume_from)
 
@@ -134,6 +139,15 @@ class FolderTraining:
             f"{parameters:,} parameters, {len(self.sets.training):,} problems, "
             f"{self.cluster.size} × {self.cluster.device.type}, {'bf16' if self._bf16 else 'fp32'}"
         )
+
+
+class _Saved(Exception):
+    pass
+
+
+class _StopAtOnce(Callback):
+    def on_train_batch_start(self, *_: object) -> None:
+        raise _Saved
 
 
 def _any_of(kind: type, callbacks: Sequence[Callback]) -> bool:

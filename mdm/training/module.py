@@ -30,6 +30,7 @@ from mdm.run.checkpoint import RunMetadata, load_checkpoint
 from mdm.run.loading import settings_of
 from mdm.system.cluster import Cluster, explaining_failures
 from mdm.system.console import warn
+from mdm.system.trust import trusting
 from mdm.training import checkpointing, trainer_rules
 from mdm.training.fit import Fit
 from mdm.training.optimizer import Optimizer
@@ -62,7 +63,7 @@ class DiffusionModule(LightningModule):
         config: Mapping[str, Any] | Settings | None = None,
     ) -> None:
         super().__init__()
-        check_masking(masking, layout.task)
+        check_masking(masking, layout.task, denoiser)
         if not isinstance(config, Settings):
             config = resolve_for_objects(layout, denoiser, masking, config or {})
         self.layout, self.denoiser, self.masking, self._settings = layout, denoiser, masking, config
@@ -90,6 +91,7 @@ class DiffusionModule(LightningModule):
         denoiser: Denoiser | None = None,
         masking: Masking | None = None,
         decoders: Mapping[str, Decoder] | None = None,
+        trust_remote_code: bool = False,
         strict: bool | None = None,
         weights_only: bool | None = None,
     ) -> Self:
@@ -100,8 +102,8 @@ class DiffusionModule(LightningModule):
         registry.load_plugins(plugins)
         checkpoint = load_checkpoint(Path(checkpoint_path))
         settings = settings_of(checkpoint, Path(checkpoint_path))
-        layout = layout or (registry.build_layout(settings.layout, task) if task else build_layout(settings))
-        with torch.random.fork_rng(devices=[]):
+        with trusting(trust_remote_code), torch.random.fork_rng(devices=[]):
+            layout = layout or (registry.build_layout(settings.layout, task) if task else build_layout(settings))
             denoiser = build_denoiser(settings, layout) if denoiser is None else denoiser
         module = cls(layout, denoiser, masking or build_masking(settings), decoders=decoders, config=settings)
         module.on_load_checkpoint(checkpoint)  # type: ignore[arg-type]

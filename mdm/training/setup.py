@@ -4,6 +4,7 @@ import torch
 
 from mdm.config.building import build_denoiser, build_layout, build_masking
 from mdm.config.settings import Settings
+from mdm.data.fitting import fitted_to_data
 from mdm.data.sets import check_data
 from mdm.data.splits import stream
 from mdm.data.training_set import check_batch_size
@@ -11,24 +12,34 @@ from mdm.denoiser.base import Denoiser
 from mdm.evaluation.methods import methods_from, possible_for, validation_methods_from
 from mdm.masking.base import Masking
 from mdm.problem.task import Task
+from mdm.run.loading import LoadedCheckpoint, difference_in_shape
 from mdm.system.cluster import explaining_failures, hardware
-from mdm.system.errors import MissingAbility
+from mdm.system.errors import MissingAbility, UserError
 
 
 class TrainingSetup:
     """It does not import Lightning, which takes seconds."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings = settings = fitted_to_data(settings)
         self.layout = build_layout(settings)
         self.masking: Masking = build_masking(settings)
-        check_masking(self.masking, self.layout.task)
         self.test_methods = possible_for(self.layout.task, methods_from(settings.evaluation))
         possible_for(self.layout.task, validation_methods_from(settings.evaluation))
         check_data(settings.data, self.layout)
         with torch.random.fork_rng(devices=[]), explaining_failures("--denoiser.width or --denoiser.layers"):
             torch.manual_seed(int(stream(settings.seed, "weights").integers(2**32)))
             self.denoiser: Denoiser = build_denoiser(settings, self.layout)
+        check_masking(self.masking, self.layout.task, self.denoiser)
+
+    def start_from(self, source: LoadedCheckpoint) -> None:
+        """Takes over the weights that `source` is evaluated with."""
+        misfit = difference_in_shape(source.denoiser.state_dict(), self.denoiser.state_dict())
+        if source.layout.token_ids != self.layout.token_ids:
+            misfit = "it has another vocabulary"
+        if misfit:
+            raise UserError(f"--init-from {source.checkpoint} does not fit this task and denoiser: {misfit}.")
+        self.denoiser.load_state_dict(source.denoiser.state_dict())
 
     def check_hardware(self) -> None:
         """For the Trainer that the settings describe."""
@@ -37,7 +48,12 @@ class TrainingSetup:
         check_batch_size(self.settings.data.batch_size, slices)
 
 
-def check_masking(masking: Masking, task: Task) -> None:
+def check_masking(masking: Masking, task: Task, denoiser: Denoiser) -> None:
+    if masking.needs_causal and not denoiser.is_causal:
+        raise UserError(
+            f"The masking {type(masking).__name__} shows the tokens that it scores, which {type(denoiser).__name__} "
+            "would copy. Use --denoiser causal, as --config autoregressive does."
+        )
     if masking.solver_supervised and not task.can("order"):
         raise MissingAbility(
             f"The masking {type(masking).__name__} follows the oracle's order, and the task {type(task).__name__} "

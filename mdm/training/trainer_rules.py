@@ -10,6 +10,7 @@ from lightning import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from mdm.config.settings import TrainerSettings
+from mdm.data.module import TaskDataModule
 from mdm.problem.layout import Layout
 from mdm.run.checkpoint import upgraded
 from mdm.system.errors import UserError
@@ -33,6 +34,9 @@ def adapt(trainer: Trainer, settings: TrainerSettings) -> None:
         return
     if trainer.max_steps == -1:
         trainer.fit_loop.epoch_loop.max_steps = settings.max_steps
+    data = getattr(trainer, "datamodule", None)
+    if isinstance(data, TaskDataModule) and not data._sets.data.validation_size:
+        trainer.limit_val_batches = 0
     if trainer.limit_val_batches:
         # The whole run is one epoch, and Lightning's default would validate only at its end.
         trainer.check_val_every_n_epoch = None

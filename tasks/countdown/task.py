@@ -72,7 +72,12 @@ class NumberLayout(Layout["Countdown"]):
         return [8.0 * (elsewhere | other_role) for other_role in (role > 1, role != 2, role != 3)]
 
     def write(self, problem: Problem) -> list[tuple[str, int | None]]:
-        return [(text, unit) for text, unit in super().write(problem) if text not in _PUNCTUATION]
+        written = [(text, unit) for text, unit in super().write(problem) if text not in _PUNCTUATION]
+        if (peak := max(int(text) for text, _ in written if text.isdecimal())) > self.task.max_result:
+            raise InvalidProblem(
+                f"the answer reaches {peak}; raise --task.max_result from {self.task.max_result} in training"
+            )
+        return written
 
     def read(self, prompt: str, written: Sequence[str]) -> list[str]:
         equations = (written[start : start + 4] for start in range(0, len(written), 4))
@@ -191,7 +196,7 @@ class Countdown(Task):
         sizes = {"numbers": len(numbers), "max_number": max(numbers), "max_target": target}
         for option, size in sizes.items():
             if size > getattr(self, option):
-                raise InvalidProblem(f"it needs task.{option} {size}, and the model has {getattr(self, option)}")
+                raise InvalidProblem(f"the model has {getattr(self, option)} for --task.{option}; raise it to {size}")
 
     def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
         numbers, target = _split(prompt)

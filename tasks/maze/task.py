@@ -147,7 +147,8 @@ class Maze(Task):
         height, width = _characters(prompt).shape
         if max(height, width) > self.side:
             raise InvalidProblem(
-                f"the maze is {height} × {width} characters, and the model holds {self.side} × {self.side} (task.size)"
+                f"the maze is {height} × {width} characters, and the model holds {self.side} × {self.side}; "
+                "raise --task.size"
             )
 
     def draw(self, prompt: str, units: Sequence[str]) -> Drawing:

@@ -28,7 +28,7 @@ from mdm import (
     quote,
 )
 
-from ..text import refuse_scientific_notation
+from ..numerals import refuse_scientific_notation
 from . import files, small, solver
 from .generator import puzzles_in, random_puzzle
 from .solver import board_from, search, to_grid, to_text
@@ -46,7 +46,7 @@ class GridLayout(Layout["Sudoku"]):
     """One position a cell. Three heads attend within the row, the column and the box."""
 
     def vocabulary(self) -> str:
-        return DIGITS[: self.task.size]
+        return DIGITS
 
     def length(self) -> int:
         return self.task.size**2
@@ -154,7 +154,7 @@ class Sudoku(Task):
     def check_size(self, prompt: str) -> None:
         if (size := isqrt(len(prompt))) != self.size:
             raise InvalidProblem(
-                f"the puzzle is {size} × {size}, and the model's are {self.size} × {self.size} (task.size)"
+                f"the puzzle is {size} × {size}, and the model's are {self.size} × {self.size}; set --task.size {size}"
             )
 
     def canonical(self, prompt: str) -> str:

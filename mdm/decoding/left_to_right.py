@@ -1,0 +1,18 @@
+"""The order of an autoregressive model, which any model can be decoded in."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mdm.decoding.base import Decoder, DecodingState
+
+
+@dataclass(kw_only=True)
+class LeftToRight(Decoder):
+    """Commits the first masked position."""
+
+    reads_only_masked = True
+
+    def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
+        return -torch.arange(logits.shape[1], device=logits.device).float().expand_as(state.masked)

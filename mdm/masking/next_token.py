@@ -1,0 +1,18 @@
+"""The autoregressive baseline's loss."""
+
+from dataclasses import dataclass
+
+import torch
+
+from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm.problem.batch import Batch
+
+
+@dataclass(kw_only=True)
+class NextToken(Masking):
+    """Teacher forcing: nothing is masked, and a causal denoiser predicts each answer token from those before it."""
+
+    needs_causal = True
+
+    def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
+        return TrainingState(fresh, masked=torch.zeros_like(fresh.maskable), scored=fresh.maskable)

@@ -1,0 +1,44 @@
+"""A whole study, from its config to its report."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mdm.report.page import write_report
+from mdm.report.section import Section
+from mdm.study.design import Job, Study, jobs_of, load_study
+from mdm.study.running import StudyFolder, run_study
+from mdm.system.errors import RunFailure, UserError
+from mdm.system.storage import file_name
+
+
+def plan(
+    config: str | Path | Mapping[str, Any],
+    out: str | Path | None,
+    seeds: Sequence[Any] | None,
+    overrides: Mapping[str, Any],
+    slurm: bool | Mapping[str, Any],
+) -> tuple[Study, list[Job], StudyFolder]:
+    study = load_study(config, **({"seeds": list(seeds)} if seeds else {}))
+    study.slurm |= {} if isinstance(slurm, bool) else slurm
+    return study, jobs_of(study, overrides), StudyFolder(Path(out or Path("runs", f"study-{file_name(study.name)}")))
+
+
+def conduct(
+    study: Study,
+    jobs: Sequence[Job],
+    folder: StudyFolder,
+    *,
+    at_once: int | None,
+    slurm: bool,
+    plugins: Sequence[Path],
+    show: Callable[[list[Section]], None] = lambda _: None,
+) -> None:
+    """`show` is handed the report's sections, even if some of the runs have failed."""
+    if at_once is not None and not 1 <= at_once <= 10_000:
+        raise UserError("--jobs must be at least 1, and at most 10,000.")
+    failed = run_study(study, jobs, folder, at_once=at_once, slurm=slurm, plugins=plugins)
+    if len(failed) < len(jobs):
+        show(write_report([folder.path], folder.path / "report.html"))
+    if failed:
+        raise RunFailure(f"{len(failed)} of {len(jobs)} runs failed. The same command tries them again.")

@@ -1,0 +1,59 @@
+"""From a command's configs and overrides to what training starts with: anew, from other weights, or resumed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mdm.config import registry
+from mdm.config.comparing import changed_settings
+from mdm.config.resolve import Config, override, resolve
+from mdm.config.settings import Settings
+from mdm.run.checkpoint import load_checkpoint
+from mdm.run.folder import RunFolder
+from mdm.run.loading import LoadedCheckpoint, StoredRun
+from mdm.system.errors import UserError
+from mdm.training.setup import TrainingSetup
+
+
+def setup_to_start(configs: Sequence[Config], overrides: Mapping[str, Any]) -> TrainingSetup:
+    if not configs and overrides.get("init_from"):
+        configs = [StoredRun.at(overrides["init_from"]).settings.model_dump(mode="json")]
+    settings = resolve(configs, overrides)
+    if settings.init_from is None:
+        return TrainingSetup(settings)
+    source = LoadedCheckpoint(StoredRun.at(settings.init_from))
+    setup = TrainingSetup(_with_task_options_of(source.settings, settings))
+    setup.start_from(source)
+    return setup
+
+
+def setup_to_resume(
+    folder: RunFolder, configs: Sequence[Config], overrides: Mapping[str, Any], extend: int | None
+) -> TrainingSetup:
+    stored = folder.settings()
+    settings = _with_task_options_of(stored, resolve(configs or [folder.config], overrides))
+    if changes := changed_settings(stored, settings):
+        raise UserError(
+            f"The run began with other settings: {changes}. Resume without those changes "
+            "(`--resume --out RUN` alone is enough), or start a new run with another --out."
+        )
+    last = folder.checkpoint_to_resume()
+    if extend is not None:
+        steps, done = settings.trainer.max_steps, load_checkpoint(last)["global_step"] if last else 0
+        if extend < 1:
+            raise UserError("--extend must be at least 1.")
+        if done < steps:  # or else the same command, given again after an interruption, would extend it twice
+            raise UserError(f"{folder.path} has done {done:,} of its {steps:,} steps. Finish it with --resume alone.")
+        settings = override(settings, {"trainer.max_steps": steps + extend})
+    setup = TrainingSetup(settings)
+    if last is None and settings.init_from:
+        setup.start_from(LoadedCheckpoint(StoredRun.at(settings.init_from)))
+    return setup
+
+
+def _with_task_options_of(earlier: Settings, settings: Settings) -> Settings:
+    """What the earlier run's data decided, such as its vocabulary, holds for this one too."""
+    task = settings.task
+    if task.name != earlier.task.name:
+        return settings
+    undecided = [name for name in registry.lookup("task", task.name).decided_by_data if task.options[name] is None]
+    return override(settings, {f"task.{name}": earlier.task.options.get(name) for name in undecided})

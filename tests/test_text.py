@@ -1,0 +1,257 @@
+"""The user's own prompts and answers, reasoning-gym, and pretrained models."""
+
+import csv
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from mdm.tasks.text.tokenizers import Words
+from tiny import checkpoint_of, json_lines
+
+import mdm
+import mdm.testing
+from mdm.config import registry
+from mdm.problem.batch import encode
+
+QUICK = {"trainer.max_steps": 2, "denoiser": {"layers": 1, "width": 16}, "evaluation.report": False}
+QUICK_FLAGS = ["--config", "text", "--trainer.max_steps", "2", "--denoiser.layers", "1", "--evaluation.report", "false"]
+
+
+def pairs(count=300, letters="abcd"):
+    rng = random.Random(0)
+    words = ("".join(rng.choices(letters, k=rng.randint(2, 6))) for _ in range(count))
+    return [(word, word[::-1]) for word in words]
+
+
+def write(path, header, rows):
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def test_a_file_is_enough_and_every_command_works_on_the_run_without_it(cli):
+    write("pairs.csv", ["Word", "Backwards"], pairs(1500))
+    columns = ["--task.problem_column", "word", "--task.answer_column", "Backwards"]
+    small = [
+        "--trainer.max_steps",
+        "250",
+        "--denoiser.layers",
+        "2",
+        "--data.batch_size",
+        "32",
+        "--data.test_size",
+        "40",
+    ]
+    assert cli("train", "--config", "text", "--data.train_file", "pairs.csv", *columns, *small, "--out", "run")[0] == 0
+    results = mdm.load_run("run").results()
+    assert results["rows"][0]["solved"] > 0.9
+    assert "no oracle order" in Path("run/eval/report.html").read_text()
+    assert json_lines(cli("inspect", "text", "pairs.csv", *columns)[1])[0]["answer"] == pairs()[0][1]
+    assert cli("audit", "run", "--limit", 4, "--calibration", 2, "--noise-problems", 0)[0] == 0
+    Path("pairs.csv").unlink()
+    assert cli("solve", "run", "abdc")[1].endswith("\ncdba\n")
+    assert cli("export", "run", "--out", "model")[0] == 0
+    assert mdm.evaluate("model", overrides={"evaluation.report": False})["rows"] == results["rows"]
+
+    for row, message in (
+        (("abz", "zba"), "line 3: 'z' is not in the training file, so the model has no token for it; add it"),
+        (("abababa", "a"), "line 3: the prompt has 7 tokens, and the model holds 6; raise --task.max_prompt"),
+        (("a", "abababa"), "line 3: the answer has 7 tokens, and the model holds 6; raise --task.max_answer"),
+    ):
+        status, _, err = cli("evaluate", "run", "--data", write("test.csv", ["word", "backwards"], [("ab", "ba"), row]))
+        assert (status, message in err) == (2, True), err
+
+
+AS_WRITTEN = [
+    "# no comment",
+    " Two  Spaces ",
+    "\uff21\uff0c\uff22",
+    "958.0",
+    '="1"',
+    'a" ,b',
+    "two\nlines",
+    "Total",
+    "<mask> \\<end>",
+    "نص",
+    "a\xa0b",
+]
+
+
+@pytest.mark.parametrize("tokens", ["characters", "words"])
+@pytest.mark.parametrize("form", ["csv", "rows"])
+def test_text_stays_exactly_as_written(tokens, form):
+    rows = list(zip(AS_WRITTEN, reversed(AS_WRITTEN), strict=True))
+    source = {"rows": rows} if form == "rows" else {}
+    file = {"data.train_file": write("pairs.csv", ["prompt", "answer"], rows)} if form == "csv" else {}
+    _, data = mdm.build("text", overrides={"task.tokens": tokens, "data.validation_size": 0} | file, **source)
+    problems = data._sets.training
+    assert [(problem.prompt, problem.answer) for problem in problems] == rows
+    mdm.testing.encoding_round_trips(data.layout.task, problems)
+    batch = encode(data.layout, problems)
+    assert batch.mask_token not in batch.tokens
+
+
+@given(st.lists(st.sampled_from(["a", "bc", " ", "  ", "\n", "\t", "<mask>", "\\", "\u3000"])).map("".join))
+def test_words_give_any_text_back(text):
+    assert Words(()).join(Words(()).split(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("levels", "strata"),
+    [
+        (["Hard", "easy", "medium"], ["easy", "medium", "Hard"]),
+        (["green", "red", "all"], ["green", "red", "“all”"]),
+        ([3, 1, 2], ["1", "2", "3+"]),
+        ([0.5, 1.5], ["[0.5, 1.5)", "[1.5, inf)"]),
+    ],
+)
+def test_difficulty_is_a_name_or_a_number(levels, strata):
+    rows = [{"q": p, "answer": a, "level": levels[n % len(levels)]} for n, (p, a) in enumerate(pairs(600))]
+    run = mdm.train(
+        "text", rows=rows, overrides=QUICK | {"task": {"problem_column": "q", "difficulty_column": "level"}}
+    )
+    assert list(dict.fromkeys(row["stratum"] for row in run.results()["rows"])) == ["natural", *strata]
+    _, only = mdm.evaluate(run, data=rows[1:2], decoders=["confidence"])["rows"]
+    assert only["stratum"] == next(label for label in strata if label.lstrip("[").startswith(str(levels[1])))
+
+
+def test_a_column_of_ranks_gives_the_oracle_and_the_diagnosis(cli):
+    rows = [{"prompt": p, "answer": a, "ranks": list(range(len(a)))[::-1]} for p, a in pairs()]
+    run = mdm.train("text", rows=rows, overrides=QUICK | {"task.order_column": "ranks"})
+    by_oracle = [row for row in run.results()["diagnosis"] if row["decoder"] == "oracle"]
+    assert {row["kendall_tau"] for row in by_oracle} == {1}
+    with pytest.raises(mdm.UserError, match="line 1: the order should be 2 whole numbers"):
+        mdm.evaluate(run, data=[{"prompt": "ab", "answer": "ba", "ranks": "0"}])
+
+
+@pytest.mark.parametrize(
+    ("header", "flags", "message"),
+    [
+        (["x", "y"], "", "--task.problem_column and --task.answer_column"),
+        (["prompt", "y"], "", "the row has no answer under answer or"),
+        (["prompt", "answer"], "--task.difficulty_column level", "no column 'level'"),
+        (["prompt", "answer"], "--task.tokens letters", "characters, words or a Hugging Face tokenizer"),
+        (["prompt", "answer"], "--masking next_token", "Use --denoiser causal"),
+    ],
+)
+def test_a_file_or_flag_that_will_not_do_is_explained(cli, header, flags, message):
+    status, _, err = cli("train", *QUICK_FLAGS, "--data.train_file", write("p.csv", header, pairs()), *flags.split())
+    assert (status, message in err) == (2, True), err
+    assert "Pass one as --data.train_file" in cli("train", "--config", "text")[2]
+
+
+def test_reasoning_gym_is_stratified_by_its_metadata_and_scored_by_its_scorer():
+    task = {"name": "reasoning_gym", "dataset": "spell_backward", "options": {"max_word_len": "5"}}
+    sizes = {"train_size": 50, "validation_size": 2, "test_size": 4, "stratum_size": 2}
+    run = mdm.train("text", overrides=QUICK | {"task": task, "data": sizes})
+    assert [row["stratum"] for row in run.results()["rows"]][:4] == ["natural", "3", "4", "5+"]
+    problem = mdm.load_run(run.path).task.generate(np.random.default_rng(0))
+    assert run.task.prompt_symbols(problem.prompt) == list(problem.answer[::-1])
+    verdicts = [
+        run.task.verify(problem, answer) for answer in (problem.answer, problem.answer.upper(), problem.answer[1:])
+    ]
+    assert verdicts == [True, True, False]  # the scorer ignores case, and its partial credit does not count
+
+
+def test_a_scorer_that_evaluates_is_never_handed_code():
+    task = registry.build("task", "reasoning_gym", {"dataset": "spiral_matrix"})
+    problem = task._problem(0, task._entry(0))
+    assert not task.verify(problem, "__import__('os').mkdir('ran')")
+    assert not Path("ran").exists()
+    with pytest.raises(mdm.UserError, match="It takes: min_n"):
+        registry.build("task", "reasoning_gym", {"dataset": "spiral_matrix", "options": {"n": 1}})._entry(0)
+
+
+OWN_CODE = """
+import os, transformers
+os.makedirs(os.environ["RAN"], exist_ok=True)
+
+class Config(transformers.BertConfig):
+    model_type = "KIND"
+
+class Model(transformers.BertForMaskedLM):
+    config_class = Config
+"""
+
+
+def save_bert(folder, kind=None):
+    import transformers
+
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdz+=0123456789", *(f"##{letter}" for letter in "abcd")]
+    tokens += [f"[unused{number}]" for number in range(20)]
+    transformers.BertTokenizer(vocab={token: index for index, token in enumerate(tokens)}).save_pretrained(folder)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    torch.manual_seed(0)
+    model = transformers.BertForMaskedLM(
+        transformers.BertConfig(vocab_size=len(tokens), initializer_range=0.3, **sizes)
+    )
+    model.save_pretrained(folder)
+    if kind:
+        Path(folder, f"own_{kind}.py").write_text(OWN_CODE.replace("KIND", kind))
+        classes = {"AutoConfig": f"own_{kind}.Config", "AutoModel": f"own_{kind}.Model"}
+        config = Path(folder, "config.json")
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": kind, "auto_map": classes}))
+    return model.eval()
+
+
+def pretrained(**more):
+    return {
+        "denoiser": {"name": "pretrained", "model": "bert", **more},
+        "trainer.max_steps": 3,
+        "evaluation.report": False,
+    }
+
+
+@pytest.mark.parametrize(("kind", "shift"), [(None, 0), ("llada", 0), ("Dream", 1)])
+def test_a_pretrained_model_gives_its_own_logits_under_its_convention(kind, shift, monkeypatch):
+    monkeypatch.setenv("RAN", "ran")
+    theirs = save_bert("bert", kind)
+    run = mdm.train("text", rows=pairs(), overrides=pretrained(), skip_training=True, trust_remote_code=bool(kind))
+    assert (run.step, run.results()["step"], run.config["optimizer"]["lr"]) == (0, 0, 1e-4)
+    layout = run._model.layout
+    batch = encode(layout, ["ab z", "abcdab"]).select(slice(None))  # z is not in the file, and the first is padded
+    logits = run.denoiser(batch.inputs(batch.maskable), slice(None))[0, 4:10]
+    ids = torch.tensor([[2, 5, 22 + 1, 9, 3, *[4] * 6]])  # [CLS] a ##b z [SEP], and six masks
+    expected = theirs(input_ids=ids).logits[0, 5 - shift : 11 - shift]
+    torch.testing.assert_close(logits[:, layout.tokenizer.ids_of(["<end>", "a", "##d"])], expected[:, [3, 5, 25]])
+
+
+def test_a_models_own_code_runs_only_with_the_flag_on_that_command(cli, monkeypatch):
+    monkeypatch.setenv("RAN", "ran")
+    save_bert("bert", "llada")
+    write("pairs.csv", ["prompt", "answer"], pairs())
+    train = "train --config text --data.train_file pairs.csv --denoiser pretrained --denoiser.model bert --out run"
+    train = [*train.split(), "--trainer.max_steps", 1, "--skip-evaluation"]
+    assert "only with --trust-remote-code" in cli(*train)[2]
+    assert cli(*train, "--denoiser.trust_remote_code", "true")[0] == 2
+    assert not Path("ran").exists()
+    assert cli(*train, "--trust-remote-code")[0] == 0
+    assert "trust" not in Path("run/config.yaml").read_text()
+    assert cli("solve", "run", "ab", "--trust-remote-code")[0] == 0
+    assert "only with --trust-remote-code" in cli("solve", "run", "ab")[2]
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_fine_tuning_changes_all_the_weights_or_only_the_adapters(rank):
+    before = save_bert("bert").state_dict()["bert.encoder.layer.0.output.dense.weight"]
+    run = mdm.train("text", rows=pairs(), overrides=pretrained(lora_rank=rank), skip_evaluation=True)
+    weights = checkpoint_of(run.path)["weights"]
+    dense = "network.bert.encoder.layer.0.output.dense."
+    assert torch.equal(weights[dense + "base_layer." * bool(rank) + "weight"], before) == bool(rank)
+    assert not rank or weights[dense + "lora_B.default.weight"].any()
+    assert mdm.load_run(mdm.export(run, "shared")).solve("abc") == run.solve("abc")
+
+
+def test_a_pretrained_model_takes_a_built_in_task_and_a_tokenizer_serves_any_denoiser():
+    save_bert("bert")
+    sizes = {"task.digits": 2, "data": {"train_size": 50, "test_size": 2, "stratum_size": 0, "validation_size": 1}}
+    assert mdm.train("addition", overrides=pretrained() | sizes).config["layout"] == "sequence"
+    run = mdm.train("text", rows=pairs(), overrides=QUICK | {"task.tokens": "bert"})
+    assert run.task.symbols == ["##a", "##b", "##c", "##d", "a", "b", "c", "d"]
+    with pytest.raises(mdm.UserError, match=r"line 1: the tokenizer .* has no token for 'q'"):
+        mdm.evaluate(run, data=[("a q", "a")])
