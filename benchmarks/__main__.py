@@ -5,7 +5,7 @@ import os
 
 import torch
 
-from benchmarks import decoding, learning, products, start_up, training
+from benchmarks import decoding, learning, products, reading, start_up, training
 from benchmarks.harness import DEVICE
 
 MEASURES = {
@@ -17,6 +17,7 @@ MEASURES = {
     "learning": learning.equal_time,
     "evaluation": decoding.growth,
     "generation": start_up.generation,
+    "reading": reading.growth,
     "help": start_up.help_text,
 }
 

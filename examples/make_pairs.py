@@ -1,6 +1,6 @@
 """Prints a CSV of prompts and answers to try the preset `text` on.
 
-python examples/make_pairs.py sort > pairs.csv    # or: reverse, substitute
+python examples/make_pairs.py sort > pairs.csv    # or: reverse, substitute, colours
 """
 
 import random
@@ -12,9 +12,14 @@ RULES = {
     "reverse": lambda word: word[::-1],
     "substitute": lambda word: word.translate(str.maketrans(LETTERS, "qwertyuiopasdfghjklzxcvbnm")),
 }
+COLOURS = {"grass": "green", "sky": "blue", "snow": "white", "coal": "black", "blood": "red", "lemon": "yellow"}
 
 rng = random.Random(0)
 print("prompt,answer")
 for _ in range(10_000):
-    word = "".join(rng.choices(LETTERS, k=rng.randint(3, 12)))
-    print(f"{word},{RULES[sys.argv[1]](word)}")
+    if sys.argv[1] == "colours":  # words, for a pretrained model
+        things = rng.choices(list(COLOURS), k=rng.randint(2, 5))
+        print(f"{' '.join(things)},{' '.join(COLOURS[thing] for thing in things)}")
+    else:
+        word = "".join(rng.choices(LETTERS, k=rng.randint(3, 12)))
+        print(f"{word},{RULES[sys.argv[1]](word)}")

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -18,6 +18,9 @@ from pydantic import Field
 from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, quote
 
 from .numerals import refuse_scientific_notation
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 DIGITS = "0123456789"
 
@@ -50,6 +53,22 @@ class ColumnLayout(Layout["Addition"]):
         return Frame([None] * length, np.arange(length)[:, None], context=columns(prompt, length))
 
 
+class NeighbourLayout(ColumnLayout):
+    """The same, but two heads attend only to the column below. A long chain then looks like many short ones."""
+
+    def distances(self, query: Tensor, key: Tensor) -> list[Tensor]:
+        below = (query[0] + 1).clamp(max=self.length() - 1)  # the last column has only itself
+        return [16.0 * (key[0] != below)] * 2
+
+    def axes(self) -> list[Axis]:
+        """The column, and whether it is the last."""
+        return [Axis(self.length(), "relation"), Axis(2, "embedding")]
+
+    def frame(self, prompt: str) -> Frame:
+        places = np.arange(self.length())
+        return replace(super().frame(prompt), coordinates=np.column_stack([places, places == places[-1]]))
+
+
 @dataclass(kw_only=True)
 class Addition(Task):
     """`958+47` has the answer `1005`. Difficulty: the longest run of columns whose digits sum to 9.
@@ -64,7 +83,7 @@ class Addition(Task):
 
     description = "Add two long numbers. Difficulty is the longest run of columns through which a carry would ripple."
     symbols = DIGITS + "+"
-    layouts: ClassVar = {"inplace": ColumnLayout}
+    layouts: ClassVar = {"inplace": ColumnLayout, "neighbours": NeighbourLayout}
     problem_columns = (*Task.problem_columns, "expression", "context")
     answer_columns = (*Task.answer_columns, "sum", "total", "ab", "c", "result", "target", "completion")
 

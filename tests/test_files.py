@@ -188,7 +188,7 @@ def test_every_form_reads_alike_however_it_is_saved_and_when_repeated(inspect, e
             "the target is missing. Fix it, or pass --skip-invalid.\n",
         ),
         ("countdown", "n1,n2,n3,target\n1,2,3,6", 1, "Put all the numbers into one column"),
-        ("countdown", '{"input": "2,3,6", "output": 6}', 1, "a number or the target"),
+        ("countdown", '{"input": "2,3,7", "output": 99}', 1, "99 cannot be reached from 2, 3, 7"),
         ("addition", "x,y,sum\n1,2,3", 1, "Call the operands' columns a and b"),
         ("addition", "id,a,b\n# 1,2,x", 2, "'x' is not a whole number"),
         ("addition", "What is twice 2 plus 3?", 1, "is not"),

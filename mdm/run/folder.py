@@ -128,6 +128,10 @@ class RunFolder:
                     self.path.rmdir()
             lock.release()
 
+    def remove_lock(self) -> None:
+        """For a folder that nothing will train in."""
+        (self.path / _LOCK).unlink(missing_ok=True)
+
     def _contents(self) -> list[Path]:
         return [path for path in self.path.glob("*") if path.name != _LOCK and path.suffix != ".partial"]
 

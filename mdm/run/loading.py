@@ -164,6 +164,7 @@ class LoadedCheckpoint:
             ):
                 if ours.exists():
                     write_atomically(theirs, ours.read_bytes())
+        out.remove_lock()
 
 
 def difference_in_shape(stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> str | None:

@@ -110,6 +110,10 @@ class DiffusionModule(LightningModule):
         module.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
         return module.to(map_location or "cpu")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy takes no part in the training that is going on."""
+        return super().__getstate__() | {"_fit": None}
+
     # Training. `step.py` has the step itself.
 
     def configure_callbacks(self) -> list[Callback]:

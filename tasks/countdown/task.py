@@ -226,7 +226,7 @@ class Countdown(Task):
             return None
         if not target:
             raise InvalidProblem("the target is missing")
-        if numbers is None and re.search(rf"[\s,]{re.escape(target)}\W*$", whole or ""):
+        if numbers is None and "target" in fields and re.search(rf"[\s,]{re.escape(target)}\W*$", whole or ""):
             raise InvalidProblem(f"the final {target} may be a number or the target; put the numbers under `nums`")
         return f"{whole if numbers is None else numbers},{target}"
 
