@@ -104,7 +104,7 @@ def test_words_give_any_text_back(text):
 @pytest.mark.parametrize(
     ("levels", "strata"),
     [
-        (["Hard", "easy", "medium"], ["easy", "medium", "Hard"]),
+        (["Hard", "easy", "medium", "EASY"], ["easy", "medium", "Hard"]),
         (["green", "red", "all"], ["green", "red", "“all”"]),
         ([3, 1, 2], ["1", "2", "3+"]),
         ([0.5, 1.5], ["[0.5, 1.5)", "[1.5, inf)"]),

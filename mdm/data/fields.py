@@ -1,6 +1,7 @@
 """What every form of file is read into: rows of named fields."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ def fold(text: str) -> str:
 
 
 def column_name(cell: str) -> str:
-    return re.sub(r"[\W_]", "", fold(cell).casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).casefold())
 
 
 def whole_number(text: str) -> str:

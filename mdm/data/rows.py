@@ -22,6 +22,8 @@ _SPACING = {
     **dict.fromkeys((0xFEFF, 0x200B, 0x1A), ""),  # marks of joined files, zero-width spaces, DOS's end of file
     **dict.fromkeys((0xA0, 0x2009, 0x202F, 0x3000), " "),
 }
+# Of objects, of texts, of grids or of drawings. `[[5, 3, ...` and `[["5", ...` are one grid, which is plain text.
+_JSON_ARRAY = re.compile(r'\s*\[\s*(\{|"|\[\s*\[|\[\s*"[^"]{2}|\]\s*$)')
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)  # numbers stay text, so that long ones stay exact
 
 
@@ -35,7 +37,7 @@ def read_rows(task: Task, path: Path, on_progress: Callable[[float], None]) -> I
     text = to_text(content)
     if re.search("[\0-\x08]", text[:1024]):
         raise UserError(f"{path} is not a text file. {_SAVE_AS}")
-    if re.match(r'\s*\[\s*(\{|"|\[\s*[\["]|\]\s*$)', text):
+    if _JSON_ARRAY.match(text):
         return _array_rows(task, text, path, on_progress)
     return _line_rows(task, _lines(task, text, path, on_progress), str(path))
 
@@ -77,13 +79,14 @@ def _line_rows(task: Task, lines: Iterator[Line], source: str) -> Iterator[Row]:
     # A header of one column, or with spaces between the names, stands over plain text.
     if plain_header := next((line for line in reversed(candidates) if _is_plain_header(task, line.text)), None):
         return chain(titles_above(plain_header.number), _text_rows(task, starting_at(plain_header.number + 1)))
-    if candidates and _looks_like_header(candidates[0].text):
-        unknown = _unknown_header(task, candidates[0].text)
-        if not takes_anything:
-            first = candidates[0].number
-            return chain(titles_above(first), [Row(first, unknown)], _text_rows(task, starting_at(first + 1)))
-        warn(f"{source}, line {candidates[0].number}: {unknown}. As it is, each whole line is read as a problem.")
-    return _text_rows(task, starting_at(1))
+    rows = _text_rows(task, starting_at(1))
+    if not (candidates and _looks_like_header(candidates[0].text)):
+        return rows
+    first, unknown = candidates[0].number, _unknown_header(task, candidates[0].text)
+    if takes_anything:
+        warn(f"{source}, line {first}: {unknown}. As it is, each whole line is read as a problem.")
+        return rows
+    return (Row(first, unknown) if row.line == first and row.fields is not None else row for row in rows)
 
 
 def _looks_like_data(text: str) -> bool:

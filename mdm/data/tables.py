@@ -9,6 +9,7 @@ from itertools import chain, pairwise
 from mdm.data.fields import Row, column_name, fold, names_problem, whole_number
 from mdm.problem.records import Line
 from mdm.problem.task import Task
+from mdm.system.console import warn
 from mdm.system.errors import InvalidProblem, UserError
 
 MAX_LINE_LENGTH = 1_000_000  # characters
@@ -64,7 +65,7 @@ def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Ite
 
     def feed() -> Iterator[str]:
         for number, text in lines:
-            if not (pending or delimiter in text or (exactly and names)):
+            if not (pending or text.isascii() or delimiter in re.sub('"[^"]*"', "", text) or (exactly and names)):
                 text = fold(text)  # it was typed with full-width delimiters
             if not pending and may_be_comment(text) and not has_every_cell(text):
                 comments.append(Row(number, None, "title or comment"))
@@ -84,6 +85,8 @@ def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Ite
             comments.clear()
             if not names:
                 names, header = [column_name(cell) for cell in cells], cells
+                if exactly and all(cell.startswith(" ") for cell in cells[1:]):
+                    warn(f"{source} has spaces between its column names. In a row, such a space is text.")
             elif any(cell.strip() for cell in cells[len(names) :]):
                 yield Row(number, InvalidProblem(f"the row has {len(cells)} cells, and the header {len(names)}"))
             elif not any(cell.strip() for cell in cells):

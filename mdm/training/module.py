@@ -218,5 +218,5 @@ class DiffusionModule(LightningModule):
         return gathered
 
     def _log_whole(self, name: str, value: float) -> None:
-        """Every process has the value for all problems, so Lightning has nothing to reduce."""
-        self.log(name, value, batch_size=1, rank_zero_only=True)
+        """Every process has the value for all problems, so their maximum is that value."""
+        self.log(name, value, batch_size=1, sync_dist=True, reduce_fx="max")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -128,7 +129,10 @@ class Text(Task):
         prompts = [self.prompt_symbols(problem.prompt) for problem in problems]
         answers = [self.units(problem) for problem in problems]
         used = {token for tokens in (*prompts, *answers, self._cutter.split(self.extra_text)) for token in tokens}
-        names = list(dict.fromkeys(p.metadata["level"] for p in problems if "level" in p.metadata))
+        spellings: dict[str, str] = {}
+        for name in (problem.metadata["level"] for problem in problems if "level" in problem.metadata):
+            spellings.setdefault(_plain(name), name)
+        names = list(spellings.values())
         if (
             names
             and not self.levels
@@ -260,9 +264,10 @@ class Text(Task):
         if not text:
             raise InvalidProblem("the difficulty is empty")
         if self.levels:
-            if text not in self.levels:
+            levels = list(map(_plain, self.levels))
+            if _plain(text) not in levels:
                 raise InvalidProblem(f"the difficulty {quote(text)} is none of --task.levels: {', '.join(self.levels)}")
-            return self.levels.index(text), {"rated": True}
+            return levels.index(_plain(text)), {"rated": True}
         if re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", text) and math.isfinite(
             number := float(text.replace(",", "."))
         ):
@@ -273,7 +278,7 @@ class Text(Task):
 
 
 def _name(column: str) -> str:
-    return re.sub(r"[\W_]", "", column.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", column).casefold())
 
 
 def _cell(fields: Mapping[str, str], column: str) -> str:
@@ -284,9 +289,13 @@ def _cell(fields: Mapping[str, str], column: str) -> str:
 
 def _easiest_first(names: list[str]) -> list[str]:
     """By their meaning if all are known words, and otherwise as they first appear."""
-    plain = {name: name.casefold().replace("_", " ") for name in names}
-    known = set(plain.values()) <= set(_EASY_TO_HARD)
-    return sorted(names, key=lambda name: _EASY_TO_HARD.index(plain[name])) if known else names
+    known = set(map(_plain, names)) <= set(_EASY_TO_HARD)
+    return sorted(names, key=lambda name: _EASY_TO_HARD.index(_plain(name))) if known else names
+
+
+def _plain(level: str) -> str:
+    """A difficulty's name is no part of the text, so its spellings are one."""
+    return unicodedata.normalize("NFKC", level).casefold().replace("_", " ").removesuffix(".")
 
 
 def _edges(difficulties: Sequence[float]) -> list[float]:
