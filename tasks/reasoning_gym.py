@@ -68,7 +68,7 @@ class ReasoningGym(Text):
             problem = self._problem(index, self._entry(index))
             with suppress(InvalidProblem):  # the rare one that is longer than the whole sample, or has a new token
                 self.check_size(problem.prompt)
-                self.check_answer(problem)
+                self.check_answer_size(problem)
                 return problem
         raise UserError(f"The problems of {self.dataset} do not fit --task.max_prompt and --task.max_answer.")
 

@@ -135,7 +135,7 @@ def test_a_model_that_cannot_be_loaded_is_explained_and_its_code_is_not_run(cli,
     Path("custom/own.py").write_text("import os; os.mkdir('ran')")
     classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
     Path("custom/config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
-    assert "which mdm never runs" in complaint("custom")
+    assert "which an audit never runs" in complaint("custom")
     assert not Path("ran").exists()
 
     config = Path(save_model("deeper", 1), "config.json")

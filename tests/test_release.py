@@ -11,6 +11,8 @@ import pytest
 from tiny import ROOT, TINY, assert_same_weights, checkpoint_of, metrics_of
 
 import mdm
+from mdm.report.comparison import comparisons
+from mdm.report.sources import read_sources
 
 RELEASE = ROOT / "tests/fixtures/release-1"
 PLUGINS = [RELEASE / "plugins.py"]
@@ -68,3 +70,9 @@ def test_released_results_and_audits_make_a_report(cli):
 def test_training_follows_the_released_loss_curve(name):
     run = mdm.train(TINY, overrides=CURVES[name]["overrides"], skip_evaluation=True, plugins=PLUGINS)
     assert losses_of(run.path) == pytest.approx(CURVES[name]["losses"], abs=1e-4)
+
+
+def test_a_new_seed_joins_the_arm_of_a_released_run():
+    new = mdm.train(RELEASE / "puma/config.yaml", overrides={"seed": 1})
+    (compared,) = comparisons(read_sources([RELEASE / "puma/eval", new.path]).entries)
+    assert [entry.seed for entry in compared.arms["puma"]] == [0, 1]

@@ -15,8 +15,9 @@ from mdm.audit.subject import REASONING, Mode, Recording, Subject, add_noise, pr
 from mdm.audit.word_problems import final_number
 from mdm.problem.task import Problem
 from mdm.system.cluster import explaining_failures
-from mdm.system.console import stderr, warn
+from mdm.system.console import warn
 from mdm.system.errors import UserError, quote
+from mdm.system.hub import loading, require_all_weights
 
 _STEP_BY_STEP = "Solve this step by step. End with: The answer is <number>."
 _INSTRUCTIONS: dict[Mode, str] = {
@@ -176,27 +177,13 @@ class LanguageSubject(Subject):
 
 
 def load_subject(name: str, options: Options, device: torch.device) -> LanguageSubject:
-    try:
-        import transformers
-    except ImportError:
-        raise UserError("--model needs transformers. Install the extra: pip install '.[transformers]'") from None
-    transformers.logging.set_verbosity_error()
-    if not stderr.is_terminal:
-        transformers.logging.disable_progress_bar()
     if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or Path(name).exists()):
         raise UserError(f"--model {name}: there is no such folder.")
-    try:
-        dtype = "auto" if device.type == "cuda" else torch.float32
-        loader: Any = transformers.AutoModelForCausalLM
-        model, loading = loader.from_pretrained(name, dtype=dtype, trust_remote_code=False, output_loading_info=True)
+    with loading(name, "Hugging Face causal model", about_own_code="an audit never runs") as transformers:
+        dtype, loader = "auto" if device.type == "cuda" else torch.float32, transformers.AutoModelForCausalLM
+        model, info = loader.from_pretrained(name, dtype=dtype, trust_remote_code=False, output_loading_info=True)
+        require_all_weights(info)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # the hub, the file system and each format raise their own
-        cause = " ".join(str(error).split())[:400]
-        if "trust_remote_code" in str(error):
-            cause = "it needs code from its repository, which mdm never runs."
-        raise UserError(f"Cannot load {quote(name, 200)} as a Hugging Face causal model: {cause}") from None
-    if missing := sorted(loading["missing_keys"]):
-        raise UserError(f"{quote(name, 200)} is not a whole causal model: it lacks weights such as {missing[0]}.")
     if not tokenizer.encode("1", add_special_tokens=False) or (tokenizer.pad_token or tokenizer.eos_token) is None:
         raise UserError(f"{quote(name, 200)} has no tokenizer with a padding or an end token.")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token

@@ -96,7 +96,7 @@ def _looks_like_data(text: str) -> bool:
 def _is_problem(task: Task, text: str) -> bool:
     try:
         return not text.startswith("{") and bool(task.solve(task.prompt_from(task.parse_record(text)) or ""))
-    except ValueError:
+    except Exception:  # this is any text at all, on which a plug-in's `solve` may fail in any way
         return False
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from mdm.decoding.base import DEFAULT_CALLS_PER_POSITION, Decoder, DecodingState, Move
 from mdm.decoding.network import Network
-from mdm.denoiser.base import Denoiser
-from mdm.denoiser.calling import MaskedPredictor, Predict, Predictor
+from mdm.denoiser.base import Denoiser, Predict
+from mdm.denoiser.calling import MaskedPredictor, Predictor
 from mdm.denoiser.carry import select_rows
 from mdm.problem.batch import Batch, Inputs
 from mdm.problem.noise import Noise

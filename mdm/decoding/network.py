@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from mdm.denoiser.base import Carry
-from mdm.denoiser.calling import Predict, Predictor
+from mdm.denoiser.base import Carry, Predict
+from mdm.denoiser.calling import Predictor
 from mdm.denoiser.carry import select_rows
 from mdm.problem.batch import Inputs
 

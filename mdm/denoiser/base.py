@@ -10,6 +10,8 @@ from mdm.problem.batch import Inputs
 from mdm.problem.layout import Specification
 from mdm.system.errors import UserError
 
+Predict = Callable[[Inputs], Tensor]  # logits, (batch, length, vocabulary)
+
 # What one pass leaves to the next, such as a recurrent state or a key-value cache. It is None at first, and then a
 # tensor, or dictionaries and tuples of tensors, each with one row for each row of the inputs. To start one row
 # afresh, its part is set to zeros, so zeros should mean the same as None.

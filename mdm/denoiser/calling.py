@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mdm.denoiser.base import Carry, Denoiser
+from mdm.denoiser.base import Carry, Denoiser, Predict
 from mdm.problem.batch import Inputs
 
-Predict = Callable[[Inputs], Tensor]
 Advance = Callable[[Inputs, Carry, Tensor | None], tuple[Tensor, Carry]]
 
 _SHORTEST_CLASS = 16  # positions; each further class of length is twice as long

@@ -24,8 +24,8 @@ class Causal(Transformer):
         before = pad(inputs.tokens[:, :-1], (1, 0), value=self.specification.mask_token)
         return super().embed(inputs._replace(tokens=before))
 
-    def relations(self, inputs: Inputs) -> Relations:
-        bias, rotation = super().relations(inputs)
+    def _relations_of(self, inputs: Inputs) -> Relations:
+        bias, rotation = super()._relations_of(inputs)
         batch, length = inputs.tokens.shape
         later = torch.full((length, length), -torch.inf, device=inputs.tokens.device).triu(diagonal=1)
         return Relations(
@@ -52,7 +52,7 @@ class Causal(Transformer):
         def with_cache(layer: int) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
             return lambda key, value: (cached(f"keys {layer}", key), cached(f"values {layer}", value))
 
-        updated, (bias, rotation) = {"tokens": tokens, "known": stop}, self.relations(inputs)
+        updated, (bias, rotation) = {"tokens": tokens, "known": stop}, self._relations_of(inputs)
         assert bias is not None
         own_rotation = rotation and (within(rotation[0], positions), within(rotation[1], positions))
         relations, hidden = Relations(within(bias, positions), own_rotation), within(self.embed(inputs), positions)

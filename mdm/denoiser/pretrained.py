@@ -12,8 +12,8 @@ from torch.nn.functional import pad
 from mdm.denoiser.base import Denoiser
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import END, FILLERS, Specification
-from mdm.system.console import stderr
 from mdm.system.errors import UserError, quote
+from mdm.system.hub import loading, require_all_weights
 from mdm.system.trust import trusts_remote_code
 
 _MASK_IDS = {"llada": 126336, "dream": 151666}  # for a checkpoint whose own files do not say
@@ -92,31 +92,15 @@ class Pretrained(Denoiser):
 
 
 def _load(name: str, convention: str) -> tuple[Any, Any, str]:
-    try:
-        import transformers
-    except ImportError:
-        raise UserError("--denoiser pretrained needs the extra: pip install '.[transformers]'") from None
-    transformers.logging.set_verbosity_error()
-    if not stderr.is_terminal:
-        transformers.logging.disable_progress_bar()
-    trust: dict[str, Any] = {"trust_remote_code": trusts_remote_code()}
-    try:
+    trust = {"trust_remote_code": trusts_remote_code()}
+    with loading(name, "masked language model", about_own_code="runs only with --trust-remote-code") as transformers:
         if convention == "auto":
             kind = transformers.AutoConfig.from_pretrained(name, **trust).model_type.lower()
             convention = kind if kind in _MASK_IDS else "masked_lm"
-        loader: Any = transformers.AutoModelForMaskedLM if convention == "masked_lm" else transformers.AutoModel
-        network, loading = loader.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **trust)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **trust)
-    except Exception as error:  # the hub, the file system and each format raise their own
-        cause = " ".join(str(error).split())[:400]
-        if "trust_remote_code" in str(error):
-            cause = "it needs code from its repository, which runs only with --trust-remote-code."
-        raise UserError(f"Cannot load {quote(name, 200)} as a masked language model: {cause}") from None
-    if missing := sorted(loading["missing_keys"]):
-        raise UserError(
-            f"{quote(name, 200)} is not a whole masked language model: it lacks weights such as {missing[0]}."
-        )
-    return network, tokenizer, convention
+        loader = transformers.AutoModelForMaskedLM if convention == "masked_lm" else transformers.AutoModel
+        network, info = loader.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **trust)
+        require_all_weights(info)
+        return network, transformers.AutoTokenizer.from_pretrained(name, **trust), convention
 
 
 def _ids_of(tokens: Sequence[str], tokenizer: Any) -> list[int]:

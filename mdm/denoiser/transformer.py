@@ -78,7 +78,7 @@ class Transformer(Denoiser):
                 nn.init.normal_(module.weight, std=0.02 if isinstance(module, nn.Linear) else scale)
 
     def forward(self, inputs: Inputs, window: Window) -> Tensor:
-        relations, hidden = self.relations(inputs), self.embed(inputs)
+        relations, hidden = self._relations_of(inputs), self.embed(inputs)
         for block in self.blocks:
             # Nothing reads the last block outside the window, so it is not computed there.
             hidden = block(hidden, relations, window if block is self.blocks[-1] else slice(None))
@@ -88,12 +88,12 @@ class Transformer(Denoiser):
         return self(inputs, positions)
 
     def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
-        relations, hidden = self.relations(inputs), visit(0, self.embed(inputs))
+        relations, hidden = self._relations_of(inputs), visit(0, self.embed(inputs))
         for layer, block in enumerate(self.blocks, 1):
             hidden = visit(layer, block(hidden, relations, slice(None)))
         return self.read_out(hidden)
 
-    def relations(self, inputs: Inputs) -> Relations:
+    def _relations_of(self, inputs: Inputs) -> Relations:
         return self.geometry(inputs)
 
     def embed(self, inputs: Inputs) -> Tensor:

@@ -12,8 +12,8 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from mdm.denoiser.base import Carry
-from mdm.denoiser.calling import Advance, Predict
+from mdm.denoiser.base import Carry, Predict
+from mdm.denoiser.calling import Advance
 from mdm.denoiser.scores import log_probs_of
 from mdm.problem.batch import Batch, Inputs
 from mdm.problem.noise import Noise

@@ -151,7 +151,7 @@ class Layout(ABC, Generic[TaskT]):
     def encode(self, problem: Problem) -> Encoded:
         """Raises `InvalidProblem` if the model cannot hold the problem."""
         self.task.check_size(problem.prompt)
-        self.task.check_answer(problem)
+        self.task.check_answer_size(problem)
         frame, written, order = self.frame(problem.prompt), self.write(problem), self._order(problem)
         last = max((order[unit] for _, unit in written if unit is not None), default=0) + 1
         ranks = [last if unit is None else order[unit] for _, unit in written]

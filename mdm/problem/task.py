@@ -151,7 +151,7 @@ class Task(ABC):
 
     def make_tokenizer(self) -> Tokenizer:
         """How the task's text is cut into `symbols`: by default, into characters."""
-        return Tokenizer(self.symbols)
+        return Tokenizer(getattr(self, "symbols", ()))  # only the sequence layouts need them
 
     @cached_property
     def _task_tokenizer(self) -> Tokenizer:
@@ -177,7 +177,7 @@ class Task(ABC):
         if size > self.prompt_length:
             raise InvalidProblem(f"the problem has {size} symbols, and the model holds {self.prompt_length}")
 
-    def check_answer(self, problem: Problem) -> None:  # noqa: B027
+    def check_answer_size(self, problem: Problem) -> None:  # noqa: B027
         """The same for the answer, where the task can name a better remedy than the layout."""
 
     def draw(self, prompt: str, units: Sequence[str]) -> Drawing:

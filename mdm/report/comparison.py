@@ -165,14 +165,23 @@ def _arms(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
         config = entry.results["config"]
         parts = [config[key] for key in ("task", "layout", "denoiser", "masking", "data", "optimizer")]
         parts += [config["trainer"][key] for key in ("max_steps", "gradient_clip_val", "select_by")]
-        return parts, entry.results["checkpoint"], entry.results["weights"], entry.results["decoders"]
+        return parts, entry.results["checkpoint"], entry.results["weights"], sorted(entry.results["decoders"].items())
 
     arms: dict[str, list[Entry]] = {}
     for entry in entries:
         name = entry.arm or entry.results["masking"]
         for label in [*(label for label in arms if label == name or label.startswith(f"{name} in ")), name, None]:
             others = arms.get(label or "", [])
-            if all(other.seed != entry.seed and experiment(other) == experiment(entry) for other in others):
+            if all(other.seed != entry.seed and _agree(experiment(other), experiment(entry)) for other in others):
                 arms.setdefault(label or f"{name} in {entry.folder}", []).append(entry)
                 break
     return arms
+
+
+def _agree(first: Any, second: Any) -> bool:
+    """Equal, but for keys that only one side has: older results lack the options that came after them."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return all(_agree(first[key], second[key]) for key in first.keys() & second.keys())
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_agree, first, second))
+    return first == second

@@ -60,7 +60,9 @@ def plot(
             for artist in panel.get_children():
                 artist.set_gid(None)
         if keyed:
-            figure.legend(list(keyed.values()), list(keyed), loc="outside upper center", ncols=min(len(keyed), 5))
+            fitting = int(13 * figure.get_figwidth() / (max(map(len, keyed)) + 7))  # about 13 letters an inch
+            across = max(min(len(keyed), 5, fitting), 1)
+            figure.legend(list(keyed.values()), list(keyed), loc="outside upper center", ncols=across)
         svg, pdf = io.BytesIO(), io.BytesIO()
         figure.savefig(svg, format="svg", metadata={"Date": None})
         figure.set_layout_engine("none")

@@ -179,7 +179,7 @@ class Fit:
                 learner.coverage.restore(cost["coverage"])
         for masking, rows in zip(learner.maskings, self.rows, strict=True):
             state = {name: value[rows].to(self.cluster.device) for name, value in progress["masking"].items()}
-            if state or masking.state_dict():
+            if state:
                 masking.load_state_dict(state)
 
     def _hardware(self) -> dict[str, Any]:

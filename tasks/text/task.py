@@ -230,7 +230,7 @@ class Text(Task):
     def check_size(self, prompt: str) -> None:
         self._check(self.prompt_symbols(prompt), "prompt", self.prompt_length)
 
-    def check_answer(self, problem: Problem) -> None:
+    def check_answer_size(self, problem: Problem) -> None:
         self._check(self.units(problem), "answer", self.answer_length)
 
     def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
