@@ -235,7 +235,7 @@ def explain(error: ValidationError, prefix: str = "") -> UserError:
 
 def _check(kind: str, name: str, given: Mapping[str, Any]) -> BaseModel:
     cls = lookup(kind, name)
-    annotated = cls if dataclasses.is_dataclass(cls) else cls.__init__  # type: ignore[misc]
+    annotated = cls if dataclasses.is_dataclass(cls) else cls.__init__
     hints = get_type_hints(annotated, localns={"Layout": Layout}, include_extras=True)
     parameters = list(inspect.signature(cls).parameters.values())[kind == "denoiser" :]  # less its specification
     factories = {f.name: f.default_factory for f in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else {}

@@ -237,7 +237,8 @@ class SequenceLayout(Layout[Task]):
 class RelativeLayout(SequenceLayout):
     """The same sequence, with no weights that depend on its length, so that a model can be tested on larger problems.
 
-    Attention is told differences: of position, and of the distance to the end of the prompt or of the answer.
+    Attention is told differences: of position, and of the distance to the end of a field. The fields are the answer,
+    and the parts of the prompt between `+` and `,`, so the digits of one column of a sum are at no distance.
     """
 
     def axes(self) -> list[Axis]:
@@ -246,9 +247,9 @@ class RelativeLayout(SequenceLayout):
     def frame(self, prompt: str) -> Frame:
         tokens, equals = super().frame(prompt).tokens, len(self.task.prompt_symbols(prompt))
         positions = np.arange(len(tokens))
-        in_answer = positions > equals
-        to_end = np.where(in_answer, len(tokens), equals) - positions
-        return Frame(tokens, np.column_stack([positions, to_end, in_answer]))
+        ends = np.array([*(p for p in range(equals) if tokens[p] in ("+", ",")), equals, len(tokens)])
+        to_end = ends[ends.searchsorted(positions)] - positions
+        return Frame(tokens, np.column_stack([positions, to_end, positions > equals]))
 
 
 COMMON_LAYOUTS = {"sequence": SequenceLayout, "relative": RelativeLayout}  # every task has these
