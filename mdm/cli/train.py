@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--init-from", metavar="RUN", help="start from the weights of a run, a checkpoint or an export")
     add("--task", metavar="T", help="another task than the config's")
     add("--layout", metavar="L", help="sequence, relative or inplace")
-    add("--denoiser", metavar="D", help="transformer, looped, causal, pretrained, or a plug-in's")
+    add("--denoiser", metavar="D", help="transformer, looped, candidates, causal, pretrained, or a plug-in's")
     add("--wandb", action="store_true", help="log to Weights & Biases as well as to metrics.csv")
     add("--skip-training", action="store_true", help="save and evaluate the weights that training would start from")
     add("--skip-evaluation", action="store_true", help="stop after training")

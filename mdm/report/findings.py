@@ -23,7 +23,7 @@ def caveats(c: Comparison) -> list[str]:
     if any(each.get("solver_supervised") for each in results):
         notes.append("A solver-supervised masking is given the oracle's order in training; the others are not.")
     if len({str([each["config"][key] for key in ("layout", "denoiser")]) for each in results}) > 1:
-        notes.append("The arms differ in their networks, so they do not share initial weights.")
+        notes.append("The arms differ in their networks, so they may not share initial weights.")
     stored = (note for each in results for note in (each.get("caveat"), *each["notes"]) if note)
     return [*notes, *dict.fromkeys(stored)]
 
