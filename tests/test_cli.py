@@ -21,7 +21,7 @@ from mdm.training.setup import TrainingSetup
         ("train", "No task is named"),
         ("train --config additoin", "Did you mean 'addition'"),
         ("train --config addition --masking pumba", "Did you mean 'puma'"),
-        ("train --config addition --layout grid", "inplace, sequence"),
+        ("train --config addition --layout grid", "inplace, neighbours, relative, sequence"),
         ("train --config addition --trainer.max_step 5", "Did you mean 'trainer.max_steps'"),
         ("train --config addition --trianer.max_steps 5", "Did you mean 'trainer'"),
         ("train --config addition --task.digit 5", "Did you mean 'digits'"),

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from mdm.report.comparison import Comparison
 from mdm.report.figure_style import COLOURS, Plot, category_axis, key, look, percent_axis, plot
+from mdm.report.sources import Entry
 
 
 def accuracy(c: Comparison) -> Plot:
@@ -57,8 +58,9 @@ def training(c: Comparison) -> Plot | None:
     names = list(dict.fromkeys(name for entry in c.entries for name in entry.curves))
     titles = {"train/loss": "training loss"} if "train/loss" in names else {}
     for part in ("natural", "hardest"):
-        if name := next((name for name in names if name.startswith(f"val/{part}/")), None):
-            titles[name] = f"validation: {part}, {name.split('/', 2)[2]}"
+        prefix = f"val/{part}/"
+        if decoders := {name.removeprefix(prefix) for entry in c.entries if (name := _first_curve(entry, prefix))}:
+            titles[prefix] = f"validation: {part}" + (f", {decoders.pop()}" if len(decoders) == 1 else "")
     covered = [stratum for stratum in c.strata if any(stratum in c.coverage(arm) for arm in c.arms)]
     if not titles:
         return None
@@ -67,7 +69,9 @@ def training(c: Comparison) -> Plot | None:
         for panel, (name, title) in zip(panels, titles.items(), strict=False):
             for index, (arm, entries) in enumerate(c.arms.items()):
                 by_step = defaultdict(list)
-                for step, value in (point for entry in entries for point in entry.curves.get(name, ())):
+                for step, value in (
+                    point for entry in entries for point in entry.curves.get(_first_curve(entry, name), ())
+                ):
                     by_step[step].append(value)
                 steps = sorted(by_step)
                 low, mean, high = ([summary(by_step[step]) for step in steps] for summary in (min, fmean, max))
@@ -91,6 +95,11 @@ def training(c: Comparison) -> Plot | None:
         "share of training on positions with dependencies at which all of those were revealed."
     )
     return plot("training", "Training", note, len(titles) + bool(covered), draw)
+
+
+def _first_curve(entry: Entry, prefix: str) -> str:
+    """Each run is validated with its own decoders, of which the first is drawn."""
+    return next((name for name in entry.curves if name.startswith(prefix)), "")
 
 
 def _difficulty(c: Comparison) -> str:
