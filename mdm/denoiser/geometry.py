@@ -1,5 +1,6 @@
 """How attention learns where positions lie: rotary angles and distance penalties, from coordinates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Geometry:
     heads: int
     head_width: int
     strength: float
+    finish: Callable[[Tensor], Tensor] | None = None  # turns the bias into what the denoiser uses in its place
     _last: tuple[Tensor, Tensor, Relations] | None = None
 
     def __call__(self, inputs: Inputs) -> Relations:
@@ -41,7 +43,9 @@ class Geometry:
 
     def _relations(self, inputs: Inputs, padded: bool) -> Relations:
         angles = self._angles(inputs.coordinates)
-        return Relations(self._bias(inputs, padded), None if angles is None else (angles.cos(), angles.sin()))
+        bias = self._bias(inputs, padded)
+        bias = self.finish(bias) if self.finish and bias is not None else bias
+        return Relations(bias, None if angles is None else (angles.cos(), angles.sin()))
 
     def _angles(self, coordinates: Tensor) -> Tensor | None:
         """The rotary axes take the pairs of channels in turn."""

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Literal
 
 import torch
-from einops import rearrange
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
@@ -26,7 +25,8 @@ class Looped(Transformer):
     Options:
         loops: how often the layers are applied in one pass.
         mixing: `attention`, or `means`, in which each head takes the plain mean over the positions that the
-            layout's distances allow it. That is cheaper, and needs a layout with such distances.
+            layout's distances allow it. With `nearest`, it reads only the nearest of them. Those two are cheaper,
+            and need a layout with distances.
         layers, heads, width, expansion, gated, qk_norm, geometry: as in the transformer.
     """
 
@@ -35,7 +35,7 @@ class Looped(Transformer):
         specification: Specification,
         *,
         loops: Layers = 2,
-        mixing: Literal["attention", "means"] = "attention",
+        mixing: Literal["attention", "means", "nearest"] = "attention",
         layers: Layers = 2,
         heads: PositiveInt = 4,
         width: Width = 64,
@@ -47,11 +47,14 @@ class Looped(Transformer):
         size = {"layers": layers, "heads": heads, "width": width, "expansion": expansion}
         super().__init__(specification, **size, gated=gated, qk_norm=qk_norm, tie_embeddings=False, geometry=geometry)
         self.loops, self.mixing = loops, mixing
-        if mixing == "means":
+        if mixing != "attention":
             origin = torch.zeros(len(specification.axes), 1, 1, 1)
             if not (geometry and specification.distances(origin, origin)):
-                raise UserError("--denoiser.mixing means needs a layout with distances. Use attention with this one.")
+                raise UserError(
+                    f"--denoiser.mixing {mixing} needs a layout with distances. Use attention with this one."
+                )
             self.blocks = nn.ModuleList(MeanBlock(width, heads, expansion, gated) for _ in range(layers))
+            self.geometry.finish = _equal_weights if mixing == "means" else _nearest_positions
         tokens = specification.vocabulary_size
         self.hint_table = nn.Parameter(0.5 * torch.randn(tokens, width) / tokens**0.5)
 
@@ -63,9 +66,6 @@ class Looped(Transformer):
         given, relations = self.embed(inputs), self.geometry(inputs)  # (batch, length, width)
         # Without a hint the table still takes part, since DDP expects a gradient for every weight.
         given = given + (carry["hint"] @ self.hint_table if "hint" in carry else 0 * self.hint_table[0])
-        if self.mixing == "means":
-            assert relations.bias is not None
-            relations = relations._replace(bias=relations.bias.softmax(dim=-1).to(given.dtype))
         state = carry.get("state", 0)
         for _ in range(self.loops):
             state = state + given
@@ -84,8 +84,19 @@ class Looped(Transformer):
         return Denoiser.probe(self, inputs, visit)
 
 
+def _equal_weights(bias: Tensor) -> Tensor:
+    return bias.softmax(dim=-1)
+
+
+def _nearest_positions(bias: Tensor) -> Tensor:
+    """(batch, length, heads): for each, the row of the values, flattened to (batch · length · heads), that it reads."""
+    batch, heads, length, _ = bias.shape
+    first_of_problem = length * torch.arange(batch, device=bias.device)[:, None, None]
+    return (first_of_problem + bias.max(dim=-1).indices.mT) * heads + torch.arange(heads, device=bias.device)
+
+
 class MeanBlock(nn.Module):
-    """A transformer block without queries and keys. The `bias` of its relations holds the heads' fixed weights."""
+    """A transformer block without queries and keys. The `bias` of its relations says what each head reads."""
 
     def __init__(self, width: int, heads: int, expansion: int, gated: bool) -> None:
         super().__init__()
@@ -96,7 +107,10 @@ class MeanBlock(nn.Module):
 
     def forward(self, hidden: Tensor, relations: Relations, window: slice) -> Tensor:
         assert relations.bias is not None
-        values = self.value(self.norm(hidden)).unflatten(-1, (self.heads, -1)).transpose(1, 2)
-        means = rearrange(relations.bias @ values, "batch head position channel -> batch position (head channel)")
-        hidden = hidden + self.mix(means)
+        values = self.value(self.norm(hidden)).unflatten(-1, (self.heads, -1))  # (batch, position, head, channel)
+        if relations.bias.is_floating_point():
+            read = (relations.bias.to(values.dtype) @ values.transpose(1, 2)).transpose(1, 2)
+        else:
+            read = values.flatten(end_dim=2).index_select(0, relations.bias.flatten())
+        hidden = hidden + self.mix(read.reshape(hidden.shape))
         return hidden + self.feed_forward(hidden)

@@ -8,6 +8,8 @@ from numpy.random import Generator
 
 from ..compiled import compiled
 
+_WALL_SHARES = (0.3, 0.45)  # near the share at which the open cells fall apart, so that routes wind
+
 
 @compiled
 def carve(size: int, straight: float, rng: Generator) -> np.ndarray:
@@ -33,9 +35,42 @@ def carve(size: int, straight: float, rng: Generator) -> np.ndarray:
     return grid
 
 
+def scatter(side: int, rng: Generator) -> tuple[np.ndarray, int, int]:
+    """A maze with loops, whose walls fall at random, and two cells that lie far apart in it."""
+    while True:
+        grid = rng.random((side, side)) >= rng.uniform(*_WALL_SHARES)
+        table = neighbours(grid)
+        start = int(moves_from(table, rng.integers(grid.size)).argmax())
+        moves = moves_from(table, start)
+        if moves.max() >= side:
+            return grid, start, int(rng.choice(np.flatnonzero(moves >= 0.8 * moves.max())))
+
+
+@compiled
+def moves_from(table: np.ndarray, origin: int) -> np.ndarray:
+    """The length of a shortest route to each cell, and -1 where there is none."""
+    moves = np.full(len(table), -1)
+    moves[origin] = 0
+    reached = [origin]
+    for cell in reached:
+        for neighbour in table[cell]:
+            if neighbour >= 0 and moves[neighbour] < 0:
+                moves[neighbour] = moves[cell] + 1
+                reached.append(neighbour)
+    return moves
+
+
+def walk_down(table: np.ndarray, start: int, end: int) -> np.ndarray:
+    """The shortest path that always takes the first neighbour which is nearer to `end`. There must be one."""
+    moves, path = moves_from(table, end), [start]
+    while (cell := path[-1]) != end:
+        path.append(next(other for other in table[cell] if other >= 0 and moves[other] < moves[cell]))
+    return np.array(path)
+
+
 @compiled
 def neighbours(grid: np.ndarray) -> np.ndarray:
-    """(cells, 4): the open cells next to each open cell, and -1 for the other sides."""
+    """(cells, 4): each open cell's open neighbour to the right, below, to the left and above, or -1."""
     height, width = grid.shape
     table = np.full((grid.size, 4), -1)
     for row in range(height):

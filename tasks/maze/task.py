@@ -10,10 +10,10 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Line, Problem, Stratum, Task
+from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Line, Problem, Stratum, Task, UserError
 
 from .drawings import MAX_SIDE, OPEN, PATH, WALL, drawings, is_walled, tidy, without_margin
-from .grid import carve, filling_order, find_path, longest_corridor, neighbours
+from .grid import carve, filling_order, find_path, longest_corridor, moves_from, neighbours, scatter, walk_down
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,6 +46,43 @@ class OpenCellLayout(Layout["Maze"]):
         return [16.0 * (steps != 1)] * 2
 
 
+class WaveLayout(OpenCellLayout):
+    """The model shows its work: each open cell holds its distance from E, modulo 3, and says whether it is on the path.
+
+    Both follow from the cells nearby, so a model that loops can spread a wave from E and then walk down it from S.
+    Only the path is read back. A cell that cannot reach E has no distance.
+    """
+
+    def vocabulary(self) -> list[str]:
+        return [OPEN, "S", "E", *(distance + mark for mark in (OPEN, PATH) for distance in "012")]
+
+    def axes(self) -> list[Axis]:
+        """Row, column, and which of the four sides are open."""
+        return [*super().axes()[:2], Axis(16, "embedding")]
+
+    def frame(self, prompt: str) -> Frame:
+        is_open = _characters(prompt) != ord(WALL)
+        sides = (neighbours(is_open) >= 0)[is_open.ravel()] @ [1, 2, 4, 8]
+        return replace(super().frame(prompt), coordinates=np.column_stack([np.argwhere(is_open), sides]))
+
+    def distances(self, query: Tensor, key: Tensor) -> list[Tensor]:
+        """Four heads each see the cell on one side, or their own if there is a wall."""
+        offset = (key[0] * (MAX_SIDE + 2) + key[1]) - (query[0] * (MAX_SIDE + 2) + query[1])
+        elsewhere = 16.0 + 16.0 * (offset != 0)
+        return [elsewhere * (offset != step) for step in (1, MAX_SIDE + 2, -1, -MAX_SIDE - 2)]
+
+    def write(self, problem: Problem) -> list[tuple[str, int | None]]:
+        characters = _characters(problem.prompt)
+        moves = moves_from(neighbours(characters != ord(WALL)), (characters == ord("E")).argmax()).tolist()
+        written = super().write(problem)
+        return [
+            (mark if cell is None or moves[cell] < 0 else f"{moves[cell] % 3}{mark}", cell) for mark, cell in written
+        ]
+
+    def read(self, prompt: str, written: Sequence[str]) -> list[str]:
+        return super().read(prompt, [token.lstrip("012") for token in written])
+
+
 @dataclass(kw_only=True)
 class Maze(Task):
     """Rows of `#`, space, `S` and `E`; the answer has `X` on a shortest path.
@@ -55,17 +92,26 @@ class Maze(Task):
     Options:
         size: the rooms along a side; the drawing is 2 × size + 1 characters wide.
         paper_tests: cumulative strata, "at least L", from a search that prefers to go straight.
+        loops: mazes as in Maze-Hard, 2 × size characters wide, whose walls fall at random. They have hardly any
+            corridors, so difficulty is then the moves from S to E.
     """
 
     size: Annotated[int, Field(ge=2, le=MAX_SIDE // 2)] = 10
     paper_tests: bool = False
+    loops: bool = False
 
     description = "Mark the path through a maze. Difficulty is the length of its longest stretch without a junction."
     symbols = WALL + OPEN + PATH + "SE"
-    layouts: ClassVar = {"inplace": OpenCellLayout}
+    layouts: ClassVar = {"inplace": OpenCellLayout, "waves": WaveLayout}
     caveat = "A maze's oracle order carries the answer, so what the oracle recovers is no evidence of reasoning."
     reads = "with spaces"
     problem_columns = (*Task.problem_columns, "maze")
+
+    def __post_init__(self) -> None:
+        if self.loops and self.paper_tests:
+            raise UserError("--task.paper_tests is for mazes without loops. Set it or --task.loops to false.")
+        if self.loops:
+            vars(self)["description"] = "Mark a shortest path through a maze with loops. Difficulty is its length."
 
     @property
     def side(self) -> int:
@@ -73,6 +119,8 @@ class Maze(Task):
 
     @property
     def edges(self) -> list[int]:
+        if self.loops:
+            return [0, *(half_sides * self.size for half_sides in (4, 6, 7))]
         at_size_ten = _PAPER_EDGES if self.paper_tests else (0, 25, 30, 40, 50, 60)
         return sorted({edge * self.size // 10 for edge in at_size_ten})
 
@@ -97,7 +145,7 @@ class Maze(Task):
         drawn = tidy(prompt)
         if is_walled(inner := without_margin(drawn)) and _moves(inner):
             drawn = inner
-        problem = _solved(_characters(drawn.replace(PATH, OPEN)))
+        problem = self._rated(_solved(_characters(drawn.replace(PATH, OPEN))))
         if PATH in drawn and not self.verify(problem, drawn):
             raise InvalidProblem("the drawn path is not a shortest route from S to E")
         return replace(problem, answer=drawn) if PATH in drawn else problem
@@ -184,9 +232,23 @@ class Maze(Task):
         raise InvalidProblem("the given answer is not this maze with X on a shortest route from S to E")
 
     def _carve(self, rng: Generator, straight: float) -> Problem:
+        if self.loops:
+            return self._scatter(rng)
         characters = np.where(carve(self.size, straight, rng), ord(OPEN), ord(WALL)).astype(np.uint8)
         characters[1, 1], characters[-2, -2] = ord("S"), ord("E")
         return _solved(characters)
+
+    def _scatter(self, rng: Generator) -> Problem:
+        """Of several shortest paths, the answer takes the one that each cell's own neighbours point out."""
+        grid, start, end = scatter(2 * self.size, rng)
+        maze = np.where(grid, ord(OPEN), ord(WALL)).astype(np.uint8)
+        maze.flat[[start, end]] = ord("S"), ord("E")
+        answer, path = maze.copy(), walk_down(neighbours(grid), start, end)
+        answer.flat[path[1:-1]] = ord(PATH)
+        return Problem(_text(maze), _text(answer), len(path) - 1)
+
+    def _rated(self, problem: Problem) -> Problem:
+        return replace(problem, difficulty=problem.answer.count(PATH) + 1) if self.loops else problem
 
 
 def _characters(maze: str) -> np.ndarray:
