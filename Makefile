@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint docs gpu
 
 install: .venv/.installed
 
@@ -12,6 +12,13 @@ install: .venv/.installed
 
 demo: install
 	$(BIN)/mdm study --config studies/demo
+
+# It installs nothing, so it needs no network. Without .venv it takes the Python that mdm is installed in.
+gpu:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu $(if $(STAGES),--stages $(STAGES))
+
+docs: install
+	$(BIN)/mkdocs build --strict --quiet
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal

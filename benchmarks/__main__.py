@@ -5,19 +5,22 @@ import os
 
 import torch
 
-from benchmarks import decoding, learning, products, reading, start_up, training
+from benchmarks import accuracy, decoding, large_file, products, reading, start_up, thresholds, training
 from benchmarks.harness import DEVICE
 
 MEASURES = {
     "products": products.back_ends,
     "training": training.against_baseline,
+    "profile": training.profile,
+    "attention": products.attention_in_bf16,
     "overheads": training.overheads,
     "decoding": decoding.against_baseline,
-    "thresholds": learning.thresholds,
-    "learning": learning.equal_time,
+    "thresholds": thresholds.thresholds,
+    "learning": accuracy.time_to_accuracy,
     "evaluation": decoding.growth,
     "generation": start_up.generation,
     "reading": reading.growth,
+    "large_file": large_file.sudoku,
     "help": start_up.help_text,
 }
 

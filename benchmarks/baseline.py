@@ -17,13 +17,13 @@ from mdm.problem.layout import Specification
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int, dropout: float) -> None:
+    def __init__(self, width: int, heads: int, expansion: int, dropout: float) -> None:
         super().__init__()
         self.heads, self.dropout = heads, nn.Dropout(dropout)
         self.attention_norm = nn.LayerNorm(width)
-        self.query, self.key, self.value, self.mix = (nn.Linear(width, width, bias=False) for _ in range(4))
+        self.query, self.key, self.value, self.mix = (nn.Linear(width, width) for _ in range(4))
         self.norm = nn.LayerNorm(width)
-        self.up, self.down = nn.Linear(width, 4 * width, bias=False), nn.Linear(4 * width, width, bias=False)
+        self.up, self.down = nn.Linear(width, expansion * width), nn.Linear(expansion * width, width)
 
     def forward(self, hidden: Tensor, visible: Tensor | None) -> Tensor:
         normed = self.attention_norm(hidden)
@@ -39,13 +39,13 @@ class Block(nn.Module):
 class Model(nn.Module):
     def __init__(self, specification: Specification, settings: Settings) -> None:
         super().__init__()
-        width, heads, layers, dropout = map(
-            settings.denoiser.options.__getitem__, ("width", "heads", "layers", "dropout")
+        width, heads, layers, expansion, dropout = map(
+            settings.denoiser.options.__getitem__, ("width", "heads", "layers", "expansion", "dropout")
         )
         self.tokens = nn.Embedding(specification.vocabulary_size + 1, width)
         self.positions = nn.Embedding(specification.length, width)
         self.dropout = nn.Dropout(dropout)
-        self.blocks = nn.ModuleList(Block(width, heads, dropout) for _ in range(layers))
+        self.blocks = nn.ModuleList(Block(width, heads, expansion, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
 
     def take_weights(self, denoiser: nn.Module) -> None:
@@ -55,13 +55,14 @@ class Model(nn.Module):
         hidden = self.dropout(self.tokens(tokens) + self.positions.weight[: tokens.shape[1]])
         for block in self.blocks:
             hidden = block(hidden, None if padding is None else ~padding[:, None, None])
-        return self.norm(hidden) @ self.tokens.weight[:-1].T
+        return self.norm(hidden) @ self.tokens.weight[: None if self.training else -1].T  # the mask is never decoded
 
 
 def training_steps(model: Model, problems: Batch, settings: Settings) -> Iterator[None]:
     """Trains under uniform masking, and yields after each step."""
     options, size, device = settings.optimizer, settings.data.batch_size, problems.tokens.device
     optimizer = torch.optim.AdamW(model.parameters(), options.lr, options.betas, weight_decay=options.weight_decay)
+    warm_up = torch.optim.lr_scheduler.LinearLR(optimizer, 1 / options.warmup_steps, total_iters=options.warmup_steps)
     ema, padded = deepcopy(model).requires_grad_(False), bool(problems.padding.any())
     while True:
         rows = torch.randint(len(problems), (size,), device=device)
@@ -74,14 +75,15 @@ def training_steps(model: Model, problems: Batch, settings: Settings) -> Iterato
         ((losses * masked).sum(dim=1) / masked.sum(dim=1)).mean().backward()
         nn.utils.clip_grad_norm_(model.parameters(), settings.trainer.gradient_clip_val)
         optimizer.step()
+        warm_up.step()
         for average, weight in zip(ema.parameters(), model.parameters(), strict=True):
             average.lerp_(weight.detach(), 1 - options.ema_decay)
         yield
 
 
 @torch.no_grad()
-def decode(model: Model, batch: Batch, *, give_up: bool = False) -> Tensor:
-    """Most confident first, by the top logit. `give_up` stops once every row has a wrong token: for scoring only."""
+def decode(model: Model, batch: Batch) -> Tensor:
+    """Most confident first, by the top logit."""
     tokens = batch.tokens.masked_fill(batch.maskable, batch.mask_token)
     padding = batch.padding if batch.padding.any() else None
     rows = torch.arange(len(batch), device=tokens.device)
@@ -90,6 +92,4 @@ def decode(model: Model, batch: Batch, *, give_up: bool = False) -> Tensor:
         scores, guesses = model(tokens, padding).max(dim=-1)
         best = scores.masked_fill(~masked, -torch.inf).argmax(dim=1)
         tokens[rows, best] = guesses[rows, best].where(masked[rows, best], tokens[rows, best])
-        if give_up and ((tokens != batch.tokens) & (tokens != batch.mask_token)).any(dim=1).all():
-            break
     return tokens

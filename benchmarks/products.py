@@ -5,9 +5,11 @@ from math import prod
 from typing import Any
 
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.harness import DEVICE, Timing, clock
+from mdm.denoiser.dropout import Dropout, attention
 from mdm.system.cluster import has_bf16
 from mdm.system.memory import keep_freed_memory
 
@@ -28,6 +30,19 @@ def back_ends(rounds: int) -> None:
         rivals["NumPy's BLAS"] = lambda: hidden.numpy() @ weight.numpy().T
     for name, product in rivals.items():
         print(f"  {name}: {2 * hidden.numel() * len(weight) / _fastest(product, 30 * rounds) / 1e9:,.0f} GFLOP/s")
+
+
+def attention_in_bf16(rounds: int) -> None:
+    """Attention's forward and backward pass on bf16 tensors, for 32 sums of paper/addition."""
+    tensors = torch.randn(3, 32, 2, 99, 64, device=DEVICE).bfloat16().requires_grad_()
+    ways: dict[str, Callable[..., torch.Tensor]] = {
+        "fused, in bf16": scaled_dot_product_attention,
+        "written out, in bf16": lambda query, key, value: (query @ key.mT / 8).softmax(dim=-1) @ value,
+        "mdm (fused; on a CPU, through float32)": lambda *three: attention(*three, None, Dropout(0)),  # type: ignore[call-arg]
+    }
+    for name, way in ways.items():
+        seconds = _fastest(lambda way=way: way(*tensors).sum().backward(), rounds)  # type: ignore[misc]
+        print(f"  {name}: {1e3 * seconds:.1f} ms" + " (bf16 is emulated here)" * (not HAS_BF16))
 
 
 def print_shares(timings: Mapping[str, Timing], work: Mapping[str, Callable[[], Any]]) -> None:

@@ -1,6 +1,8 @@
 """The time of a training step: against the baseline, against a bare loop, and between maskings."""
 
+import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import redirect_stderr
 from functools import partial
@@ -8,9 +10,9 @@ from io import StringIO
 from itertools import islice
 from statistics import quantiles
 from typing import Any
-from unittest.mock import patch
 
 import torch
+from lightning import Callback, Trainer
 
 import mdm
 from benchmarks import baseline
@@ -23,29 +25,52 @@ from mdm.problem.batch import encode
 from mdm.system.cluster import Cluster
 from mdm.system.memory import keep_freed_memory
 from mdm.training.coverage import Coverage
-from mdm.training.module import DiffusionModule
 from mdm.training.setup import TrainingSetup
 from mdm.training.step import Learner
 
-WARM_UP = 10 if DEVICE.type == "cuda" else 2  # steps that are not timed
+WARM_UP = 50 if DEVICE.type == "cuda" else 2  # steps that are not timed
+_KINDS = {
+    "matrix products": "mm$|attention",
+    "dropout and other products of elements": "::(random_|ge|mul_?|.*dropout.*)$",
+    "GELU, softmax and norms": "gelu|softmax|layer_norm",
+    "optimiser and EMA": "adam|foreach",
+}
 
 
 def against_baseline(rounds: int) -> None:
     """A step of paper/addition. The baseline stays in fp32."""
-    preset, steps = "paper/addition", 100 if DEVICE.type == "cuda" else 4
+    preset, steps = "paper/addition", 500 if DEVICE.type == "cuda" else 4
     variants: dict[str, dict[str, Any]] = {"mdm": {}}
     if HAS_BF16:
         variants["mdm in bf16"] = {"trainer.precision": "bf16"}
     else:
         print("  This machine has no bf16 instructions, so bf16 is left out.")
     if DEVICE.type == "cuda":
-        variants["mdm compiled"] = {"trainer.precision": "auto", "trainer.compile": True}
+        variants["mdm replayed"] = {"trainer.replay": True}
+        variants["mdm replayed in bf16"] = {"trainer.replay": True, "trainer.precision": "auto"}
     rivals = {name: partial(time_run, preset, steps, **overrides) for name, overrides in variants.items()}
     timings = in_turn({"baseline": partial(_time_loop, _baseline_loop, preset, steps)} | rivals, rounds)
     loops = {"baseline": _baseline_loop} | dict.fromkeys(variants, _bare_loop)
     print_shares(timings, {name: loop(_plan(preset, steps)).__next__ for name, loop in loops.items()})
     for name in variants:
         print(f"  {name} is {timings['baseline'].median / timings[name].median:.2f} × as fast")
+
+
+def profile(rounds: int) -> None:
+    """Where the time of a step of paper/addition goes, by kind of operation."""
+    loop = _bare_loop(_plan("paper/addition", rounds))
+    list(islice(loop, WARM_UP))
+    with torch.profiler.profile() as profiler:
+        list(islice(loop, rounds))
+    spent = Counter[str]()
+    for event in profiler.key_averages():
+        kind = next(
+            (kind for kind, names in _KINDS.items() if re.search(names, event.key)), "sums, copies and the rest"
+        )
+        if event.device_type == torch.autograd.DeviceType.CPU:
+            spent[kind] += event.self_device_time_total if DEVICE.type == "cuda" else event.self_cpu_time_total
+    for kind, microseconds in spent.most_common():
+        print(f"  {kind}: {microseconds / rounds / 1e3:.1f} ms, {microseconds / spent.total():.0%}")
 
 
 def overheads(rounds: int) -> None:
@@ -64,8 +89,14 @@ def _overrides(steps: int) -> dict[str, Any]:
     """Little data, and no validation or saving until the timed steps are over."""
     total = WARM_UP + steps
     return {
-        "data": {"train_size": 2000, "validation_size": 1, "test_size": 1, "stratum_size": 0},
-        "trainer": {"max_steps": total, "val_check_interval": total, "save_interval": total, "log_every_n_steps": 50},
+        "data": {"train_size": 2000, "validation_size": 1, "probe_size": 0, "test_size": 1, "stratum_size": 0},
+        "trainer": {
+            "max_steps": total,
+            "val_check_interval": total,
+            "save_interval": total,
+            "log_every_n_steps": 50,
+            "early_validations": 1,
+        },
     }
 
 
@@ -76,19 +107,17 @@ def _plan(preset: str, steps: int) -> TrainingSetup:
 def time_run(preset: str, steps: int, **overrides: Any) -> Trial:
     """A real `mdm.train`, with a clock read after the first and the last of the timed steps."""
     keep_freed_memory()  # as the command does
-    original, marks = DiffusionModule.optimizer_step, []
+    marks = []
 
-    def optimizer_step(module: DiffusionModule, *args: Any, **kwargs: Any) -> None:
-        original(module, *args, **kwargs)
-        if module.global_step + 1 in (WARM_UP, WARM_UP + steps):
-            marks.append(clock())
+    class Stopwatch(Callback):
+        def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+            if trainer.global_step in (WARM_UP, WARM_UP + steps):
+                marks.append(clock())
 
-    with (
-        patch.object(DiffusionModule, "optimizer_step", optimizer_step),
-        tempfile.TemporaryDirectory() as out,
-        redirect_stderr(StringIO()),
-    ):
-        mdm.train(preset, overrides=_overrides(steps) | overrides, out=out, skip_evaluation=True)
+    with tempfile.TemporaryDirectory() as out, redirect_stderr(StringIO()):
+        mdm.train(
+            preset, overrides=_overrides(steps) | overrides, out=out, callbacks=[Stopwatch()], skip_evaluation=True
+        )
     return Trial((marks[1] - marks[0]) / steps)
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mdm.masking.base import Masking, TrainingState, TrainingStep
     from mdm.problem.batch import Batch, Inputs
     from mdm.problem.drawing import Cell, Drawing
-    from mdm.problem.layout import Axis, Frame, Layout, Specification
+    from mdm.problem.layout import Axis, Frame, Layout, SequenceLayout, Specification
     from mdm.problem.noise import Noise
     from mdm.problem.records import Line
     from mdm.problem.strata import Stratum
@@ -49,6 +49,7 @@ __all__ = [
     "Problem",
     "Run",
     "RunFailure",
+    "SequenceLayout",
     "Specification",
     "Stratum",
     "Symmetry",
@@ -81,7 +82,7 @@ _MODULES = {
     "masking.base": ("Masking", "TrainingState", "TrainingStep"),
     "problem.batch": ("Batch", "Inputs"),
     "problem.drawing": ("Cell", "Drawing"),
-    "problem.layout": ("Axis", "Frame", "Layout", "Specification"),
+    "problem.layout": ("Axis", "Frame", "Layout", "SequenceLayout", "Specification"),
     "problem.noise": ("Noise",),
     "problem.records": ("Line",),
     "problem.strata": ("Stratum",),

@@ -202,6 +202,7 @@ def run_study(
     seeds: Sequence[int] | None = None,
     overrides: Mapping[str, Any] | None = None,
     jobs: int | None = None,
+    gpus: Sequence[int] | None = None,
     slurm: bool | Mapping[str, Any] = False,
     plugins: Plugins = (),
     trust_remote_code: bool = False,
@@ -211,12 +212,13 @@ def run_study(
     Raises `RunFailure` if a run has failed, once the others are done and reported on.
     """
     from mdm.study.conducting import conduct, plan
+    from mdm.study.running import Machines
 
     files = [Path(plugin).absolute() for plugin in plugins]
     registry.load_plugins(files)
     with trusting(trust_remote_code):
         study, runs, folder = plan(config, out, seeds, flatten(overrides or {}), slurm)
-        conduct(study, runs, folder, at_once=jobs, slurm=slurm is not False, plugins=files)
+        conduct(study, runs, folder, Machines(jobs, slurm is not False, gpus), plugins=files)
     return folder.path / "report.html"
 
 

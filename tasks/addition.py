@@ -18,6 +18,7 @@ from pydantic import Field
 from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, quote
 
 from .numerals import refuse_scientific_notation
+from .paper_layout import PaperLayout
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -76,14 +77,16 @@ class Addition(Task):
     Options:
         digits: the length of an operand; shorter ones are padded with zeros.
         paper_tests: a stratum's test problems have one chain, exactly as long as its lower edge.
+        leading_zeros: if false, generated operands have exactly `digits` digits, as in the paper.
     """
 
     digits: Annotated[int, Field(gt=0, le=10_000)] = 32
     paper_tests: bool = False
+    leading_zeros: bool = True
 
     description = "Add two long numbers. Difficulty is the longest run of columns through which a carry would ripple."
     symbols = DIGITS + "+"
-    layouts: ClassVar = {"inplace": ColumnLayout, "neighbours": NeighbourLayout}
+    layouts: ClassVar = {"inplace": ColumnLayout, "neighbours": NeighbourLayout, "paper": PaperLayout}
     problem_columns = (*Task.problem_columns, "expression", "context")
     answer_columns = (*Task.answer_columns, "sum", "total", "ab", "c", "result", "target", "completion")
 
@@ -100,7 +103,10 @@ class Addition(Task):
         return self.digits + 1
 
     def generate(self, rng: Generator) -> Problem:
-        return _from_digits(rng.integers(10, size=(2, self.digits)))
+        operands = rng.integers(10, size=(2, self.digits))
+        if not self.leading_zeros:
+            operands[:, 0] = rng.integers(1, 10, 2)
+        return _from_digits(operands)
 
     def construct(self, rng: Generator, stratum: Stratum) -> Iterator[Problem]:
         """Plants a chain at a random offset, between two columns that do not sum to 9."""
@@ -113,6 +119,10 @@ class Addition(Task):
         guarded = slice(None) if self.paper_tests else slice(max(start - 1, 0), start + length + 1)
         bottom[guarded] = not_nine[guarded]
         bottom[start : start + length] = 9 - top[start : start + length]
+        if not self.leading_zeros:
+            in_chain = start == 0 and length > 0
+            top[0] = rng.integers(1, 5 if in_chain else 10)
+            bottom[0] = 9 - top[0] if in_chain else rng.choice([d for d in range(1, 10) if d + top[0] != 9])
         yield _from_digits(np.stack([top, bottom]))
 
     def solve(self, prompt: str) -> Problem:

@@ -14,6 +14,8 @@ from pydantic import Field
 
 from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, UserError, quote
 
+from .paper_layout import PaperLayout
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -22,6 +24,8 @@ OPERATORS = ("[MAX", "[MIN", "[MED", "[SM")
 MAX_NESTING = 200
 _NESTING_CHANCE = 0.6
 _ATTEMPTS = 100_000
+_LETTERS = dict(zip(OPERATORS, "XNDS", strict=True))
+_PAPER_LENGTH = 200  # positions, for a prompt as characters, a separator and the answer
 
 
 class Node(NamedTuple):
@@ -61,6 +65,26 @@ class TreeLayout(Layout["ListOps"]):
         return [8.0 * ((key[1] != query[0]) | (key[0] == query[0]))] * 3
 
 
+class CharacterLayout(PaperLayout["ListOps"]):
+    """A bracket, a letter for the operator, and a space before each argument. Only the answer's digits are read."""
+
+    has_fillers = True
+    padded_to = _PAPER_LENGTH
+
+    def symbols(self) -> list[str]:
+        return [*DIGITS, *_LETTERS.values(), "[", "]", " "]
+
+    def length(self) -> int:
+        """The paper's, and in proportion for larger expressions."""
+        return max(self.padded_to, self.padded_to * self.task.prompt_length // ListOps().prompt_length)
+
+    def spell(self, prompt: str) -> list[str]:
+        return list(_as_characters(prompt))
+
+    def read(self, prompt: str, written: Sequence[str]) -> list[str]:
+        return list(written[: prompt.count("]")])
+
+
 @dataclass(kw_only=True)
 class ListOps(Task):
     """`[MAX 2 [MIN 3 4 ] 1 ]` has the answer `3 3`: each operator's value, in post-order. Difficulty: depth.
@@ -69,16 +93,19 @@ class ListOps(Task):
         max_depth: the deepest expression in training; each further level is half as likely.
         max_operators, max_arguments: the most operators in an expression, and arguments of one.
         median: MED of an even count is the `mean` of the middle two, rounded down, or the `upper` one.
+        paper_trees: grow expressions as the paper does. One branch is forced to the depth that was drawn, the others
+            draw their own, and an expression that is too large draws its depth again.
     """
 
     max_depth: Annotated[int, Field(ge=1, le=12)] = 5
     max_operators: Annotated[int, Field(gt=0, le=10_000)] = 20
     max_arguments: Annotated[int, Field(ge=2, le=1000)] = 4
     median: Literal["mean", "upper"] = "mean"
+    paper_trees: bool = False
 
     description = "Work out every operator of a nested expression over digits. Difficulty is the depth of the nesting."
     symbols = (*DIGITS, *OPERATORS, "]")
-    layouts: ClassVar = {"inplace": TreeLayout}
+    layouts: ClassVar = {"inplace": TreeLayout, "paper": CharacterLayout}
     problem_columns = (*Task.problem_columns, "source", "expression")
     answer_columns = (*Task.answer_columns, "target", "value", "label")
 
@@ -100,7 +127,10 @@ class ListOps(Task):
 
     def generate(self, rng: Generator) -> Problem:
         random = Random(int(rng.integers(2**63)))  # many small draws: Python's are ten times as fast
-        return self._of_depth(random, random.choices(self.edges, [0.5**depth for depth in self.edges])[0])
+        while True:
+            depth = random.choices(self.edges, [0.5**depth for depth in self.edges])[0]
+            if problem := self._grow(random, depth) if self.paper_trees else self._of_depth(random, depth):
+                return problem
 
     def construct(self, rng: Generator, stratum: Stratum) -> Iterator[Problem]:
         if depths := [depth for depth in self.edges if depth in stratum]:
@@ -171,25 +201,36 @@ class ListOps(Task):
         return problem
 
     def _of_depth(self, random: Random, depth: int) -> Problem:
-        """Grows trees no deeper than `depth`, until one reaches it with few enough operators."""
+        for _ in range(_ATTEMPTS):
+            if problem := self._grow(random, depth):
+                return problem
+        raise UserError(f"Expressions of depth {depth} hardly ever fit --task.max_operators; raise it.")
 
-        def grow(levels: int, symbols: list[str]) -> int:
+    def _grow(self, random: Random, depth: int) -> Problem | None:
+        """A tree no deeper than `depth`; None if it falls short of that, or is too large."""
+        symbols: list[str] = []
+
+        def grow(levels: int, forced: bool) -> int:
             symbols.append(random.choice(OPERATORS))
-            below = 0
-            for _ in range(random.randint(2, self.max_arguments)):
-                if levels > 1 and random.random() < _NESTING_CHANCE and len(symbols) <= self.prompt_length:
-                    below = max(below, grow(levels - 1, symbols))
+            below, arguments = 0, random.randint(2, self.max_arguments)
+            deepest = random.randrange(arguments) if forced else None
+            for argument in range(arguments):
+                nests = levels > 1 and (argument == deepest or random.random() < _NESTING_CHANCE)
+                if nests and len(symbols) <= self.prompt_length:
+                    is_beside = self.paper_trees and argument != deepest
+                    below = max(
+                        below, grow(random.randint(1, levels - 1) if is_beside else levels - 1, argument == deepest)
+                    )
                 else:
                     symbols.append(random.choice(DIGITS))
             symbols.append("]")
             return below + 1
 
-        for _ in range(_ATTEMPTS):
-            symbols: list[str] = []
-            reached = grow(depth, symbols)
-            if reached == depth and symbols.count("]") <= self.max_operators and len(symbols) <= self.prompt_length:
-                return self._evaluate(" ".join(symbols))
-        raise UserError(f"Expressions of depth {depth} hardly ever fit --task.max_operators; raise it.")
+        reached, prompt = grow(depth, self.paper_trees), " ".join(symbols)
+        fits = symbols.count("]") <= self.max_operators and len(symbols) <= self.prompt_length
+        if fits and self.paper_trees:
+            fits = len(_as_characters(prompt)) + 1 + self.answer_length <= CharacterLayout(self).length()
+        return self._evaluate(prompt) if fits and reached == depth else None
 
     def _evaluate(self, prompt: str) -> Problem:
         nodes = parse(prompt)
@@ -204,6 +245,11 @@ class ListOps(Task):
         lower, upper = rising[(len(rising) - 1) // 2], rising[len(rising) // 2]
         median = upper if self.median == "upper" else (lower + upper) // 2
         return {"[MAX": rising[-1], "[MIN": rising[0], "[MED": median, "[SM": sum(rising) % 10}[operator]
+
+
+def _as_characters(prompt: str) -> str:
+    """`[MAX 2 [MIN 3 4 ] 1 ]` as `[X 2 [N 3 4] 1]`."""
+    return re.sub(r"\[[A-Z]+", lambda operator: f"[{_LETTERS[operator[0]]}", prompt).replace(" ]", "]")
 
 
 @lru_cache(maxsize=1)  # encoding a problem asks several times in a row

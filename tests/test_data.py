@@ -43,7 +43,7 @@ def test_the_test_set_is_shared_between_seeds_and_the_training_set_is_not():
 
 def test_a_training_set_is_the_same_from_workers_and_from_one_process(monkeypatch):
     shared = generation.generate(Addition(), "train", 0, 8500, None)
-    monkeypatch.setattr(generation, "_FEWEST_PARTS_FOR_WORKERS", 100)
+    monkeypatch.setattr("mdm.system.workers._FEWEST_PARTS", 100)
     assert generation.generate(Addition(), "train", 0, 8500, None) == shared
     assert len(set(shared)) == 8500
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 from processes import PATIENCE, Job, free_port
 from tiny import ROOT, assert_same_weights, metrics_of, tiny_config
+
+import mdm
 
 
 def training(out, *flags):
@@ -25,6 +28,28 @@ def test_two_ranks_train_as_one_does_with_or_without_accumulation(masking):
         for single, shared in zip(metrics_of("one"), metrics_of(f"two-{parts}"), strict=True):
             for name in ("step", "train/loss", "val/loss"):
                 assert float(shared[name] or 0) == pytest.approx(float(single[name] or 0), abs=1e-5)
+
+
+def test_two_ranks_that_replay_train_the_same_weights_and_meet_only_at_logged_steps():
+    Path("watch.py").write_text(
+        "import torch.distributed as d, mdm.training.replay as replay\n"
+        "original = replay.Replayer.run\n"
+        "def run(self, steps):\n"
+        "    waiting = d.all_gather_object, d.broadcast, d.barrier\n"
+        "    d.all_gather_object = d.broadcast = d.barrier = None\n"
+        "    original(self, steps)\n"
+        "    d.all_gather_object, d.broadcast, d.barrier = waiting\n"
+        "    print(f'<{steps.stop}>', flush=True)\n"
+        "replay.Replayer.run = run\n"
+    )
+    flags = {"optimizer.name": "adamw", "masking": "puma", "trainer.log_every_n_steps": 12, "trainer.save_interval": 12}
+    one = mdm.train(tiny_config(), overrides=flags, skip_evaluation=True)
+    words = [f"--{key}={value}" for key, value in flags.items()]
+    output = Job(
+        *training("two", *words, "--trainer.replay=true", "--plugin=watch.py", "--skip-evaluation"), ranks=2
+    ).succeed()
+    assert sorted(re.findall(r"<(\d+)>", output)) == ["12", "12", "24", "24"]
+    assert_same_weights(one.path, "two", tolerance=1e-5)
 
 
 @pytest.mark.parametrize("size", [1, 13])
@@ -45,9 +70,9 @@ def test_data_is_generated_once(monkeypatch):
     Path("counted.py").write_text(
         "import mdm, mdm.data.generation as generation\n"
         "original = generation.draw\n"
-        "def draw(task, seed, split, *rest):\n"
+        "def draw(task, seed, split, *rest, **options):\n"
         "    print('drawing', split, flush=True)\n"
-        "    return original(task, seed, split, *rest)\n"
+        "    return original(task, seed, split, *rest, **options)\n"
         "generation.draw = draw\n"
     )
     assert Job(*training("run", "--plugin", "counted.py"), ranks=2).succeed().count("drawing train") == 1

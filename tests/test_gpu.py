@@ -1,8 +1,11 @@
 """Runs only where there is a CUDA or MPS device."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
-from tiny import TINY, assert_same_weights
+from tiny import TINY, assert_same_weights, tiny_config
 
 import mdm
 from mdm.config.registry import BUILT_IN
@@ -43,3 +46,22 @@ def test_no_step_between_two_logged_ones_waits_for_the_gpu(monkeypatch, masking)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert run.step == 6
+
+
+@pytest.mark.skipif(ACCELERATOR != "cuda", reason="there is no CUDA device")
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_a_replayed_step_trains_the_same_experiment(masking):
+    options = {"masking": masking, "optimizer": "adamw", "trainer.accelerator": "cuda", "denoiser.dropout": 0.1}
+    runs = [mdm.train(TINY, overrides=options | {"trainer.replay": flag}) for flag in (False, True)]
+    assert_same_weights(runs[0].path, runs[1].path, tolerance=1e-3)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two CUDA devices")
+def test_two_gpus_replay_the_experiment_of_one():
+    flags = ["--config", tiny_config(), "--trainer.accelerator=cuda", "--optimizer=adamw", "--trainer.replay=true"]
+    for devices in "12":
+        subprocess.run(
+            [sys.executable, "-m", "mdm", "train", *flags, f"--trainer.devices={devices}", f"--out={devices}"],
+            check=True,
+        )
+    assert_same_weights("1", "2", tolerance=1e-3)

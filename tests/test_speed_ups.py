@@ -5,7 +5,8 @@ from itertools import islice
 
 import pytest
 import torch
-from tiny import ROOT, SMALL_TASKS, TINY, batches_of, checkpoint_of, learner_for, metrics_of
+from lightning import Callback
+from tiny import ROOT, SMALL_TASKS, TINY, assert_same_weights, batches_of, learner_for, metrics_of
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -18,7 +19,9 @@ from mdm.denoiser.geometry import Geometry
 from mdm.denoiser.transformer import Transformer
 from mdm.problem.batch import encode
 from mdm.training.module import DiffusionModule
+from mdm.training.replay import Replayer
 from mdm.training.setup import TrainingSetup
+from mdm.training.step import Learner
 
 MASKINGS = [name for name in registry.BUILT_IN["masking"] if name != "next_token"]  # that needs its own denoiser
 
@@ -94,24 +97,76 @@ def test_a_step_compiles_as_one_graph_with_static_shapes(masking):
     assert len(graphs) == (2 if masking in ("puma", "rollout") else 1)  # their first step starts the rows
 
 
-@pytest.mark.parametrize("masking", MASKINGS)
-def test_a_whole_step_that_is_recorded_once_replays_the_trainers_run(monkeypatch, masking):
-    """Drawing, masking, both passes, clipping, the rates, the optimiser and the EMA: no Python runs in a replay."""
-    overrides = {"masking": masking, "optimizer.schedule": "cosine", "optimizer.weight_decay": 0.1}
-    trained = checkpoint_of(mdm.train(TINY, overrides=overrides, skip_evaluation=True).path)
+PAPER = {"layout": "paper", "optimizer": {"name": "adamw", "decay_all": True}}
+PAPER |= {"denoiser": {"bias": True, "mask_logit": True, "tie_embeddings": True, "dropout": 0.1}}
+
+
+@pytest.mark.parametrize(("masking", "keys"), [*((name, {}) for name in MASKINGS), ("puma", PAPER)])
+def test_a_whole_step_that_is_recorded_once_replays_the_trainers_run(monkeypatch, masking, keys):
+    """Drawing, masking, both passes, clipping, the rates, the optimiser and the EMA: no Python runs in a replay.
+
+    A trace of the operations stands in for the CUDA graph. Like one, it has fixed shapes, and cannot read a value.
+    """
+    overrides = {"masking": masking, "optimizer.schedule": "cosine", "optimizer.weight_decay": 0.1, **keys}
     monkeypatch.setattr("mdm.denoiser.calling._in_groups", lambda one_pass, inputs: one_pass(inputs))
     monkeypatch.setattr(Geometry, "__call__", lambda self, inputs: self._relations(inputs, padded=True))
-    _, data, learner = learner_for(overrides)
-    first, second, *rest = (batch.noise.keys for batch in islice(batches_of(data), 24))
-    learner.whole_step(data, first, 1.0)  # makes the optimiser's state and the masking's rows
-    replay = make_fx(lambda keys: learner.whole_step(data, keys, 1.0))(second)
-    monkeypatch.delattr(type(learner), "whole_step")
-    with torch.no_grad():
-        for keys in rest:
-            replay(keys)
-    assert learner.step == 24
-    torch.testing.assert_close(learner.denoiser.state_dict(), trained["weights"], atol=1e-4, rtol=0)
-    torch.testing.assert_close(learner.ema.state_dict(), trained["ema"], atol=1e-4, rtol=0)
+    monkeypatch.setattr(Dropout, "is_ours", lambda self, values: False)
+    eager, traces = mdm.train(TINY, overrides=overrides, skip_evaluation=True), []
+
+    def record(replayer):
+        def replay():
+            if traces:
+                with torch.no_grad():
+                    traces[0]()
+            else:  # tracing runs the step
+                with HostReads() as reads:
+                    traces.append(make_fx(lambda: replayer._step())())
+                assert reads.seen == []
+                monkeypatch.delattr(Learner, "whole_step")
+
+        return replay
+
+    monkeypatch.setattr(Replayer, "_record", record)
+    replayed = mdm.train(TINY, overrides=overrides | {"trainer.replay": True}, skip_evaluation=True)
+    assert len(traces) == 1
+    assert_same_weights(eager.path, replayed.path, tolerance=1e-5)
+    ours, theirs = ([float(row["train/loss"]) for row in metrics_of(run.path)] for run in (replayed, eager))
+    assert ours == pytest.approx(theirs, abs=1e-5)
+
+
+def test_a_replayed_run_visits_the_trainer_only_when_something_is_due_and_resumes_exactly():
+    class Watch(Callback):
+        def on_train_batch_end(self, trainer, *_):
+            visits.append(trainer.global_step)
+
+        def on_train_batch_start(self, trainer, *_):
+            if trainer.global_step == 16 and len(visits) < 8:
+                raise RuntimeError("the power fails")
+
+    visits, keys = [], {"masking": "puma", "denoiser.dropout": 0.1, "trainer.log_every_n_steps": 8}
+    eager = mdm.train(TINY, overrides=keys, skip_evaluation=True)
+    options = {
+        "overrides": keys | {"trainer.replay": True},
+        "out": "run",
+        "callbacks": [Watch()],
+        "skip_evaluation": True,
+    }
+    with pytest.raises(RuntimeError, match="the power fails"):
+        mdm.train(TINY, **options)
+    visits += ["resumed"] * 2
+    replayed = mdm.train(TINY, **options, resume=True)
+    assert visits == [5, 8, 10, 12, 15, 16, "resumed", "resumed", 16, 20, 24]
+    assert_same_weights(eager.path, replayed.path)
+    assert metrics_of(replayed.path) == metrics_of(eager.path)
+    with pytest.raises(mdm.UserError, match="replay cannot accumulate"):
+        mdm.train(TINY, overrides={"trainer": {"replay": True, "accumulate_grad_batches": 2}})
+
+
+def test_attention_in_bf16_on_a_cpu_trains_through_float32():
+    tensors = torch.randn(3, 2, 2, 5, 8, generator=torch.Generator().manual_seed(0)).bfloat16().requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = attention(*tensors, None, Dropout(0))
+    assert torch.equal(ours, attention(*tensors.float(), None, Dropout(0)).bfloat16())
 
 
 class HostReads(TorchDispatchMode):

@@ -17,7 +17,7 @@ from tiny import TINY, assert_same_weights, checkpoint_of, tiny_config
 import mdm
 from mdm.data.sets import ProblemSets
 from mdm.study.design import jobs_of, load_study, studies
-from mdm.study.launch import Command, local_slots, minutes_of
+from mdm.study.launch import Command, gpus_to_use, local_slots, minutes_of
 from mdm.training.setup import TrainingSetup
 
 BREAKS = """
@@ -150,14 +150,21 @@ def test_arms_of_one_seed_start_from_the_same_weights():
 def test_each_gpu_or_group_of_gpus_gets_one_run(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
 
-    def shares(devices, jobs):
-        return [slot["CUDA_VISIBLE_DEVICES"] for slot in local_slots("cuda", 4, devices, jobs)]
+    def shares(devices, jobs, chosen=None, runs_per_gpu=1):
+        slots = local_slots(gpus_to_use(chosen, 4), devices, jobs, runs_per_gpu)
+        return [slot["CUDA_VISIBLE_DEVICES"] for slot in slots]
+
+    assert shares(1, None, chosen=[3, 1], runs_per_gpu=3) == list("757575")
+    with pytest.raises(mdm.UserError, match="--gpus 4: this process sees 4"):
+        shares(1, None, chosen=[4])
+    with pytest.raises(mdm.UserError, match="takes 2 GPUs, and --gpus names 1"):
+        shares(2, None, chosen=[0])
 
     assert (shares(1, None), shares(2, None), shares(2, 3)) == (list("4567"), ["4,5", "6,7"], ["4,5", "6,7", "4,5"])
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
-    assert {slot["OMP_NUM_THREADS"] for slot in local_slots("cpu", 1, 1, None)} == {"7"}
+    assert {slot["OMP_NUM_THREADS"] for slot in local_slots(None, 1, None)} == {"7"}
     monkeypatch.delenv("OMP_NUM_THREADS")
-    assert {slot["OMP_NUM_THREADS"] for slot in local_slots("cpu", 1, 1, None)} == {"1"}
+    assert {slot["OMP_NUM_THREADS"] for slot in local_slots(None, 1, None)} == {"1"}
 
 
 @pytest.mark.parametrize(

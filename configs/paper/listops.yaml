@@ -1,9 +1,10 @@
 # The published set-up of "The Confidence Shortcut" for ListOps. It needs a GPU.
 preset: paper/listops
 seed: 41
-task: {name: listops, median: upper}
-layout: sequence
-denoiser: {name: transformer, layers: 8, heads: 8, width: 384, dropout: 0.1, tie_embeddings: true}
+task: {name: listops, median: upper, paper_trees: true}
+layout: paper
+denoiser: {name: transformer, layers: 8, heads: 8, width: 384, dropout: 0.1, tie_embeddings: true,
+           expansion: 3, bias: true, mask_logit: true}
 masking: uniform
 masking_options:
   papl: {alpha: 5}
@@ -11,6 +12,9 @@ masking_options:
 data:
   batch_size: 256
   validation_size: 256
+  probe_size: 1000
+  probe_stratum: each
+  disjoint: false
   train_size: 200000
   test_size: 1000
   stratum_size: 500
@@ -22,12 +26,14 @@ optimizer:
   warmup_steps: 2000
   betas: [0.9, 0.99]
   weight_decay: 0.01
+  decay_all: true
   ema_decay: 0.9999
 trainer:
   max_steps: 300000
   precision: 32-true
   gradient_clip_val: 1.0
   val_check_interval: 5000
+  early_validations: 5
   save_interval: 1000
   log_every_n_steps: 200
   select_by: loss
@@ -36,3 +42,4 @@ evaluation:
   decoder_options:
     confidence: {score: logit}
     oracle: {score: logit}
+  paper_measure: exact_match

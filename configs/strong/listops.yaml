@@ -11,7 +11,7 @@ data:
   validation_size: 200
   test_size: 500
   stratum_size: 500
-trainer: {max_steps: 3000, val_check_interval: 1000, select_by: step}
+trainer: {max_steps: 4000, val_check_interval: 1000, select_by: step}
 evaluation:
   decoders: [checked, confidence, oracle]
   validation_decoders: [checked, confidence]

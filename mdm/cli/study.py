@@ -22,11 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME_OR_FILE",
-        help="studies/demo, studies/shortcut, studies/fast, studies/paper, or a YAML file",
+        help="studies/demo, shortcut, fast, ablation, text, paper or paper_addition, or a YAML file",
     )
     add("--out", type=Path, metavar="DIR", help="default: runs/study-NAME")
     add("--seeds", nargs="+", metavar="N", help="instead of the study's own")
     add("--jobs", type=int, metavar="N", help="runs at one time (default: one for each GPU, or for each core)")
+    add("--gpus", type=int, nargs="+", metavar="N", help="use only these of the visible GPUs, counted from 0")
     add("--slurm", action="store_true", help="submit a job array, and wait; --slurm.KEY VALUE sets its parameters")
     add("--dry-run", action="store_true", help="list the runs and their states, and stop")
 
@@ -35,6 +36,7 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.config import registry
     from mdm.report.terminal import findings_text
     from mdm.study.conducting import conduct, plan
+    from mdm.study.running import Machines
 
     registry.load_plugins(arguments.plugin)
     slurm = {}
@@ -52,8 +54,7 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         study,
         jobs,
         folder,
-        at_once=arguments.jobs,
-        slurm=arguments.slurm,
+        Machines(arguments.jobs, arguments.slurm, arguments.gpus),
         plugins=[Path(plugin).absolute() for plugin in arguments.plugin],
         show=lambda sections: stdout.print(findings_text(sections)),
     )

@@ -25,13 +25,26 @@ from mdm.config.numbers import WithLimits
 CONFIG_FORMAT = 1
 
 # The beginnings of the keys that make another test set, and of all that an evaluation may override.
-TEST_SET_KEYS = ("task.", "data.test_", "data.stratum_size", "data.strata", "data.percentiles", "data.by_rating")
+TEST_SET_KEYS = (
+    "task.",
+    "data.test_",
+    "data.stratum_size",
+    "data.strata",
+    "data.percentile",
+    "data.by_rating",
+    "data.tier_sizes",
+    "data.kinds",
+    "data.disjoint",
+)
 EVALUATION_KEYS = (
     *TEST_SET_KEYS,
     "data.skip_invalid",
     "evaluation.batch_size",
     "evaluation.decoder",
     "evaluation.selective_reveal",
+    "evaluation.reveal_fillers",
+    "evaluation.paper_measure",
+    "evaluation.published",
     "evaluation.diagnose",
     "evaluation.report",
     "evaluation.samples",
@@ -103,6 +116,20 @@ class DataSettings(Section):
     """For each stratum, the share of its training problems to keep."""
     extra: list[SetSize] | None = None
     """For each stratum, how many further training problems to construct for it."""
+    tier_sizes: list[SetSize] | None = None
+    """For each stratum its test problems, up to stratum_size, and no natural ones. Of a test file, the first."""
+    kinds: dict[str, SetSize] = {}
+    """By a kind of problem that the task knows, such as Sudoku's search: a further row of so many test problems."""
+    percentile_side: Literal["harder", "easier"] = "harder"
+    """The stratum that takes the difficulty on which one of the percentiles falls."""
+    probe_size: SetSize = 0
+    """Validation problems that serve val/loss alone, and are not decoded; 0 takes the natural ones that are."""
+    probe_stratum: Literal["natural", "each"] | NonNegativeInt = "natural"
+    """Where those come from: natural problems, so many from each stratum, or the stratum of this index."""
+    whole_file: bool = False
+    """Train on every row of train_file, and generate the validation and test problems."""
+    disjoint: bool = True
+    """If false, generated validation and test problems may repeat, and may occur in training."""
 
     @model_validator(mode="after")
     def _one_kind_of_strata(self) -> Self:
@@ -128,6 +155,8 @@ class OptimizerSettings(Section):
     """AdamW's two decay rates."""
     weight_decay: NonNegativeFloat = 0.0
     """Decoupled decay of matrices and embeddings."""
+    decay_all: bool = False
+    """Decay biases and the gains of norms too."""
     ema_decay: BelowOne = 0.0
     """Decay of the average of the weights that is validated and evaluated; 0 keeps none."""
 
@@ -149,12 +178,16 @@ class TrainerSettings(Section):
     """Train through torch.compile."""
     cuda_graphs: bool = True
     """Replay a compiled step as a CUDA graph. It is not used with accumulation."""
+    replay: bool = False
+    """Record the whole step once, and replay it until something is to be logged or saved. Untested on a GPU."""
     accumulate_grad_batches: PositiveInt = 1
     """Compute each batch in this many parts, to save memory."""
     gradient_clip_val: NonNegativeFloat = 1.0
     """The largest gradient norm; 0 does not clip."""
     val_check_interval: PositiveInt = 500
     """Steps between validations."""
+    early_validations: PositiveInt = 1
+    """Above 1, validate before the first step, and this many times as often in the first tenth of training."""
     save_interval: PositiveInt = 500
     """Steps between saves of last.ckpt; each validation saves it too."""
     snapshot_interval: PositiveInt | None = None
@@ -165,6 +198,13 @@ class TrainerSettings(Section):
     """What best.ckpt is best at: solved or loss, on natural validation problems; step takes the latest."""
     enable_progress_bar: bool = True
     """Show the progress of training."""
+
+
+class Published(Section):
+    masking: str
+    decoder: str
+    stratum: str
+    value: Share
 
 
 class EvaluationSettings(Section):
@@ -178,6 +218,8 @@ class EvaluationSettings(Section):
     """Problems that a device decodes at once."""
     selective_reveal: bool = False
     """Also show a random half of each reference answer, and score the rest from one pass."""
+    reveal_fillers: bool = True
+    """If false, that half is of the answer alone: the end token and the fillers stay masked, and are not scored."""
     samples: Annotated[int, Field(ge=0, le=4096)] = 0
     """Also sample this many answers to each problem, for pass@k and the majority vote."""
     elbo: bool = False
@@ -186,6 +228,10 @@ class EvaluationSettings(Section):
     """Explain the failures. That takes the oracle decoder, which then runs even if it is not listed."""
     report: bool = True
     """Write report.html. `mdm report` can do so later."""
+    paper_measure: Literal["solved", "exact_match", "slot_match", "token_accuracy"] | None = None
+    """What the paper that the preset follows reports. The report shows it beside the share solved."""
+    published: list[Published] = []
+    """That paper's figures, each with its masking, decoder, stratum and value."""
 
 
 class WandbSettings(Section):

@@ -7,6 +7,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from filelock import FileLock
 
 from mdm.data.generation import generate
 from mdm.data.splits import Split, draw
+from mdm.problem.layout import Layout
 from mdm.problem.strata import Stratum
 from mdm.problem.task import Problem, Task
 from mdm.system.console import warn
@@ -31,8 +33,27 @@ def cache_folder() -> Path:
     return Path(os.environ.get("MDM_CACHE") or default)
 
 
+def locked(path: Path) -> AbstractContextManager[Any]:
+    """Of several ranks or runs, one makes an entry of the cache, and the others wait for it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(path.with_suffix(".lock")).acquire()
+    except OSError as error:
+        raise UserError(f"Cannot use {path.parent} as the cache: {error.strerror}. Set MDM_CACHE.") from None
+
+
+def reading_identity(layout: Layout) -> tuple[str, str] | None:
+    """Beside the task, what a file's problems and their tensors depend on: the layout, and the code that reads."""
+    files = {*Path(__file__).parent.glob("*.py"), *Path(inspect.getfile(Layout)).parent.glob("*.py")}
+    code = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+    try:
+        return code, "".join(inspect.getsource(cls) for cls in type(layout).__mro__ if issubclass(cls, Layout))
+    except (OSError, TypeError):  # a class without a file, as in a notebook
+        return None
+
+
 def pack(value: Any) -> bytes:
-    return gzip.compress(json.dumps(value, default=_plain).encode(), compresslevel=1, mtime=0)
+    return gzip.compress(json.dumps(value, default=plain).encode(), compresslevel=1, mtime=0)
 
 
 def unpack(content: bytes) -> Any:
@@ -45,30 +66,31 @@ class Source:
 
     task: Task
     options: Mapping[str, Any] | None  # those that the task was built with; if they are unknown, nothing is cached
+    disjoint: bool = True  # see `draw`
 
     def problems(self, split: Split, seed: int, count: int, stratum: Stratum | None = None) -> list[Problem]:
         """Up to `count` problems: fewer if there are no more."""
-        if self._code is None or self.options is None:
-            return generate(self.task, split, seed, count, stratum)
-        identity = repr((self._code, sorted(self.options.items()), split, seed, count, stratum, np.__version__))
-        key = hashlib.sha256(identity.encode()).hexdigest()[:20]
-        path = cache_folder() / f"{type(self.task).__name__.lower()}-{split}-{key}.json.gz"
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(path.with_suffix(".lock")).acquire()
-        except OSError as error:
-            raise UserError(f"Cannot use {path.parent} as the cache: {error.strerror}. Set MDM_CACHE.") from None
-        with lock:  # of several ranks or runs, one generates and the others wait for it
+        path = self.path_for(split, ".json.gz", seed, count, stratum, self.disjoint, np.__version__)
+        if path is None:
+            return generate(self.task, split, seed, count, stratum, self.disjoint)
+        with locked(path):
             if path.exists():
                 try:
                     return [Problem(*row) for row in unpack(path.read_bytes())]
                 except DAMAGE:
                     warn(f"The cached problems in {path} are damaged or cut off. Generating them again.")
-            problems = generate(self.task, split, seed, count, stratum)
+            problems = generate(self.task, split, seed, count, stratum, self.disjoint)
             write_atomically(path, content := pack(problems))
             if any(problem.metadata for problem in problems):  # as JSON gives it back, the first time too
                 return [Problem(*row) for row in unpack(content)]
             return problems
+
+    def path_for(self, kind: str, suffix: str, *identity: Any) -> Path | None:
+        """Where to keep something that depends on the task and on `identity`; None if the task cannot be told again."""
+        if self._code is None or self.options is None:
+            return None
+        key = hashlib.sha256(repr((self._code, sorted(self.options.items()), identity)).encode()).hexdigest()[:20]
+        return cache_folder() / f"{type(self.task).__name__.lower()}-{kind}-{key}{suffix}"
 
     @cached_property
     def _code(self) -> str | None:
@@ -84,7 +106,7 @@ class Source:
         return hashlib.sha256(b"".join([type(self.task).__qualname__.encode(), *contents])).hexdigest()
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, Problem):
         return value.prompt, value.answer, value.difficulty, *([dict(value.metadata)] if value.metadata else [])
     if isinstance(value, np.generic | np.ndarray):

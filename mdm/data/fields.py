@@ -28,7 +28,7 @@ def column_name(cell: str) -> str:
 
 def whole_number(text: str) -> str:
     """`958.0` is 958, as long as a float holds it exactly. `958.000` might be thousands, and stays."""
-    return re.sub(r"^([0-9]{1,15})\.00?$", r"\1", text)
+    return re.sub(r"^([0-9]{1,15})\.00?$", r"\1", text) if len(text) < 20 and "." in text else text
 
 
 def names_problem(task: Task, names: Iterable[str]) -> bool:

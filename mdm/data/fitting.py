@@ -31,7 +31,7 @@ def options_from(task: Task, data: DataSettings) -> Mapping[str, Any]:
     def read() -> list[Problem]:
         if data.train_file is None:
             raise UserError(f"The task {type(task).__name__} learns from a file. Pass one as --data.train_file.")
-        return read_problems(task, Path(data.train_file), skip_invalid=data.skip_invalid, quiet=True).problems
+        return list(read_problems(task, Path(data.train_file), skip_invalid=data.skip_invalid, quiet=True).problems)
 
     return task.options_from_data(read)
 

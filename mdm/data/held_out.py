@@ -5,13 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from mdm.data.cache import DAMAGE, pack, unpack
 from mdm.data.reader import ProblemFile
-from mdm.problem.strata import ALL, Stratum, label_of, strata_from
+from mdm.problem.strata import ALL, Stratum, label_of, without_nesting
 from mdm.problem.task import Problem
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format, write_atomically
@@ -24,20 +23,24 @@ class HeldOut:
     source: str  # "generated", or the file that the problems came from
     problems: list[Problem] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # one a problem
-    rows: list[str] = field(default_factory=list)  # in the table's order; `all` counts every problem
+    rows: list[str] = field(default_factory=list)  # in the table's order; `all` pools the strata
     lines: list[int] = field(default_factory=list)  # one a problem, if they are a whole file
     skipped: list[Any] = field(default_factory=list)  # the `line` and `cause` of each unusable problem
     notes: list[str] = field(default_factory=list)
+    kinds: list[str] = field(default_factory=list)  # the rows that are no strata, and do not count in `all`
 
     @classmethod
     def of_file(cls, file: ProblemFile, path: Path, strata: Sequence[Stratum]) -> HeldOut:
-        if any(low.high > high.low for low, high in pairwise(strata)):  # nested, but a problem counts in one row
-            strata = strata_from([stratum.low for stratum in strata])
-        labels = [label_of(problem.difficulty, strata) for problem in file.problems]
+        strata = without_nesting(strata)
+        labels = [label_of(difficulty, strata) for difficulty in file.difficulties]
         order = [label_of(-float("inf"), strata), *(stratum.label for stratum in strata)]
         rows = [ALL, *sorted(set(labels), key=order.index)]
         skipped = [entry._asdict() for entry in file.skipped]
-        return cls(str(path.resolve()), file.problems, labels, rows, file.lines, skipped)
+        return cls(str(path.resolve()), list(file.problems), labels, rows, file.lines.tolist(), skipped)
+
+    def counts_in(self, row: str, index: int) -> bool:
+        label = self.labels[index]
+        return label == row or (row == ALL and label not in self.kinds)
 
     def add(self, label: str, problems: list[Problem], wanted: int) -> None:
         if len(problems) < wanted:
@@ -46,6 +49,7 @@ class HeldOut:
             self.problems += problems
             self.labels += [label] * len(problems)
             self.rows.append(label)
+            self.lines = []  # it is no longer just one whole file
 
     def save(self, path: Path) -> None:
         write_atomically(path, pack({"format": FORMAT, **vars(self)}))

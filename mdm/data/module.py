@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import is_dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -12,7 +13,7 @@ from mdm.config.resolve import validate
 from mdm.config.settings import Settings
 from mdm.data.fitting import options_from
 from mdm.data.held_out import HeldOut
-from mdm.data.held_out_batches import HeldOutBatches
+from mdm.data.held_out_batches import HeldOutBatch, HeldOutBatches
 from mdm.data.sets import ProblemSets, check_data
 from mdm.data.training_set import StepBatch, TrainingSet, rows_of
 from mdm.problem.layout import Layout
@@ -78,6 +79,11 @@ class TaskDataModule(LightningDataModule):
     def predict_dataloader(self) -> HeldOutBatches:
         return self.test_dataloader()
 
+    @cached_property
+    def _probe(self) -> list[HeldOutBatch] | None:
+        """The batches over which val/loss is taken, if they are not the natural validation problems."""
+        return list(self._batches_of(self._sets.probe)) if self._sets.has_probe else None
+
     def _batches_of(self, held_out: HeldOut) -> HeldOutBatches:
         for note in held_out.notes:
             warn(note)
@@ -88,7 +94,12 @@ class TaskDataModule(LightningDataModule):
         if self._training_set is None or self._training_set.device != device:
             sets = self._sets
             self._training_set = TrainingSet(
-                self.layout, sets.training, device, seed=sets.seed, symmetries=sets.data.symmetries
+                self.layout,
+                sets.training,
+                device,
+                seed=sets.seed,
+                symmetries=sets.data.symmetries,
+                kept_at=sets.tensors_path,
             )
         return self._training_set
 

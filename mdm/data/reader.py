@@ -1,19 +1,27 @@
 """A user's file as solved problems. Each row is either used, or named with its line and cause."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from mdm.data.fields import Row
 from mdm.data.rows import read_rows
+from mdm.data.splits import keys_of
 from mdm.problem.layout import Layout
 from mdm.problem.task import Problem, Task
 from mdm.system.console import progress, say, warn
 from mdm.system.errors import InvalidProblem, UserError, quote
+from mdm.system.workers import on_all_cores
 
 _RATING_COLUMNS = ("rating", "difficulty")
 _BAR = 1000  # the steps of the progress bar
+_PART = 1000  # rows
 
 
 class Skipped(NamedTuple):
@@ -23,10 +31,34 @@ class Skipped(NamedTuple):
 
 @dataclass
 class ProblemFile:
-    problems: list[Problem] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)  # where each problem starts
-    skipped: list[Skipped] = field(default_factory=list)
-    rated: bool = False  # the difficulties are the file's own ratings
+    """A file, or a part of one. The three arrays have an entry for each problem."""
+
+    problems: Sequence[Problem]
+    lines: np.ndarray  # where it starts
+    keys: np.ndarray  # see `key_of`
+    difficulties: np.ndarray
+    skipped: list[Skipped]
+    left_out: dict[str, list[int]]  # the lines that are no problems, by what they are
+    rated: bool  # the difficulties are the file's own ratings
+
+    @classmethod
+    def joined(cls, parts: Sequence["ProblemFile"]) -> "ProblemFile":
+        left_out: dict[str, list[int]] = {}
+        for kind, lines in (item for part in parts for item in part.left_out.items()):
+            left_out.setdefault(kind, []).extend(lines)
+        return cls(
+            [problem for part in parts for problem in part.problems],
+            np.concatenate([part.lines for part in parts]),
+            np.concatenate([part.keys for part in parts]),
+            np.concatenate([part.difficulties for part in parts]),
+            [skipped for part in parts for skipped in part.skipped],
+            left_out,
+            any(part.rated for part in parts),
+        )
+
+    def take(self, rows: np.ndarray) -> list[Problem]:
+        problems: Any = self.problems
+        return [problems[row] for row in rows] if isinstance(problems, list) else problems.take(rows)
 
 
 def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
@@ -56,37 +88,17 @@ def read_problems(
     quiet: bool = False,
     most_warnings: int | None = 20,
     parse: Callable[[Task, Mapping[str, str]], Problem] = _problem_from,
+    keep: Callable[[Callable[[], Iterable[ProblemFile]]], ProblemFile] = lambda read: ProblemFile.joined(list(read())),
 ) -> ProblemFile:
-    """Solves every problem and verifies any given answer. With a layout, each must also fit the model."""
-    file = ProblemFile()
-    left_out: dict[str, list[int]] = {}
-    with progress(f"Reading {path.name}", _BAR) as update:
-        for line, fields, left_out_as in read_rows(task, path, lambda share: update(int(share * _BAR))):
-            if fields is None:
-                left_out.setdefault(left_out_as or "", []).append(line)
-                continue
-            try:
-                if isinstance(fields, InvalidProblem):
-                    raise fields
-                problem = parse(task, fields)
-                left_out_as = None  # it is a problem, so whatever else is wrong with it is an error
-                if layout is not None:
-                    layout.encode(problem)
-                if by_rating and not file.problems:
-                    file.rated = any(name in fields for name in _RATING_COLUMNS)
-                file.problems.append(replace(problem, difficulty=_rating(fields)) if file.rated else problem)
-                file.lines.append(line)
-            except InvalidProblem as error:
-                if left_out_as:
-                    left_out.setdefault(left_out_as, []).append(line)
-                elif skip_invalid:
-                    file.skipped.append(Skipped(line, str(error)))
-                else:
-                    raise InvalidProblem(f"{path}, line {line}: {error}. Fix it, or pass --skip-invalid.") from None
+    """Solves every problem and verifies any given answer. With a layout, each must also fit the model.
 
+    `keep` makes the whole from the parts, which it need not ask for if it has them from an earlier time.
+    """
+    solver = _RowSolver(task, layout, parse, skip_invalid, rated=None if by_rating else False)
+    file = keep(lambda: _parts(solver, path))
     if quiet and file.problems:  # the file will be read again
         return file
-    for kind, lines in left_out.items():
+    for kind, lines in file.left_out.items():
         listed = ", ".join(map(str, lines[:5])) + ", …" * (len(lines) > 5)
         say(f"{path}: left out {len(lines):,} line{'s' * (len(lines) > 1)} as a {kind} ({listed}).")
     for line, cause in file.skipped[:most_warnings]:
@@ -98,6 +110,57 @@ def read_problems(
     if by_rating and not file.rated:
         warn(f"{path} has no rating column, so difficulty is the task's own.")
     return file
+
+
+@dataclass
+class _RowSolver:
+    task: Task
+    layout: Layout | None
+    parse: Callable[[Task, Mapping[str, str]], Problem]
+    skip_invalid: bool
+    rated: bool | None  # None until the first problem has shown whether there are ratings
+
+    def __call__(self, rows: Sequence[Row]) -> ProblemFile:
+        problems, lines, skipped, left_out = [], [], [], defaultdict(list)
+        for line, fields, left_out_as in rows:
+            if fields is None:
+                left_out[left_out_as or ""].append(line)
+                continue
+            try:
+                if isinstance(fields, InvalidProblem):
+                    raise fields
+                problem = self.parse(self.task, fields)
+                left_out_as = None  # it is a problem, so whatever else is wrong with it is an error
+                if self.layout is not None:
+                    self.layout.check(problem)
+                if self.rated is None:
+                    self.rated = any(name in fields for name in _RATING_COLUMNS)
+                problems.append(replace(problem, difficulty=_rating(fields)) if self.rated else problem)
+                lines.append(line)
+            except InvalidProblem as error:
+                if left_out_as:
+                    left_out[left_out_as].append(line)
+                    continue
+                skipped.append(Skipped(line, str(error)))
+                if not self.skip_invalid:
+                    break
+        arrays = (
+            np.array(lines, np.int64),
+            keys_of(self.task, problems),
+            np.array([p.difficulty for p in problems], float),
+        )
+        return ProblemFile(problems, *arrays, skipped, dict(left_out), bool(self.rated))
+
+
+def _parts(solver: _RowSolver, path: Path) -> Iterator[ProblemFile]:
+    with progress(f"Reading {path.name}", _BAR) as update:
+        rows = read_rows(solver.task, path, lambda share: update(int(share * _BAR)))
+        chunks = chain([list(islice(rows, _PART))], iter(lambda: list(islice(rows, _PART)), []))
+        for part in on_all_cores(solver, chunks):
+            if part.skipped and not solver.skip_invalid:
+                line, cause = part.skipped[0]
+                raise InvalidProblem(f"{path}, line {line}: {cause}. Fix it, or pass --skip-invalid.")
+            yield part
 
 
 def _rating(fields: Mapping[str, str]) -> float:

@@ -1,5 +1,6 @@
 """From a user's file to rows of named fields. A file's form is told from its content, never from its name."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +14,7 @@ from mdm.problem.records import Line, content_lines
 from mdm.problem.task import Task
 from mdm.system.console import warn
 from mdm.system.errors import InvalidProblem, UserError, quote
-from mdm.system.text import read_content, to_text
+from mdm.system.text import read_blocks, to_text
 
 _HEAD_LINES = 50  # a header or the first JSON object must come within these
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -29,26 +30,27 @@ _JSON = json.JSONDecoder(parse_int=str, parse_float=str)  # numbers stay text, s
 
 def read_rows(task: Task, path: Path, on_progress: Callable[[float], None]) -> Iterator[Row]:
     """Every row, and every line that is left out. Now and then it reports the share of the file that is read."""
-    content = read_content(path)
-    if content.startswith(b"PAR1"):
-        return _parquet_rows(task, content, path, on_progress)
-    if content.startswith(_WORKBOOKS):
+    blocks = read_blocks(path, on_progress)
+    first = next(blocks)
+    if first.startswith(b"PAR1"):
+        return _parquet_rows(task, b"".join([first, *blocks]), path, on_progress)
+    if first.startswith(_WORKBOOKS):
         raise UserError(f"{path} is a zip archive or a workbook. {_SAVE_AS}")
-    text = to_text(content)
+    if not json.detect_encoding(first).startswith("utf-8"):  # UTF-16 cannot be cut at a byte that is a line feed
+        first = b"".join([first, *blocks])
+    texts = chain([text := to_text(first)], map(to_text, blocks))
     if re.search("[\0-\x08]", text[:1024]):
         raise UserError(f"{path} is not a text file. {_SAVE_AS}")
     if _JSON_ARRAY.match(text):
-        return _array_rows(task, text, path, on_progress)
-    return _line_rows(task, _lines(task, text, path, on_progress), str(path))
+        return _array_rows(task, "".join(texts), path, on_progress)
+    return _line_rows(task, _lines(task, texts, path), str(path))
 
 
-def _lines(task: Task, text: str, path: Path, on_progress: Callable[[float], None]) -> Iterator[Line]:
-    for number, match in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n)|([^\r\n]+)", text), 1):
-        line = match[1] or match[2] or ""
+def _lines(task: Task, texts: Iterable[str], path: Path) -> Iterator[Line]:
+    for number, ended in enumerate((line for text in texts for line in io.StringIO(text, newline=None)), 1):
+        line = ended.removesuffix("\n")
         if len(line) > MAX_LINE_LENGTH:
             raise UserError(f"{path}, line {number}: beyond the limit of {MAX_LINE_LENGTH:,} characters.")
-        if number % 256 == 0:
-            on_progress(match.end() / len(text))
         yield Line(number, line if task.reads == "exactly" or line.isascii() else line.translate(_SPACING))
 
 

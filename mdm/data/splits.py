@@ -5,8 +5,8 @@ A hash of the problem's canonical form decides, so the splits cannot overlap, wh
 
 import hashlib
 import zlib
-from collections.abc import Callable, Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy.random import Generator, SeedSequence
@@ -25,13 +25,13 @@ def key_of(task: Task, problem: Problem) -> int:
     return int.from_bytes(digest, signed=True)
 
 
-def keys_of(task: Task, problems: list[Problem]) -> np.ndarray:
+def keys_of(task: Task, problems: Sequence[Problem]) -> np.ndarray:
     return np.fromiter((key_of(task, problem) for problem in problems), np.int64, len(problems))
 
 
-def split_of(key: int) -> Split:
-    """A tenth each for test and validation."""
-    return "test" if key % 10 == 0 else "validation" if key % 10 == 1 else "train"
+def in_split(keys: Any, split: Split) -> Any:
+    """For one key or an array of them. Test and validation have a tenth each."""
+    return keys % 10 > 1 if split == "train" else keys % 10 == ("test", "validation").index(split)
 
 
 def stream(seed: int, purpose: str, index: int = 0) -> Generator:
@@ -40,11 +40,12 @@ def stream(seed: int, purpose: str, index: int = 0) -> Generator:
 
 
 def draw(
-    task: Task, seed: int, split: Split | None, stratum: Stratum | None = None, part: int = 0
+    task: Task, seed: int, split: Split | None, stratum: Stratum | None = None, part: int = 0, *, disjoint: bool = True
 ) -> Iterator[Problem]:
     """Problems of a split (None for any), natural or of one stratum, until no more can be found.
 
     Only training problems may repeat: they are a sample of the distribution, not a set to count over.
+    Without `disjoint`, every split is such a sample, and may share problems with the others.
     """
     rng = stream(seed, f"{split} {stratum.label if stratum else 'natural'}", part)
     seen: set[int] = set()
@@ -52,8 +53,10 @@ def draw(
     def fits(problem: Problem) -> bool:
         if stratum and problem.difficulty not in stratum:
             return False
+        if not disjoint:
+            return True
         key = key_of(task, problem)
-        if split not in (None, split_of(key)) or key in seen:
+        if (split and not in_split(key, split)) or key in seen:
             return False
         if split != "train":
             seen.add(key)

@@ -20,6 +20,7 @@ _TOTAL = re.compile(
     r"|итого|[合总総小][计計]|합계",
     re.IGNORECASE,
 )
+_WHOLE = re.compile("[0-9]{1,1000}")
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_LENGTH))
 
@@ -56,6 +57,8 @@ def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Ite
 
     def may_be_comment(text: str) -> bool:
         """Such a line is a row if it is a valid one. `# 1,958,47` under `id,a,b` is a row in any case."""
+        if "#" not in text:
+            return False
         has_id = re.match(rf"\s*#\s*\d+\s*{mark}", text) and names_problem(task, names[1:])
         is_drawing = task.reads == "with spaces" and not re.match(r"\s*#\s*\w\w", text)
         return is_comment(text) and not (exactly or has_id or is_drawing)
@@ -70,7 +73,7 @@ def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Ite
             if not pending and may_be_comment(text) and not has_every_cell(text):
                 comments.append(Row(number, None, "title or comment"))
                 continue
-            if not exactly:  # spaces outside the quotation marks of a cell
+            if not exactly and '"' in text:  # spaces outside the quotation marks of a cell
                 text = re.sub(f'" +(?={mark}|$)', '"', text)
             if task.reads == "with spaces":
                 text = re.sub(f'(?<={mark}) +"', '"', text if pending else re.sub('^ +"', '"', text))
@@ -87,9 +90,9 @@ def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Ite
                 names, header = [column_name(cell) for cell in cells], cells
                 if exactly and all(cell.startswith(" ") for cell in cells[1:]):
                     warn(f"{source} has spaces between its column names. In a row, such a space is text.")
-            elif any(cell.strip() for cell in cells[len(names) :]):
+            elif "".join(cells[len(names) :]).strip():
                 yield Row(number, InvalidProblem(f"the row has {len(cells)} cells, and the header {len(names)}"))
-            elif not any(cell.strip() for cell in cells):
+            elif not "".join(cells).strip():
                 continue
             elif cells == header or (not exactly and _is_header(cells, names)):
                 yield Row(number, None, "repeated header")
@@ -113,7 +116,9 @@ def _cell(task: Task, text: str) -> str:
         return text
     if "\n" in text or task.reads == "with spaces":
         return fold(text)
-    return whole_number(re.sub(r'^="(.*)"$', r"\1", fold(text).strip()))  # how a spreadsheet keeps digits as text
+    text = fold(text).strip()
+    is_formula = text.startswith('="') and text[2:].endswith('"')  # how a spreadsheet keeps digits as text
+    return whole_number(text[2:-1] if is_formula else text)
 
 
 def _without_totals(task: Task, rows: Iterator[Row]) -> Iterator[Row]:
@@ -131,7 +136,7 @@ def _without_totals(task: Task, rows: Iterator[Row]) -> Iterator[Row]:
             continue
         cells = {name: cell.strip(" :") for name, cell in row.fields.items()}
         labels = {cell for name, cell in cells.items() if len(cell) < 60 and name not in own and _TOTAL.fullmatch(cell)}
-        numbers = {name: int(cell) for name, cell in cells.items() if re.fullmatch("[0-9]{1,1000}", cell)}
+        numbers = {name: int(cell) for name, cell in cells.items() if _WHOLE.fullmatch(cell)}
         if labels - ordinary and not is_first:
             adds_up = any(
                 sums and numbers and all(sums[n] == v for n, v in numbers.items()) for sums in (overall, since_total)

@@ -5,12 +5,16 @@ one experiment, and a resumed run needs no loader state.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from mdm.data.cache import locked
 from mdm.data.splits import stream
 from mdm.problem.batch import Batch, encode
 from mdm.problem.layout import Layout
@@ -18,6 +22,7 @@ from mdm.problem.noise import Noise
 from mdm.problem.task import Problem
 from mdm.system.cluster import Cluster
 from mdm.system.errors import UserError
+from mdm.system.storage import is_intact_zip
 
 _SYMMETRIES = 4096  # drawn once; each training problem takes one of them
 
@@ -49,11 +54,19 @@ def check_batch_size(batch_size: int, slices: int) -> None:
 
 class TrainingSet:
     def __init__(
-        self, layout: Layout, problems: Sequence[Problem], device: torch.device, *, seed: int, symmetries: bool
+        self,
+        layout: Layout,
+        problems: Sequence[Problem],
+        device: torch.device,
+        *,
+        seed: int,
+        symmetries: bool,
+        kept_at: Path | None = None,
     ) -> None:
+        """`kept_at` is where the problems' tensors are cached, if they are."""
         self.seed, self.device = seed, device
         self.symmetries = _symmetry_tables(layout, seed, device) if symmetries else None
-        self.problems = encode(layout, problems).to(device)
+        self.problems = (_encode_once(layout, problems, kept_at) if kept_at else encode(layout, problems)).to(device)
         if self.symmetries is not None:  # a symmetry can move an answer into columns that held none
             moved_into = self.problems.maskable.any(dim=0)[self.symmetries[0]].any(dim=0).nonzero()
             self.problems = replace(self.problems, window=slice(int(moved_into.min()), int(moved_into.max()) + 1))
@@ -61,11 +74,15 @@ class TrainingSet:
     def batches(self, first_step: int, batch_size: int, slices: Sequence[slice]) -> Iterator[StepBatch]:
         """The given slices of each step's global batch, without end."""
         for step in count(first_step):
-            keys = stream(self.seed, "step", step).integers(2**63, size=batch_size)
+            keys = self.keys(step, batch_size)
             on_device = torch.from_numpy(keys).to(self.device, non_blocking=self.device.type == "cuda")
             for part, rows in enumerate(slices):
                 noise = Noise(on_device[rows])
                 yield StepBatch(part, self.draw(noise), noise, dropout_seed=int(keys[rows.start]))
+
+    def keys(self, step: int, batch_size: int) -> np.ndarray:
+        """A key for each row of the step's global batch. All that is random about a row follows from it."""
+        return stream(self.seed, "step", step).integers(2**63, size=batch_size)
 
     def draw(self, noise: Noise) -> Batch:
         """For each row's key a problem, under a random symmetry if those are in use."""
@@ -83,6 +100,18 @@ class TrainingSet:
             ranks=batch.ranks.gather(1, positions),
             context=names.gather(1, context.flatten(1)).view_as(context),
         )
+
+
+def _encode_once(layout: Layout, problems: Sequence[Problem], path: Path) -> Batch:
+    with locked(path):
+        if is_intact_zip(path):
+            stored = torch.load(path, weights_only=True)
+            return Batch(**stored | {"window": slice(*stored["window"])})
+        batch = encode(layout, problems)
+        with suppress(OSError, RuntimeError):  # a full disk only costs time: a file that is cut off is made again
+            window = batch.window.start, batch.window.stop
+            torch.save(batch.tensors() | {"mask_token": batch.mask_token, "window": window}, path)
+        return batch
 
 
 def _symmetry_tables(layout: Layout, seed: int, device: torch.device) -> tuple[Tensor, Tensor]:

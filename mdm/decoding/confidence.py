@@ -15,12 +15,13 @@ class Confidence(Decoder):
 
     Options:
         score: the top-1 `probability`, the top `logit`, the `margin` between the two highest
-            probabilities, or `entropy`, lowest first.
+            probabilities, or `entropy`, lowest first. `rounded_probability` is the probability in float32, where
+            sure positions tie at 1 and the leftmost wins.
     """
 
     reads_only_masked = True
 
-    score: Literal["probability", "logit", "margin", "entropy"] = "probability"
+    score: Literal["probability", "logit", "margin", "entropy", "rounded_probability"] = "probability"
 
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
         return SCORES[self.score](logits)

@@ -26,6 +26,10 @@ class Dropout(nn.Dropout):
 
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout: Dropout) -> Tensor:
     """All are (batch, head, position, channel). The CPU's fused kernel has no dropout, so nothing is lost here."""
+    if query.device.type == "cpu" and value.dtype == torch.bfloat16 and value.requires_grad:
+        with torch.autocast("cpu", enabled=False):  # in bf16, the backward pass of the CPU's fused kernel is very slow
+            bias = bias if bias is None else bias.float()
+            return attention(query.float(), key.float(), value.float(), bias, dropout).bfloat16()
     if not dropout.is_ours(query):
         return scaled_dot_product_attention(query, key, value, bias, dropout_p=dropout.p if dropout.training else 0.0)
     scores = (query * query.shape[-1] ** -0.5) @ key.mT

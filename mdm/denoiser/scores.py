@@ -17,6 +17,11 @@ def log_odds(logits: Tensor) -> Tensor:
     return -_rivals(logits).logsumexp(dim=-1)
 
 
+def rounded_probability(logits: Tensor) -> Tensor:
+    """The exception: the top-1 probability itself, with those ties, as *The Confidence Shortcut* ranks by it."""
+    return logits.softmax(dim=-1).amax(dim=-1)
+
+
 def top_logit(logits: Tensor) -> Tensor:
     return logits.amax(dim=-1)
 
@@ -35,7 +40,13 @@ def certainty(logits: Tensor) -> Tensor:
     return top.exp() * top - torch.special.entr((rivals + top[..., None]).exp()).sum(dim=-1)
 
 
-SCORES = {"probability": log_odds, "logit": top_logit, "margin": margin, "entropy": certainty}
+SCORES = {
+    "probability": log_odds,
+    "logit": top_logit,
+    "margin": margin,
+    "entropy": certainty,
+    "rounded_probability": rounded_probability,
+}
 
 
 def rank_among_masked(scores: Tensor, masked: Tensor) -> Tensor:

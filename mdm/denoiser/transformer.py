@@ -37,6 +37,8 @@ class Transformer(Denoiser):
         qk_norm: normalise queries and keys, which keeps high learning rates stable.
         tie_embeddings: read out with the token embeddings.
         geometry: the strength of the layout's distance penalties; 0 turns them off.
+        bias: give the linear layers of each block a bias, which starts at zero.
+        mask_logit: in training, the softmax has a logit for the mask token too. It is never decoded.
     """
 
     def __init__(
@@ -52,6 +54,8 @@ class Transformer(Denoiser):
         qk_norm: bool = False,
         tie_embeddings: bool = False,
         geometry: Strength = 1.0,
+        bias: bool = False,
+        mask_logit: bool = False,
     ) -> None:
         super().__init__(specification)
         if width % (2 * heads):
@@ -69,13 +73,17 @@ class Transformer(Denoiser):
         self.coordinate_embeddings = nn.ModuleDict(
             {str(i): nn.Embedding(a.size, width) for i, a in enumerate(specification.axes) if a.use == "embedding"}
         )
-        self.dropout = Dropout(dropout)
-        self.blocks = nn.ModuleList(Block(width, heads, expansion, gated, dropout, qk_norm) for _ in range(layers))
+        self.dropout, self.mask_logit = Dropout(dropout), mask_logit
+        self.blocks = nn.ModuleList(
+            Block(width, heads, expansion, gated, dropout, qk_norm, bias) for _ in range(layers)
+        )
         self.norm = nn.LayerNorm(width)
         self.head_table = None if tie_embeddings else TokenTable(specification, width, 0.02)
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 nn.init.normal_(module.weight, std=0.02 if isinstance(module, nn.Linear) else scale)
+            if isinstance(module, nn.Linear) and bias:
+                nn.init.zeros_(module.bias)
 
     def forward(self, inputs: Inputs, window: Window) -> Tensor:
         relations, hidden = self._relations_of(inputs), self.embed(inputs)
@@ -106,7 +114,8 @@ class Transformer(Denoiser):
 
     def read_out(self, hidden: Tensor) -> Tensor:
         with torch.autocast(hidden.device.type, enabled=False):  # bf16 logits would tie, and fake an order
-            table = (self.head_table or self.token_table)()[:-1]  # without the mask token
+            table = (self.head_table or self.token_table)()
+            table = table if self.mask_logit and self.training else table[:-1]  # the mask token is the last
             return self.norm(hidden.to(table.dtype)).float() @ table.float().T
 
     def hidden_matrices(self) -> list[nn.Parameter]:
@@ -133,12 +142,12 @@ class TokenTable(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, width: int, expansion: int, gated: bool) -> None:
+    def __init__(self, width: int, expansion: int, gated: bool, bias: bool = False) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.up = nn.Linear(width, expansion * width, bias=False)
-        self.gate = nn.Linear(width, expansion * width, bias=False) if gated else None
-        self.down = nn.Linear(expansion * width, width, bias=False)
+        self.up = nn.Linear(width, expansion * width, bias=bias)
+        self.gate = nn.Linear(width, expansion * width, bias=bias) if gated else None
+        self.down = nn.Linear(expansion * width, width, bias=bias)
 
     def forward(self, hidden: Tensor) -> Tensor:
         hidden = self.norm(hidden)
@@ -146,14 +155,16 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int, expansion: int, gated: bool, dropout: float, qk_norm: bool) -> None:
+    def __init__(
+        self, width: int, heads: int, expansion: int, gated: bool, dropout: float, qk_norm: bool, bias: bool = False
+    ) -> None:
         super().__init__()
         self.heads = heads
         self.attention_norm = nn.LayerNorm(width)
-        self.query, self.key, self.value, self.mix = (nn.Linear(width, width, bias=False) for _ in range(4))
+        self.query, self.key, self.value, self.mix = (nn.Linear(width, width, bias=bias) for _ in range(4))
         self.query_norm = nn.LayerNorm(width // heads) if qk_norm else nn.Identity()
         self.key_norm = nn.LayerNorm(width // heads, bias=False) if qk_norm else nn.Identity()
-        self.feed_forward = FeedForward(width, expansion, gated)
+        self.feed_forward = FeedForward(width, expansion, gated, bias)
         self.dropout = Dropout(dropout)
 
     def forward(self, hidden: Tensor, relations: Relations, window: Window, cache: Cache | None = None) -> Tensor:

@@ -22,8 +22,8 @@ class Diagnosis:
     by_oracle: Sequence[bool]  # whether the oracle's order solves each problem
 
     def rows(self) -> list[DiagnosisRow]:
-        labels = self.held_out.labels
-        members = {row: [i for i, label in enumerate(labels) if row in (label, ALL)] for row in self.held_out.rows}
+        ids = range(len(self.held_out.problems))
+        members = {row: [i for i in ids if self.held_out.counts_in(row, i)] for row in self.held_out.rows}
         return [
             self._summary(decoder, stratum, ids)
             for decoder, scored in self.scores.items()

@@ -14,6 +14,7 @@ from torch.nn.functional import cross_entropy
 from mdm.data.held_out import HeldOut
 from mdm.data.held_out_batches import HeldOutBatch, HeldOutBatches
 from mdm.decoding.loop import decode, predictor_for
+from mdm.decoding.oracle import ranked_for
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import Predictor
 from mdm.evaluation.methods import Method
@@ -21,7 +22,6 @@ from mdm.evaluation.schemas import Prediction, ResultRow
 from mdm.evaluation.statistics import wilson_interval
 from mdm.evaluation.trace import Examination, traces_of
 from mdm.problem.layout import Layout
-from mdm.problem.strata import ALL
 from mdm.system.cluster import Cluster
 from mdm.system.console import progress
 
@@ -45,11 +45,17 @@ def attempt(denoiser: Denoiser, batch: HeldOutBatch, method: Method, *, examine:
     if not batch.problems:
         return []
     layout, tensors = batch.source.layout, batch.tensors
-    hidden = method.hide(tensors, batch.noise)
-    predict = predictor_for(method.decoder, denoiser, tensors)
+    unscored = torch.zeros_like(tensors.maskable) if method.scores_fillers else _fillers(batch)
+    hidden = method.hide(replace(tensors, maskable=tensors.maskable & ~unscored), batch.noise)
     decoded = decode(
-        predict, method.decoder, tensors, batch.noise, masked=hidden, record="standing" if examine else False
+        predictor_for(method.decoder, denoiser, tensors),
+        method.decoder,
+        ranked_for(method.decoder, layout, batch.problems, tensors),
+        batch.noise,
+        masked=hidden | unscored,
+        record="standing" if examine else False,
     )
+    decoded = replace(decoded, tokens=tensors.tokens.where(unscored, decoded.tokens))
 
     right = (decoded.tokens == tensors.tokens) & hidden
     columns = (right.sum(dim=-1), hidden.sum(dim=-1), decoded.passes, decoded.out_of_budget)
@@ -64,6 +70,13 @@ def attempt(denoiser: Denoiser, batch: HeldOutBatch, method: Method, *, examine:
         return attempts
     traces = zip(attempts, traces_of(layout, batch.problems, tensors, decoded), strict=True)
     return [replace(each, examination=trace.examine(each.solved)) for each, trace in traces]
+
+
+def _fillers(batch: HeldOutBatch) -> torch.Tensor:
+    """(batch, length): the slots that hold no part of the answer, such as its end token."""
+    slots = batch.tensors.maskable
+    empty = [unit is None for problem in batch.problems for _, unit in batch.source.layout.write(problem)]
+    return slots.masked_scatter(slots, slots.new_tensor(empty))
 
 
 @torch.no_grad()
@@ -102,9 +115,13 @@ class Scores:
     @cached_property
     def rows(self) -> list[ResultRow]:
         """One for each stratum that has attempts."""
-        labels = self.held_out.labels
-        members = {row: [a for a in self.attempts if row in (labels[a.id], ALL)] for row in self.held_out.rows}
+        members = {row: [a for a in self.attempts if self.held_out.counts_in(row, a.id)] for row in self.held_out.rows}
         return [self._row(stratum, attempts) for stratum, attempts in members.items() if attempts]
+
+    def add_slot_match(self) -> None:
+        for row in self.rows:
+            own = [each for each in self.attempts if self.held_out.counts_in(row["stratum"], each.id)]
+            row["slot_match"] = sum(each.right_tokens == each.hidden_tokens for each in own) / len(own)
 
     @property
     def budget_note(self) -> str | None:

@@ -30,6 +30,7 @@ class Method:
     decoder: Decoder
     options: dict[str, Any]
     hide: Callable[[Batch, Noise], Tensor] = _whole_answer  # where decoding starts
+    scores_fillers: bool = True  # if false, they always start masked, and what is written there does not count
 
     @property
     def solves_alone(self) -> bool:
@@ -58,7 +59,7 @@ def method_from(label: str, settings: EvaluationSettings) -> Method:
 def methods_from(settings: EvaluationSettings) -> list[Method]:
     methods = [method_from(label, settings) for label in dict.fromkeys(settings.decoders)]
     if settings.selective_reveal:
-        methods.append(Method("selective_reveal", Confidence(threshold=0.0), {}, hide=_random_half))
+        methods.append(Method("selective_reveal", Confidence(threshold=0.0), {}, _random_half, settings.reveal_fillers))
     return methods
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from mdm.data.held_out import HeldOut
 from mdm.data.held_out_batches import problem_noise
 from mdm.decoding.loop import decode, predictor_for
+from mdm.decoding.oracle import ranked_for
 from mdm.denoiser.base import Denoiser
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import Method
@@ -28,7 +29,8 @@ def replays(
     noise = problem_noise(layout.task, problems, evaluator.seed, device)
     decodings = []
     for method in methods:
-        decoded = decode(predictor_for(method.decoder, denoiser, batch), method.decoder, batch, noise, record=True)
+        ranked = ranked_for(method.decoder, layout, problems, batch)
+        decoded = decode(predictor_for(method.decoder, denoiser, batch), method.decoder, ranked, noise, record=True)
         traces = traces_of(layout, problems, batch, decoded)
         decodings.append([_decoding(method.label, trace) for trace in traces])
     return [

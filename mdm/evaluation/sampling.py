@@ -21,7 +21,7 @@ from mdm.evaluation.methods import Method
 from mdm.evaluation.schemas import Elbo, ResultRow
 from mdm.problem.batch import Batch
 from mdm.problem.noise import Noise
-from mdm.problem.strata import ALL, NATURAL
+from mdm.problem.strata import NATURAL
 
 _ELBO_DRAWS = 16  # for each problem
 
@@ -50,7 +50,7 @@ def add_sampled_measures(
     by_problem = list(zip(*rounds, strict=True))
     ks = [k for k in range(1, samples + 1) if k <= 16 or k.bit_count() == 1 or k == samples]
     for row in rows:
-        own = [each for each, label in zip(by_problem, held_out.labels, strict=True) if row["stratum"] in (label, ALL)]
+        own = [each for index, each in enumerate(by_problem) if held_out.counts_in(row["stratum"], index)]
         rights = [sum(attempt.solved for attempt in attempts) for attempts in own]
         row["pass_at"] = {str(k): fmean(pass_at(k, samples, right) for right in rights) for k in ks}
         row["majority"] = fmean(map(majority_is_right, own))

@@ -18,6 +18,7 @@ class ResultRow(TypedDict):
     n: int
     solved: float
     exact_match: float
+    slot_match: NotRequired[float]  # if it is the paper's measure: every position is the reference's, fillers too
     token_accuracy: float | None
     ci_low: float
     ci_high: float

@@ -31,6 +31,7 @@ class Rollout(Masking):
             that has gone. With `none`, it has only its carry.
         passes: the passes of one step; the gradient flows through the carry between them.
         shortest, longest: the range of an episode's length, in passes.
+        stay: a row that is right stays to the end of its episode too. The model then learns to hold an answer.
     """
 
     feedback: Literal["samples", "hints", "none"] = "samples"
@@ -39,6 +40,7 @@ class Rollout(Masking):
     longest: PositiveInt = 32
     signal: NonNegativeFloat = 1.5
     noise: NonNegativeFloat = 0.5
+    stay: bool = False
 
     def __post_init__(self) -> None:
         if self.longest < self.shortest:
@@ -60,7 +62,7 @@ class Rollout(Masking):
 
     def forward_passes(self, state: TrainingState, step: TrainingStep) -> Iterator[tuple[TrainingState, Tensor]]:
         batch, age, length = state.batch, self.rows["age"], self.rows["length"]
-        carry, all_right = unflatten_carry(self.rows, "carry"), torch.ones_like(age, dtype=torch.bool)
+        carry, all_right = unflatten_carry(self.rows, "carry"), torch.full_like(age, not self.stay, dtype=torch.bool)
         for index in range(self.passes):
             hint = self._hint(batch, (age + index) / length, step, index) if self.feedback == "hints" else None
             logits, carry = step.advance(state.inputs, carry, hint=hint)

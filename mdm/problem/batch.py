@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,6 +13,9 @@ from torch import Tensor
 from mdm.problem.layout import Layout
 from mdm.problem.task import Problem
 from mdm.system.console import progress
+from mdm.system.workers import on_all_cores
+
+_PART = 4096  # problems that are encoded together
 
 
 class Inputs(NamedTuple):
@@ -69,45 +72,66 @@ def encode(layout: Layout, problems: Sequence[Problem | str]) -> Batch:
 
     A string is a prompt whose answer is not known.
     """
-    spec = layout.specification
-    shape = (len(problems), spec.length)
-    tokens = _zeros(shape, spec.mask_token)
-    ranks = np.zeros(shape, np.int16)
-    maskable = np.zeros(shape, bool)
-    context = _zeros((*shape, spec.context_size), spec.mask_token)
-    coordinates = _zeros((*shape, len(spec.axes)), max((axis.size for axis in spec.axes), default=0))
-    lengths = np.zeros(len(problems), int)
-
-    with progress("Encoding", len(problems), show=len(problems) > 5000) as update:
-        for row, problem in enumerate(problems):
-            encoded = layout.encode_prompt(problem) if isinstance(problem, str) else layout.encode(problem)
-            length = lengths[row] = len(encoded.tokens)
-            tokens[row, :length] = encoded.tokens
-            maskable[row, encoded.slots] = True
-            ranks[row, encoded.slots] = encoded.ranks
-            coordinates[row, :length] = encoded.coordinates
-            if spec.context_size:
-                context[row, :length] = encoded.context
-            if row % 1000 == 0:
-                update(row)
-
-    longest = lengths.max()
-    answer_columns = np.flatnonzero(maskable.any(axis=0)).tolist() or [0]
+    starts = range(0, len(problems), _PART)
+    parts = on_all_cores(lambda start: _as_arrays(layout, problems[start : start + _PART]), starts)
+    if len(starts) == 1:
+        arrays = next(parts)
+    else:
+        with progress("Encoding", len(problems)) as update:
+            arrays = _joined(parts, len(problems), update)
+    longest = int((~arrays["padding"].all(axis=0)).sum())
+    answer_columns = np.flatnonzero(arrays["maskable"].any(axis=0)).tolist() or [0]
 
     def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array)[:, :longest].contiguous()
+        return torch.from_numpy(array)[:, :longest].contiguous().expand(len(problems), *[-1] * (array.ndim - 1))
 
+    tensors: dict[str, Any] = {name: tensor(array) for name, array in arrays.items()}
     return Batch(
-        tokens=tensor(tokens),
-        maskable=tensor(maskable),
-        padding=tensor(np.arange(longest) >= lengths[:, None]),
-        ranks=tensor(ranks),
-        context=tensor(context),
-        coordinates=tensor(coordinates),
+        **tensors,
         difficulty=torch.tensor([getattr(problem, "difficulty", 0) for problem in problems], dtype=torch.float32),
-        mask_token=spec.mask_token,
+        mask_token=layout.specification.mask_token,
         window=slice(answer_columns[0], answer_columns[-1] + 1),
     )
+
+
+def _as_arrays(layout: Layout, problems: Sequence[Problem | str]) -> dict[str, np.ndarray]:
+    """The fields of a `Batch`, as long as the layout allows."""
+    spec = layout.specification
+    shape = (len(problems), spec.length)
+    tokens, ranks = _zeros(shape, spec.mask_token), np.zeros(shape, np.int16)
+    maskable, padding = np.zeros(shape, bool), np.ones(shape, bool)
+    context = _zeros((*shape, spec.context_size), spec.mask_token)
+    coordinates = _zeros((*shape, len(spec.axes)), max((axis.size for axis in spec.axes), default=0))
+    for row, problem in enumerate(problems):
+        encoded = layout.encode_prompt(problem) if isinstance(problem, str) else layout.encode(problem)
+        length = len(encoded.tokens)
+        tokens[row, :length], padding[row, :length] = encoded.tokens, False
+        maskable[row, encoded.slots], ranks[row, encoded.slots] = True, encoded.ranks
+        coordinates[row, :length] = encoded.coordinates
+        if spec.context_size:
+            context[row, :length] = encoded.context
+    return {
+        "tokens": tokens,
+        "maskable": maskable,
+        "padding": padding,
+        "ranks": ranks,
+        "context": context,
+        "coordinates": coordinates,
+    }
+
+
+def _joined(parts: Iterable[dict[str, np.ndarray]], rows: int, update: Callable[[int], None]) -> dict[str, np.ndarray]:
+    """The parts, one below the other. A field that is the same in all rows, as coordinates often are, keeps one row."""
+    whole: dict[str, np.ndarray] = {}
+    for index, part in enumerate(parts):
+        for name, array in part.items():
+            kept = whole.setdefault(name, array[:1])
+            if len(kept) == 1 and (array != kept).any():
+                kept = whole[name] = kept.repeat(rows, axis=0)
+            if len(kept) > 1:
+                kept[index * _PART :][: len(array)] = array
+        update(index * _PART)
+    return whole
 
 
 def _zeros(shape: tuple[int, ...], largest: int) -> np.ndarray:

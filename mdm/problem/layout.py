@@ -152,10 +152,12 @@ class Layout(ABC, Generic[TaskT]):
         """Raises `InvalidProblem` if the model cannot hold the problem."""
         self.task.check_size(problem.prompt)
         self.task.check_answer_size(problem)
-        frame, written, order = self.frame(problem.prompt), self.write(problem), self._order(problem)
-        last = max((order[unit] for _, unit in written if unit is not None), default=0) + 1
-        ranks = [last if unit is None else order[unit] for _, unit in written]
-        return self._fill(frame, [token for token, _ in written], ranks)
+        frame, written = self.frame(problem.prompt), self.write(problem)
+        return self._fill(frame, [token for token, _ in written], slot_ranks(written, self._order(problem)))
+
+    def check(self, problem: Problem) -> None:
+        """Raises what `encode` would. Each row of a file is checked, so override it if there is a quicker way."""
+        self.encode(problem)
 
     def encode_prompt(self, prompt: str) -> Encoded:
         """A problem whose answer is not known: its slots hold the mask token."""
@@ -196,7 +198,13 @@ class Layout(ABC, Generic[TaskT]):
         return self.task.order(problem) if self.task.can("order") else [0] * len(self.task.units(problem))
 
 
-class SequenceLayout(Layout[Task]):
+def slot_ranks(written: Sequence[tuple[str, int | None]], order: Sequence[int]) -> list[int]:
+    """From `Layout.write` and the ranks of the answer's units, the rank of each slot."""
+    last = max((order[unit] for _, unit in written if unit is not None), default=0) + 1
+    return [last if unit is None else order[unit] for _, unit in written]
+
+
+class SequenceLayout(Layout[TaskT]):
     """`prompt=answer`, the answer spelled in the tokenizer's tokens, with learned absolute positions.
 
     Unless the prompt fixes its shape, an answer is followed by an end token and a cycle of distinct
@@ -215,7 +223,7 @@ class SequenceLayout(Layout[Task]):
     def frame(self, prompt: str) -> Frame:
         answer = self.task.clues(prompt) or [None] * self.task.answer_length
         tokens = [*self.task.prompt_symbols(prompt), "=", *answer]
-        return Frame(tokens, coordinates=[[position] for position in range(len(tokens))])
+        return Frame(tokens, coordinates=np.arange(len(tokens))[:, None])
 
     def write(self, problem: Problem) -> list[tuple[str, int | None]]:
         spelled = [(token, unit) for text, unit in super().write(problem) for token in self.tokenizer.spell(text)]
@@ -234,7 +242,7 @@ class SequenceLayout(Layout[Task]):
         return [*symmetry.prompt, equals, *(equals + 1 + unit for unit in symmetry.answer)]
 
 
-class RelativeLayout(SequenceLayout):
+class RelativeLayout(SequenceLayout[Task]):
     """The same sequence, with no weights that depend on its length, so that a model can be tested on larger problems.
 
     Attention is told differences: of position, and of the distance to the end of a field. The fields are the answer,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 NATURAL, ALL = "natural", "all"  # the labels of the training distribution, and of a whole file
 
@@ -36,3 +37,9 @@ def strata_from(edges: Sequence[float], *, whole_numbers: bool = True) -> list[S
 def label_of(difficulty: float, strata: Sequence[Stratum]) -> str:
     """The label of the last stratum that holds `difficulty`: of nested ones, the narrowest."""
     return next((s.label for s in reversed(strata) if difficulty in s), f"<{strata[0].low:g}")
+
+
+def without_nesting(strata: Sequence[Stratum]) -> Sequence[Stratum]:
+    """A file's problem counts in one row, so strata such as "at least 4" end where the next begins."""
+    nested = any(low.high > high.low for low, high in pairwise(strata))
+    return strata_from([stratum.low for stratum in strata]) if nested else strata

@@ -128,6 +128,14 @@ class Task(ABC):
         """The oracle's rank of each answer unit: from 0, lowest first, ties allowed."""
         raise MissingAbility(f"The task {type(self).__name__} has no oracle order. Give it `order`.")
 
+    def other_order(self, problem: Problem, name: str) -> Sequence[int]:
+        """The same, for a task with several oracles. The decoder `oracle:order=NAME` follows it."""
+        raise MissingAbility(f"The task {type(self).__name__} has no order named {quote(name)}.")
+
+    def is_of_kind(self, problem: Problem, kind: str) -> bool:
+        """Whether the problem is of a kind that is no range of difficulty. `data.kinds` gives each a row of results."""
+        raise MissingAbility(f"The task {type(self).__name__} knows no problems of the kind {quote(kind)}.")
+
     def dependencies(self, problem: Problem) -> Sequence[Sequence[int]] | None:
         """For each answer unit, the units that it is worked out from. They rank before it.
 

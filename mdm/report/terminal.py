@@ -1,7 +1,7 @@
 """Results for a terminal: an evaluation as a table of strata × decoders, and a report's findings."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Group
@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from mdm.evaluation.schemas import ResultRow
-from mdm.run.schemas import Results
+from mdm.report.table_formats import shown
+from mdm.run.schemas import Results, paper_measure_of
 
 if TYPE_CHECKING:
     from mdm.report.section import Section
@@ -34,6 +35,7 @@ def results_table(results: Results) -> Group:
         "Percent solved, with Wilson 95% intervals.",
         f"Training problems: {results['training_set']['source']}. Test problems: {test_set['source']}.",
         *([f"{test_set['skipped']:,} invalid problems were skipped."] if test_set["skipped"] else []),
+        *_paper(results),
         *_sampled(results),
         *results["notes"],
         *filter(None, [results.get("caveat")]),
@@ -49,6 +51,14 @@ def findings_text(sections: Sequence["Section"]) -> Group:
             bullets.add_row("•", Text(finding))
         parts += [Text(f"\n{section.title}", style="bold"), bullets, Text(" ".join(section.caveats), style="dim")]
     return Group(*parts)
+
+
+def _paper(results: Results) -> Iterator[str]:
+    if measure := paper_measure_of(results):
+        for decoder in results["decoders"]:
+            rows: list[Any] = [row for row in results["rows"] if row["decoder"] == decoder]
+            shares = ", ".join(f"{row['stratum']} {shown(row.get(measure), 'percent')}" for row in rows)
+            yield f"The paper's measure, {measure.replace('_', ' ')}, by {decoder}: {shares}."
 
 
 def _sampled(results: Results) -> Iterator[str]:

@@ -62,6 +62,8 @@ def assess(
             start = time.monotonic()
             scores[method.label] = evaluator.score(denoiser, held_out, method, examine=diagnose and method.solves_alone)
             seconds[method.label] = round(time.monotonic() - start, 2)
+            if settings.evaluation.paper_measure == "slot_match":
+                scores[method.label].add_slot_match()
             if (samples := settings.evaluation.samples) and method.solves_alone:
                 add_sampled_measures(scores[method.label].rows, evaluator, denoiser, held_out, method, samples)
             if budget_note := scores[method.label].budget_note:

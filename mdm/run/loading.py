@@ -17,6 +17,7 @@ from mdm.data.held_out import HeldOut
 from mdm.data.held_out_batches import problem_noise
 from mdm.data.sets import ProblemSets, Tiers
 from mdm.decoding.loop import Event, decode, predictor_for
+from mdm.decoding.oracle import ranked_for
 from mdm.denoiser.base import Denoiser
 from mdm.evaluation.methods import method_from, possible_for
 from mdm.problem.batch import encode
@@ -134,6 +135,7 @@ class LoadedCheckpoint:
             batch = encode(self.layout, given).to(device).select(slice(None))
             noise = problem_noise(task, problems, self.settings.data.test_seed if seed is None else seed, device)
             predict = predictor_for(method.decoder, self.denoiser, batch)
+            batch = ranked_for(method.decoder, self.layout, problems, batch)
             decoded = decode(predict, method.decoder, batch, noise, record=len(texts) == 1)
             if decoded.out_of_budget.any():
                 warn(f"The decoder {method.label} ran out of its budget of passes. Its answer is given as it stood.")

@@ -109,6 +109,11 @@ def roles_of(results: Results) -> dict[str, Role]:
     return results.get("roles", older)
 
 
+def paper_measure_of(results: Results) -> str | None:
+    """The key of the rows that the preset's paper reports, if it follows one."""
+    return results["config"]["evaluation"].get("paper_measure")
+
+
 def checked(schema: type[Schema], stored: Any, path: Path) -> Schema:
     """What was read from `path`, unchanged, once it is known to fit the schema."""
     try:

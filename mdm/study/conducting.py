@@ -7,8 +7,8 @@ from typing import Any
 from mdm.report.page import write_report
 from mdm.report.section import Section
 from mdm.study.design import Job, Study, jobs_of, load_study
-from mdm.study.running import StudyFolder, run_study
-from mdm.system.errors import RunFailure, UserError
+from mdm.study.running import Machines, StudyFolder, run_study
+from mdm.system.errors import RunFailure
 from mdm.system.storage import file_name
 
 
@@ -28,16 +28,13 @@ def conduct(
     study: Study,
     jobs: Sequence[Job],
     folder: StudyFolder,
+    machines: Machines,
     *,
-    at_once: int | None,
-    slurm: bool,
     plugins: Sequence[Path],
     show: Callable[[list[Section]], None] = lambda _: None,
 ) -> None:
     """`show` is handed the report's sections, even if some of the runs have failed."""
-    if at_once is not None and not 1 <= at_once <= 10_000:
-        raise UserError("--jobs must be at least 1, and at most 10,000.")
-    failed = run_study(study, jobs, folder, at_once=at_once, slurm=slurm, plugins=plugins)
+    failed = run_study(study, jobs, folder, machines, plugins)
     if len(failed) < len(jobs):
         show(write_report([folder.path], folder.path / "report.html"))
     if failed:

@@ -33,6 +33,8 @@ class Study(BaseModel):
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0, 1, 2]
     overrides: Overrides = {}
     """For every run. A task's own keys, and then an arm's, go on top."""
+    runs_per_gpu: Annotated[int, Field(gt=0, le=64)] = 1
+    """Small models leave most of a GPU idle, so several runs can share one."""
     slurm: Overrides = {}
     """submitit's parameters for each job, such as `partition`, `time` and `gpus_per_node`."""
 

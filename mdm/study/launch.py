@@ -67,17 +67,25 @@ class Command:
         return DelayedSubmission(self)
 
 
-def local_slots(kind: str, present: int, devices: int, jobs: int | None) -> list[Environment]:
-    """An environment for each run that may go on at one time. `present` counts GPUs, and a run takes `devices`."""
+def gpus_to_use(chosen: Sequence[int] | None, present: int) -> list[str]:
+    """Their names for CUDA_VISIBLE_DEVICES. `chosen` counts among the `present` ones, which this process can see."""
+    visible = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(present)))).split(",")[:present]
+    if missing := [index for index in chosen or () if index not in range(present)]:
+        raise UserError(f"--gpus {missing[0]}: this process sees {present} GPU(s), which count from 0.")
+    return [visible[index] for index in dict.fromkeys(chosen)] if chosen else visible
+
+
+def local_slots(gpus: Sequence[str] | None, devices: int, jobs: int | None, runs_per_gpu: int = 1) -> list[Environment]:
+    """An environment for each run that may go on at one time. A run takes `devices` of the `gpus`, or of the cores."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    groups = max((cores if kind == "cpu" else present) // devices, 1)
-    count = jobs or groups
+    if gpus is not None and len(gpus) < devices:
+        raise UserError(f"A run takes {devices} GPUs, and --gpus names {len(gpus)}.")
+    groups = max((cores if gpus is None else len(gpus)) // devices, 1)
+    count = jobs or groups * (1 if gpus is None else runs_per_gpu)
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(cores // (count * devices), 1))
     slots = [{"OMP_NUM_THREADS": threads} for _ in range(count)]
-    if kind == "cuda":
-        names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(present)))).split(",")
-        for index, slot in enumerate(slots):
-            slot["CUDA_VISIBLE_DEVICES"] = ",".join(names[index % groups * devices :][:devices])
+    for index, slot in enumerate(slots) if gpus is not None else ():
+        slot["CUDA_VISIBLE_DEVICES"] = ",".join((gpus or [])[index % groups * devices :][:devices])
     return slots
 
 

@@ -21,7 +21,7 @@ from mdm.run.folder import RunFolder
 from mdm.run.results import read_results
 from mdm.run.schemas import STUDY_FORMAT, FailedRun, StudySummary
 from mdm.study.design import Job, Study
-from mdm.study.launch import Command, local_slots, run_locally, run_on_slurm
+from mdm.study.launch import Command, gpus_to_use, local_slots, run_locally, run_on_slurm
 from mdm.system.cluster import hardware
 from mdm.system.console import progress, say, warn
 from mdm.system.errors import UserError, quote
@@ -94,12 +94,29 @@ class StudyFolder:
             yield
 
 
+@dataclass(frozen=True)
+class Machines:
+    """Where a study's runs go."""
+
+    at_once: int | None = None
+    slurm: bool = False
+    gpus: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        if self.at_once is not None and not 1 <= self.at_once <= 10_000:
+            raise UserError("--jobs must be at least 1, and at most 10,000.")
+        if self.gpus and self.slurm:
+            raise UserError("--gpus is for this machine. With --slurm, use --slurm.gpus_per_node.")
+        if self.gpus:
+            gpus_to_use(self.gpus, torch.cuda.device_count())
+
+
 def run_study(
-    study: Study, jobs: Sequence[Job], folder: StudyFolder, *, at_once: int | None, slurm: bool, plugins: Sequence[Path]
+    study: Study, jobs: Sequence[Job], folder: StudyFolder, machines: Machines, plugins: Sequence[Path]
 ) -> list[FailedRun]:
     """Writes study.json, and returns the runs that failed."""
     for job in {(job.task, job.arm): job for job in jobs}.values():
-        _check(job, slurm)
+        _check(job, machines.slurm)
     with folder.claim():
         states = [folder.state(job) for job in jobs]
         if stale := [str(folder.run(job).path) for job, state in zip(jobs, states, strict=True) if state == "stale"]:
@@ -111,7 +128,7 @@ def run_study(
         say(f"Study {study.name} in {folder.path}: {len(jobs)} runs, of which {len(jobs) - len(left)} are finished.")
         failed: list[FailedRun] = []
         try:
-            for job, cause in _carry_out(study, left, folder, at_once, slurm, plugins):
+            for job, cause in _carry_out(study, left, folder, machines, plugins):
                 failed.append({"task": job.task, "arm": job.arm, "seed": job.settings.seed, "cause": cause})
         finally:  # a study that is stopped can be reported on as far as it got
             if finished := [job for job in jobs if folder.state(job) == "finished"]:
@@ -120,18 +137,20 @@ def run_study(
 
 
 def _carry_out(
-    study: Study, jobs: Sequence[Job], folder: StudyFolder, at_once: int | None, slurm: bool, plugins: Sequence[Path]
+    study: Study, jobs: Sequence[Job], folder: StudyFolder, machines: Machines, plugins: Sequence[Path]
 ) -> Iterator[tuple[Job, str]]:
     """Yields the runs that fail, each with its cause."""
     commands = {folder.command(job, tuple(plugins)): job for job in jobs}
     if not commands:
         return
-    if slurm:
-        endings = run_on_slurm(list(commands), folder.path.absolute() / "slurm", study.slurm, at_once)
+    if machines.slurm:
+        endings = run_on_slurm(list(commands), folder.path.absolute() / "slurm", study.slurm, machines.at_once)
     else:
         kind, devices = max((hardware(job.settings.trainer) for job in jobs), key=_demand)
-        present = torch.cuda.device_count() if kind == "cuda" else 1
-        endings = run_locally(list(commands), local_slots(kind, present, devices, at_once))
+        gpus = gpus_to_use(machines.gpus, torch.cuda.device_count()) if kind == "cuda" else None
+        at_once = machines.at_once or (study.runs_per_gpu if kind == "mps" else None)
+        slots = local_slots(gpus, devices, at_once, study.runs_per_gpu)
+        endings = run_locally(list(commands), slots)
     with closing(endings), progress("Runs", len(commands), log=False) as update:
         for done, (command, status) in enumerate(endings, 1):
             job = commands[command]

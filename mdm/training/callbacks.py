@@ -91,6 +91,8 @@ class KeepRun(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._validated = {key: float(trainer.callback_metrics[key]) for key in ("val/loss", self._solved_key)}
+        if trainer.sanity_checking:  # the validation before the first step, which Lightning would not log
+            self.run_log.log_metrics({key: float(value) for key, value in trainer.callback_metrics.items()})
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: StepBatch, batch_idx: int) -> None:
         if batch.part == 0:
@@ -116,7 +118,7 @@ class KeepRun(Callback):
         names = ["best"] * is_best  # a run that never validates has its last weights for its best
         if step and settings.snapshot_interval and step % settings.snapshot_interval == 0:
             names.append(f"step-{step}")
-        polls = self.cluster.size == 1 or is_last or step % _STEPS_BETWEEN_POLLS == 0
+        polls = self.cluster.size == 1 or settings.replay or is_last or step % _STEPS_BETWEEN_POLLS == 0
         stopped_by = max(self.cluster.gather(self._signal)) if polls else 0
         if names or validated or stopped_by or is_last or step % settings.save_interval == 0:
             self._save(trainer, [*names, "last"])  # last.ckpt last: it must not claim a best that is not there

@@ -26,6 +26,7 @@ from mdm.system.console import warn
 from mdm.system.errors import RunFailure, UserError
 from mdm.training import trainer_rules
 from mdm.training.coverage import Coverage
+from mdm.training.replay import LONGEST_STRETCH, Replayer, seed_dropout
 from mdm.training.step import Learner
 
 
@@ -103,18 +104,22 @@ class Fit:
         self._note_masking_rows()
 
         # A replay reuses the memory of the last one's gradients, so they cannot be accumulated.
-        can_replay = self.cluster.device.type == "cuda" and len(self.rows) == 1
+        can_replay = self.cluster.device.type == "cuda" and len(self.rows) == 1 and not settings.trainer.replay
         self._cuda_graphs = settings.trainer.compile and settings.trainer.cuda_graphs and can_replay
         if settings.trainer.compile:
             mode = "reduce-overhead" if self._cuda_graphs else None
             self.learner.compute_loss = torch.compile(self.learner.loss_of, mode=mode)
+        if settings.trainer.replay:
+            batch_size, clip = self.sets.data.batch_size, settings.trainer.gradient_clip_val
+            self._replayer = Replayer(self.learner, self.training_set, batch_size, self.rows[0], clip)
+        self._validation_interval = trainer.val_check_interval
         for logger in trainer.loggers:
             logger.log_hyperparams(settings.model_dump(mode="json"))
         self._started = time.monotonic()
         return self.learner
 
     def loss(self, batch: StepBatch) -> Tensor:
-        _seed_dropout(batch.dropout_seed, self.cluster.device)
+        seed_dropout(batch.dropout_seed, self.cluster.device)
         if self._cuda_graphs:
             torch.compiler.cudagraph_mark_step_begin()
         loss, masking = self.learner.loss(batch.part, batch.fresh, batch.noise), self.learner.maskings[batch.part]
@@ -125,8 +130,32 @@ class Fit:
     def end_step(self) -> dict[str, float]:
         """The metrics to log, at the Trainer's interval and at the last step. Between those, nothing waits."""
         self.learner.end_step()
+        return self._metrics_after(self.trainer.global_step + 1)  # Lightning counts a step once its hook has returned
+
+    def replay_stretch(self) -> dict[str, float]:
+        """Trains up to the next step at which anything is due, and returns the same."""
+        trainer, settings, first = self.trainer, self.settings.trainer, self.trainer.global_step
+        intervals = [trainer.log_every_n_steps, settings.save_interval, settings.snapshot_interval, LONGEST_STRETCH]  # type: ignore[attr-defined]
+        intervals += [self._validation_batches(first + 1) if trainer.limit_val_batches else None]
+        stop = min(trainer.max_steps, *((first // every + 1) * every for every in intervals if every))
+        self._replayer.run(range(first, stop))
+        trainer_rules.count_steps(trainer, stop - first)
+        return self._metrics_after(stop)
+
+    def _validation_batches(self, step: int) -> int | None:
+        """The batches between two validations, around this step; None if the Trainer does not go by a count."""
+        interval, settings = self._validation_interval, self.settings.trainer
+        if not isinstance(interval, int):
+            return None
+        is_early = settings.early_validations > 1 and 10 * step <= settings.max_steps
+        return (
+            max(interval // len(self.rows) // settings.early_validations, 1) * len(self.rows) if is_early else interval
+        )
+
+    def _metrics_after(self, step: int) -> dict[str, float]:
         self._note_masking_rows()
-        step = self.trainer.global_step + 1  # Lightning counts a step once its hook has returned
+        if self.settings.trainer.early_validations > 1 and (batches := self._validation_batches(step)):
+            self.trainer.val_check_batch = batches
         interval = self.trainer.log_every_n_steps or self.trainer.max_steps  # type: ignore[attr-defined]
         if step == self.trainer.max_steps:
             self.trainer.should_stop = True  # Lightning then logs and validates, whatever its intervals are
@@ -208,11 +237,3 @@ def diverged(step: int) -> RunFailure:
         f"The loss or the weights stopped being finite by step {step:,}. The checkpoints are from before "
         "that. Start a new run with a lower --optimizer.lr or --optimizer.muon_lr, or --trainer.precision 32-true."
     )
-
-
-def _seed_dropout(seed: int, device: torch.device) -> None:
-    """Seeds only the generator in use: `torch.manual_seed` visits every back end, at a cost."""
-    if device.type == "cpu":
-        torch.default_generator.manual_seed(seed)
-    else:
-        torch.get_device_module(device).manual_seed(seed)

@@ -14,7 +14,6 @@ from lightning.pytorch.loggers import Logger
 from mdm.config.resolve import to_yaml
 from mdm.data.held_out import digest
 from mdm.data.module import TaskDataModule
-from mdm.data.splits import keys_of
 from mdm.run.checkpoint import load_checkpoint
 from mdm.run.folder import RunFolder
 from mdm.run.schemas import Results
@@ -49,6 +48,7 @@ class FolderTraining:
             checkpoint = load_checkpoint(self.resume_from) if self.resume_from else None
             self.sets = self.data._sets
             self.test, self.validation = self.sets.test, self.sets.validation
+            self.probe = self.sets.probe if self.sets.has_probe else None
             self.data._training_set_on(cluster.device)
             if checkpoint is not None:
                 check_same_problems(checkpoint["mdm"]["record"], digest(self.sets.training))
@@ -63,7 +63,7 @@ class FolderTraining:
                 write_atomically(self.folder.config, to_yaml(self.settings).encode())
                 if self.first_step == 0:
                     self.test.save(self.folder.test_set)
-                    self.folder.save_training_keys(keys_of(self.sets.task, self.sets.training))
+                    self.folder.save_training_keys(self.sets.training_keys)
                 self.run_log.cut_back_to(self.first_step)
                 if self.settings.wandb.enabled:
                     self.run_log.wandb = start_wandb(self.settings, self.folder.path, self.run_id)
@@ -121,7 +121,7 @@ class FolderTraining:
             max_steps=settings.max_steps,
             accumulate_grad_batches=settings.accumulate_grad_batches,
             log_every_n_steps=settings.log_every_n_steps,
-            num_sanity_val_steps=0,
+            num_sanity_val_steps=-1 if settings.early_validations > 1 and not self.resume_from else 0,
             callbacks=callbacks,
             logger=[self.run_log, *self.loggers],
             default_root_dir=self.folder.path,

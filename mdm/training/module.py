@@ -72,6 +72,7 @@ class DiffusionModule(LightningModule):
         own = [Method(label, decoder, {}) for label, decoder in (decoders or {}).items()]
         self._validation_methods = possible_for(layout.task, own or validation_methods_from(config.evaluation))
         self._test_methods = possible_for(layout.task, own or methods_from(config.evaluation))
+        self.automatic_optimization = not config.trainer.replay
         self._record: RunMetadata | None = None
         self._run_id: str | None = None  # a run folder chooses it
         self._fit: Fit | None = None
@@ -128,10 +129,13 @@ class DiffusionModule(LightningModule):
         self._record = self._fit.record
         return self._fit.begin(self.denoiser, self.ema, self.masking).optimizer
 
-    def training_step(self, batch: StepBatch, batch_idx: int = 0) -> Tensor:
+    def training_step(self, batch: StepBatch, batch_idx: int = 0) -> Tensor | None:
         assert self._fit is not None
         with trainer_rules.full_precision(self.device):  # only the denoiser runs in the Trainer's lower precision
-            return self._fit.loss(batch)
+            if self.automatic_optimization:
+                return self._fit.loss(batch)
+            self._log_training(self._fit.replay_stretch())
+            return None
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
@@ -143,7 +147,10 @@ class DiffusionModule(LightningModule):
         assert self._fit is not None
         self._fit.learner.begin_step()
         super().optimizer_step(*args, **kwargs)  # the last part's forward and backward pass, clipping, the update
-        for name, value in self._fit.end_step().items():
+        self._log_training(self._fit.end_step())
+
+    def _log_training(self, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
             self.log(name, value, prog_bar=name == "train/loss" and self.trainer.progress_bar_callback is not None)
 
     def on_train_end(self) -> None:
@@ -167,6 +174,9 @@ class DiffusionModule(LightningModule):
         self._losses += [loss for index, loss in losses if batch.held_out.labels[index] == NATURAL]
 
     def on_validation_epoch_end(self) -> None:
+        if (probe := getattr(self.trainer.datamodule, "_probe", None)) is not None:  # type: ignore[attr-defined]
+            with trainer_rules.full_precision(self.device):
+                self._losses = [loss for batch in probe for loss in fully_masked_losses(self._evaluated, batch)]
         losses = [loss for theirs in Cluster.of(self.trainer).gather(self._losses) for loss in theirs]
         self._log_whole("val/loss", fmean(losses) if losses else math.nan)
         for scores in self._scores():

@@ -29,7 +29,11 @@ class Optimizer(torch.optim.AdamW):
         rest = [p for p in denoiser.parameters() if p.requires_grad and p not in taken]
         groups: list[dict[str, Any]] = [
             {"params": [p for p in rest if p.ndim >= 2], "peak_lr": settings.lr},
-            {"params": [p for p in rest if p.ndim < 2], "peak_lr": settings.lr, "weight_decay": 0.0},
+            {
+                "params": [p for p in rest if p.ndim < 2],
+                "peak_lr": settings.lr,
+                "weight_decay": settings.weight_decay * settings.decay_all,
+            },
             {"params": matrices, "peak_lr": settings.muon_lr, "muon": True},
         ]
         super().__init__(groups, settings.lr, settings.betas, weight_decay=settings.weight_decay, fused=True)

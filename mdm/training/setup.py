@@ -46,6 +46,15 @@ class TrainingSetup:
         trainer = self.settings.trainer
         slices = hardware(trainer)[1] * trainer.num_nodes * trainer.accumulate_grad_batches
         check_batch_size(self.settings.data.batch_size, slices)
+        if trainer.replay:
+            check_replay(trainer.accumulate_grad_batches, trainer.precision)
+
+
+def check_replay(accumulation: int, precision: str) -> None:
+    if accumulation > 1 or precision == "16-mixed":
+        raise UserError(
+            "--trainer.replay cannot accumulate gradients, or scale them for 16-mixed. Turn one of them off."
+        )
 
 
 def check_masking(masking: Masking, task: Task, denoiser: Denoiser) -> None:

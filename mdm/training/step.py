@@ -64,8 +64,10 @@ class Learner:
         self.optimizer.zero_grad()
         loss = self.loss(0, training_set.draw(noise), noise)
         loss.backward()
+        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        self.coverage.cluster.average([weight.grad for weight in weights if weight.grad is not None])
         if gradient_clip:
-            torch.nn.utils.clip_grad_norm_(self.denoiser.parameters(), gradient_clip)
+            torch.nn.utils.clip_grad_norm_(weights, gradient_clip)
         self.optimizer.step()
         self.end_step()
         if rows_before:  # a replay reads the masking's rows where this step found them
@@ -105,7 +107,7 @@ class Learner:
         state, logits = scored[-1]
         with torch.no_grad():
             covered = self.coverage.of(state, masking.loss_weights(state.true_log_probs(logits), state.loss_positions))
-        masking.observe(state, logits.detach(), step)
+        masking.observe(state, logits.detach()[..., : fresh.mask_token], step)  # less any logit for the mask itself
         return loss, covered, passes
 
     @torch.no_grad()

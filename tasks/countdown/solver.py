@@ -22,11 +22,12 @@ _EQUATION = re.compile(r"([0-9]{1,60})([-+*/])([0-9]{1,60})=([0-9]{1,60})")
 
 
 @compiled
-def search(numbers: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def search(numbers: np.ndarray, low: int, high: int, way: int = -1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each target from `low` to `high`: the number of ways, and the peak and chain of the simplest.
 
     A chain is rows of (b, operator, a, result), and its peak is its largest result but the last. The
-    simplest has the lowest peak, and then the lowest sum of results.
+    simplest has the lowest peak, and then the lowest sum of results. Given a `way`, counted from 0, it
+    returns that one in place of the simplest.
     """
     count, targets = len(numbers), high - low + 1
     ways, peaks, sums = np.zeros((3, targets), np.int64)
@@ -59,7 +60,8 @@ def search(numbers: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.nda
             target, peak, total = result - low, 0, 0
             for step in range(depth):
                 peak, total = max(peak, chain[step, 3]), total + chain[step, 3]
-            if ways[target] == 0 or (peak, total) < (peaks[target], sums[target]):
+            simplest = ways[target] == 0 or (peak, total) < (peaks[target], sums[target])
+            if simplest if way < 0 else ways[target] == way:
                 peaks[target], sums[target], chains[target] = peak, total, chain
             ways[target] += 1
     return ways, peaks, chains

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 from math import prod
@@ -13,8 +13,9 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt
 
-from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Task, UserError, quote
+from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, UserError, quote
 
+from ..paper_layout import PaperLayout
 from .solver import MAX_NUMBERS, OPERATORS, fault_in, search
 
 if TYPE_CHECKING:
@@ -84,6 +85,23 @@ class NumberLayout(Layout["Countdown"]):
         return [unit for a, operator, b, result in equations for unit in (a, operator, b, "=", result, ",")][:-1]
 
 
+class CappedLayout(NumberLayout):
+    """The same, for any problem: a value beyond `max_result` is one token, which makes a chain wrong.
+
+    So a problem whose reference answer passes through such a value is still asked, and is not left out of the score.
+    """
+
+    def write(self, problem: Problem) -> list[tuple[str, int | None]]:
+        written = [(text, unit) for text, unit in Layout.write(self, problem) if text not in _PUNCTUATION]
+        return [(text if text in self.token_ids else _ABSENT, unit) for text, unit in written]
+
+
+class PaperCountdownLayout(PaperLayout["Countdown"]):
+    separator = "|"
+    has_fillers = True
+    padded_to = 60
+
+
 @dataclass(kw_only=True)
 class Countdown(Task):
     """`86,28,13,31,96` is four numbers and a target; `86+28=114,31-13=18,114-18=96` is one right answer.
@@ -96,6 +114,10 @@ class Countdown(Task):
         max_result: the largest value that a reference answer may pass through.
         targets: the target is `uniform` among those that the numbers reach, as in the CD4 files, or
             drawn `by_ways`: it is where a random way ends, which makes easy problems common.
+        chains: a generated problem's answer is its `simplest` chain, or as in the CD4 files a `random` way, with the
+            operands of a sum or product in either order.
+        easier: the share of natural problems that are smaller, with a number fewer or lower numbers. A model learns
+            its arithmetic from those. The strata have none.
     """
 
     numbers: Annotated[int, Field(ge=2, le=MAX_NUMBERS)] = 4
@@ -104,12 +126,14 @@ class Countdown(Task):
     max_target: Annotated[int, Field(ge=0, lt=10**MAX_DIGITS)] = 100
     max_result: Annotated[int, Field(ge=1, lt=10**MAX_DIGITS)] = 9999
     targets: Literal["uniform", "by_ways"] = "uniform"
+    chains: Literal["simplest", "random"] = "simplest"
+    easier: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     description = "Reach a target with + − × ÷, using each number once. Difficulty counts the ways; fewer is harder."
     symbols = "0123456789+-*/=,"
     edges = (1, 4, 11)
     fewer_is_harder = True
-    layouts: ClassVar = {"inplace": NumberLayout}
+    layouts: ClassVar = {"inplace": NumberLayout, "capped": CappedLayout, "paper": PaperCountdownLayout}
 
     def __post_init__(self) -> None:
         if self.min_target > self.max_target:
@@ -130,15 +154,36 @@ class Countdown(Task):
         return max(40, self.prompt_length + 2 * (steps - 1) * len(str(self.max_result)) + 3 * steps)
 
     def generate(self, rng: Generator) -> Problem:
+        return self._draw(rng, is_easier=self.easier > 0 and rng.random() < self.easier)
+
+    def construct(self, rng: Generator, stratum: Stratum) -> Iterator[Problem]:
+        yield self._draw(rng, is_easier=False) if self.easier else self.generate(rng)
+
+    def _draw(self, rng: Generator, is_easier: bool) -> Problem:
         for _ in range(_ATTEMPTS):
-            draws = rng.random(self.numbers + 1)  # one call: each costs as much as the search
-            numbers = (draws[1:] * self.max_number).astype(np.int64) + 1
+            count, largest = self.numbers, self.max_number
+            if is_easier and count > 2 and rng.random() < 0.5:
+                count -= 1
+            elif is_easier:
+                largest = int(rng.integers(largest)) + 1
+            draws = rng.random(count + 1)  # one call: each costs as much as the search
+            numbers = (draws[1:] * largest).astype(np.int64) + 1
             ways, peaks, chains = search(numbers, self.min_target, self.max_target)
             totals = ((ways if self.targets == "by_ways" else ways > 0) * (peaks <= self.max_result)).cumsum()
             if totals[-1]:
                 target = totals.searchsorted(draws[0] * totals[-1], side="right")
-                return _problem(numbers.tolist(), ways[target], chains[target])
+                is_random = self.chains == "random"
+                chain = self._random_chain(numbers, self.min_target + target, ways[target], rng) if is_random else None
+                return _problem(numbers.tolist(), ways[target], chains[target] if chain is None else chain)
         raise UserError("The numbers never reach a target in range. Lower --task.min_target.")
+
+    def _random_chain(self, numbers: np.ndarray, target: int, ways: int, rng: Generator) -> np.ndarray:
+        """One of the ways that stay within `max_result`. There must be one."""
+        while True:
+            _, (peak,), (chain,) = search(numbers, target, target, rng.integers(ways))
+            if peak <= self.max_result:
+                swapped = (chain[:, 1] % 2 == 0) & (rng.random(len(chain)) < 0.5)  # the operators + and *
+                return np.where(swapped[:, None], chain[:, [2, 1, 0, 3]], chain)
 
     def solve(self, prompt: str) -> Problem:
         words = re.findall(r'[^\s,;|\[\]()"]+', re.sub(r"(->|[=:→])(?=\s*\d+\s*$)", " ", prompt))

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Line, Problem, Stratum, Task, UserError
 
+from ..paper_layout import PaperLayout
 from .drawings import MAX_SIDE, OPEN, PATH, WALL, drawings, is_walled, tidy, without_margin
 from .grid import carve, filling_order, find_path, longest_corridor, moves_from, neighbours, scatter, walk_down
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _PAPER_EDGES = (2, 4, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60)
+_OFF_PATH = "<off>"
 
 
 class OpenCellLayout(Layout["Maze"]):
@@ -83,6 +85,19 @@ class WaveLayout(OpenCellLayout):
         return super().read(prompt, [token.lstrip("012") for token in written])
 
 
+class PaperMazeLayout(PaperLayout["Maze"]):
+    """In the answer, an open cell off the path has a token of its own."""
+
+    def symbols(self) -> list[str]:
+        return [*super().symbols(), _OFF_PATH]
+
+    def write(self, problem: Problem) -> list[tuple[str, int | None]]:
+        return [(_OFF_PATH if token == OPEN else token, unit) for token, unit in super().write(problem)]
+
+    def read(self, prompt: str, written: Sequence[str]) -> list[str]:
+        return super().read(prompt, [{_OFF_PATH: OPEN, OPEN: "?"}.get(token, token) for token in written])
+
+
 @dataclass(kw_only=True)
 class Maze(Task):
     """Rows of `#`, space, `S` and `E`; the answer has `X` on a shortest path.
@@ -94,15 +109,17 @@ class Maze(Task):
         paper_tests: cumulative strata, "at least L", from a search that prefers to go straight.
         loops: mazes as in Maze-Hard, 2 × size characters wide, whose walls fall at random. They have hardly any
             corridors, so difficulty is then the moves from S to E.
+        natural_widths: with loops, the narrowest and widest of the natural mazes. The strata keep the full width.
     """
 
     size: Annotated[int, Field(ge=2, le=MAX_SIDE // 2)] = 10
     paper_tests: bool = False
     loops: bool = False
+    natural_widths: tuple[Annotated[int, Field(ge=4)], int] | None = None
 
     description = "Mark the path through a maze. Difficulty is the length of its longest stretch without a junction."
     symbols = WALL + OPEN + PATH + "SE"
-    layouts: ClassVar = {"inplace": OpenCellLayout, "waves": WaveLayout}
+    layouts: ClassVar = {"inplace": OpenCellLayout, "waves": WaveLayout, "paper": PaperMazeLayout}
     caveat = "A maze's oracle order carries the answer, so what the oracle recovers is no evidence of reasoning."
     reads = "with spaces"
     problem_columns = (*Task.problem_columns, "maze")
@@ -110,6 +127,8 @@ class Maze(Task):
     def __post_init__(self) -> None:
         if self.loops and self.paper_tests:
             raise UserError("--task.paper_tests is for mazes without loops. Set it or --task.loops to false.")
+        if self.natural_widths and not (self.loops and self.natural_widths[0] <= self.natural_widths[1] <= self.side):
+            raise UserError(f"--task.natural_widths needs --task.loops true, and two rising widths up to {self.side}.")
         if self.loops:
             vars(self)["description"] = "Mark a shortest path through a maze with loops. Difficulty is its length."
 
@@ -136,10 +155,14 @@ class Maze(Task):
         return [Stratum(f"{edge}+", edge) for edge in self.edges] if self.paper_tests else super().strata()
 
     def generate(self, rng: Generator) -> Problem:
+        if self.loops:
+            narrowest, widest = self.natural_widths or (2 * self.size, 2 * self.size)
+            return _scattered(int(rng.integers(narrowest, widest + 1)), rng)
         return self._carve(rng, straight=0.0)
 
     def construct(self, rng: Generator, stratum: Stratum) -> Iterator[Problem]:
-        yield self._carve(rng, straight=min(0.95, 0.3 + 0.03 * stratum.low) if self.paper_tests else 0.0)
+        straight = min(0.95, 0.3 + 0.03 * stratum.low) if self.paper_tests else 0.0
+        yield _scattered(2 * self.size, rng) if self.loops else self._carve(rng, straight)
 
     def solve(self, prompt: str) -> Problem:
         drawn = tidy(prompt)
@@ -232,20 +255,9 @@ class Maze(Task):
         raise InvalidProblem("the given answer is not this maze with X on a shortest route from S to E")
 
     def _carve(self, rng: Generator, straight: float) -> Problem:
-        if self.loops:
-            return self._scatter(rng)
         characters = np.where(carve(self.size, straight, rng), ord(OPEN), ord(WALL)).astype(np.uint8)
         characters[1, 1], characters[-2, -2] = ord("S"), ord("E")
         return _solved(characters)
-
-    def _scatter(self, rng: Generator) -> Problem:
-        """Of several shortest paths, the answer takes the one that each cell's own neighbours point out."""
-        grid, start, end = scatter(2 * self.size, rng)
-        maze = np.where(grid, ord(OPEN), ord(WALL)).astype(np.uint8)
-        maze.flat[[start, end]] = ord("S"), ord("E")
-        answer, path = maze.copy(), walk_down(neighbours(grid), start, end)
-        answer.flat[path[1:-1]] = ord(PATH)
-        return Problem(_text(maze), _text(answer), len(path) - 1)
 
     def _rated(self, problem: Problem) -> Problem:
         return replace(problem, difficulty=problem.answer.count(PATH) + 1) if self.loops else problem
@@ -285,3 +297,13 @@ def _solved(characters: np.ndarray) -> Problem:
     answer = characters.copy()
     answer.flat[path[1:-1]] = ord(PATH)
     return Problem(_text(characters), _text(answer), longest_corridor(table, path))
+
+
+def _scattered(width: int, rng: Generator) -> Problem:
+    """Of several shortest paths, the answer takes the one that can be told from each cell's neighbours."""
+    grid, start, end = scatter(width, rng)
+    maze = np.where(grid, ord(OPEN), ord(WALL)).astype(np.uint8)
+    maze.flat[[start, end]] = ord("S"), ord("E")
+    answer, path = maze.copy(), walk_down(neighbours(grid), start, end)
+    answer.flat[path[1:-1]] = ord(PATH)
+    return Problem(_text(maze), _text(answer), len(path) - 1)

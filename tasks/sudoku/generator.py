@@ -8,7 +8,8 @@ from numpy.random import Generator
 from mdm import Stratum
 
 from ..compiled import compiled
-from .solver import CANDIDATES, DIGITS, UNITS, board_from, search
+from .search import search
+from .solver import CANDIDATES, UNITS, board_from
 from .symmetry import shuffle_cells
 
 _CLIMB_STEPS = 1000
@@ -20,7 +21,7 @@ def random_puzzle(rng: Generator) -> tuple[np.ndarray, np.ndarray]:
     grid = np.zeros(81, np.int16)
     for box in (0, 4, 8):  # the diagonal boxes do not constrain each other
         grid[UNITS[18 + box]] = rng.permutation(9) + 1
-    completed = search(board_from(grid), 1)[2][DIGITS]
+    completed = search(board_from(grid), 1)[2]
     # The solver tries low digits first; a random symmetry spreads that bias evenly.
     solution = (rng.permutation(9) + 1).astype(np.int16)[completed[shuffle_cells(rng)] - 1]
     return _dig(solution, rng.permutation(81)), solution

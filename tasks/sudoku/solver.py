@@ -1,6 +1,6 @@
-"""The solver that rates puzzles: naked and hidden singles, then a guess in the tightest cell.
+"""Deduction by naked and hidden singles, round by round. It gives the oracle's order.
 
-A grid is 81 digits with 0 for a blank. The search works on candidate sets, one 9-bit mask a cell;
+A grid is 81 digits with 0 for a blank. A board holds candidate sets, one 9-bit mask a cell;
 a fixed cell's mask is empty. All of it is compiled by numba, and cached on disk after the first use.
 """
 
@@ -17,8 +17,8 @@ ALL = 0b111111111
 SIZE = np.array([mask.bit_count() for mask in range(ALL + 1)])
 DIGIT = np.array([mask.bit_length() for mask in range(ALL + 1)])  # of a mask with one candidate
 
-MAX_GUESSES = 1_000_000  # the hardest known puzzles take a few thousand
-GAVE_UP = -1
+_TO_NUMBERS = bytes.maketrans(b".0123456789", bytes([0, *range(10)]))
+_TO_CHARACTERS = bytes.maketrans(bytes(range(10)), b".123456789")
 
 # A board is (4, 81): for each cell its candidates, its digit, and the round and depth of search that fixed it.
 CANDIDATES, DIGITS, ROUND, DEPTH = range(4)
@@ -87,48 +87,18 @@ def tightest(board: np.ndarray) -> int:
 
 
 @compiled
-def search(start: np.ndarray, limit: int) -> tuple[int, int, np.ndarray]:
-    """Depth first, lowest digit first, until `limit` solutions are found.
-
-    Returns their number (or `GAVE_UP`), the digits tried at branch points before the first solution,
-    and that solution's board.
-    """
-    stack = np.empty((82, 4, 81), np.int16)  # a board for each depth, less the digits already tried there
-    branch = np.empty(82, np.int64)
-    stack[0] = start
-    solution = start.copy()
-    found = guesses = guesses_to_first = depth = 0
-    consistent = propagate(stack[0], 0)
-    while True:
-        if consistent:
-            branch[depth] = tightest(stack[depth])
-            if branch[depth] < 0:
-                if found == 0:
-                    solution, guesses_to_first = stack[depth].copy(), guesses
-                found += 1
-                consistent = False
-        if not consistent:
-            depth -= 1
-            while depth >= 0 and stack[depth, CANDIDATES, branch[depth]] == 0:
-                depth -= 1
-        if depth < 0 or found == limit:
-            return found, guesses_to_first, solution
-        if guesses == MAX_GUESSES:
-            return GAVE_UP, guesses, solution
-        cell, guesses = branch[depth], guesses + 1
-        bit = stack[depth, CANDIDATES, cell] & -stack[depth, CANDIDATES, cell]
-        stack[depth, CANDIDATES, cell] ^= bit
-        for part in range(4):
-            for other in range(81):
-                stack[depth + 1, part, other] = stack[depth, part, other]
-        depth += 1
-        place(stack[depth], cell, bit, stack[depth, ROUND].max() + 1, depth)
-        consistent = propagate(stack[depth], depth)
+def successful_branch(grid: np.ndarray, solution: np.ndarray) -> np.ndarray:
+    """The board of a search that guesses right each time."""
+    board, depth = board_from(grid), 0
+    while propagate(board, depth) and tightest(board) >= 0:
+        cell, depth = tightest(board), depth + 1
+        place(board, cell, 1 << (solution[cell] - 1), board[ROUND].max() + 1, depth)
+    return board
 
 
 def to_grid(text: str) -> np.ndarray:
-    return np.frombuffer(text.replace(".", "0").encode(), np.uint8).astype(np.int16) - ord("0")
+    return np.frombuffer(text.encode().translate(_TO_NUMBERS), np.uint8).astype(np.int16)
 
 
 def to_text(grid: np.ndarray) -> str:
-    return (grid + ord("0")).astype(np.uint8).tobytes().decode().replace("0", ".")
+    return grid.astype(np.uint8).tobytes().translate(_TO_CHARACTERS).decode()

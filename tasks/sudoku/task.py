@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import isqrt
 from types import ModuleType
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, get_args
 
 import numpy as np
 from numpy.random import Generator
+from pydantic import Field
 
 from mdm import (
     Axis,
@@ -28,17 +29,21 @@ from mdm import (
     quote,
 )
 
+from ..compiled import compiled
 from ..numerals import refuse_scientific_notation
+from ..paper_layout import PaperLayout
 from . import files, small, solver
 from .generator import puzzles_in, random_puzzle
-from .solver import board_from, search, to_grid, to_text
+from .search import GAVE_UP, MAX_GUESSES, search
+from .solver import board_from, successful_branch, to_grid, to_text
 from .symmetry import fingerprint, shuffle_cells
-from .techniques import technique_levels
+from .techniques import SEARCH, technique_levels
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 DIGITS = "123456789"
+Order = Literal["deduction", "solver", "technique"]
 _COORDINATES = {len(g.CELLS): np.stack([g.ROW, g.COLUMN, g.BOX], axis=-1) for g in (solver, small)}
 
 
@@ -63,6 +68,14 @@ class GridLayout(Layout["Sudoku"]):
     def permutation(self, symmetry: Symmetry) -> Sequence[int]:
         return symmetry.answer
 
+    def check(self, problem: Problem) -> None:
+        self.task.check_size(problem.prompt)
+
+
+class PaperSudokuLayout(PaperLayout["Sudoku"]):
+    def check(self, problem: Problem) -> None:
+        self.task.check_size(problem.prompt)
+
 
 @dataclass(kw_only=True)
 class Sudoku(Task):
@@ -74,17 +87,19 @@ class Sudoku(Task):
             human technique needed until then.
         size: 9, or 4 for puzzles of 16 cells. Those need no guesses, so their difficulty is their blanks.
         several_solutions: accept a file's puzzles that have more than one, and count any of them as right.
+        forcing: the technique of forcing chains is tried on cells with at most this many candidates.
     """
 
-    oracle: Literal["deduction", "solver", "technique"] = "deduction"
+    oracle: Order = "deduction"
     size: int = 9
     several_solutions: bool = False
+    forcing: Annotated[int, Field(ge=2, le=9)] = 9
 
     description = "Fill in a Sudoku. Difficulty is the number of guesses that a backtracking solver makes."
     symbols = DIGITS + "."
     edges = (0, 1, 3, 10, 50)
     prompt_length = answer_length = 81
-    layouts: ClassVar = {"inplace": GridLayout}
+    layouts: ClassVar = {"inplace": GridLayout, "paper": PaperSudokuLayout}
     problem_columns = (
         *Task.problem_columns,
         "puzzle",
@@ -125,12 +140,11 @@ class Sudoku(Task):
         if "." not in cells:
             raise InvalidProblem("the grid has no blanks, and stands under no puzzle whose solution it could be")
         grid, size = to_grid(cells), isqrt(len(cells))
-        if grid.max() > size:
+        if size < 9 and grid.max() > size:
             raise InvalidProblem(f"a puzzle of {size} × {size} cells holds a {grid.max()}")
-        units = np.sort(grid[_geometry(cells).UNITS])
-        for unit, index in np.argwhere((units[:, 1:] == units[:, :-1]) & (units[:, 1:] > 0)):
-            kind = ("row", "column", "box")[unit // size]
-            raise InvalidProblem(f"{kind} {unit % size + 1} holds two {units[unit, index]}s")
+        unit, digit = _first_clash(grid, _geometry(cells).UNITS)
+        if digit:
+            raise InvalidProblem(f"{('row', 'column', 'box')[unit // size]} {unit % size + 1} holds two {digit}s")
         return (_solved if size == 9 else _solved_small)(grid, limit=1 if self.several_solutions else 2)
 
     def verify(self, problem: Problem, answer: str) -> bool:
@@ -165,14 +179,25 @@ class Sudoku(Task):
         return Symmetry(cells, cells, dict(zip(DIGITS, map(str, rng.permutation(self.size) + 1), strict=False)))
 
     def order(self, problem: Problem) -> list[int]:
-        grid = to_grid(problem.prompt)
+        return self.other_order(problem, self.oracle)
+
+    def other_order(self, problem: Problem, name: str) -> list[int]:
+        if name not in get_args(Order):
+            raise UserError(f"Sudoku has no order {quote(name)}. It has {', '.join(get_args(Order))}.")
+        grid, solution = to_grid(problem.prompt), to_grid(problem.answer)
         if len(grid) == 16:
-            return small.deduction_rounds(grid, to_grid(problem.answer))
-        if self.oracle == "technique":
-            return technique_levels(grid, to_grid(problem.answer)).tolist()
-        board = search(board_from(grid), 1)[2]
-        ranks = board[solver.ROUND] if self.oracle == "deduction" else 81 * board[solver.DEPTH] + solver.CELLS
-        return ranks.tolist()
+            return small.deduction_rounds(grid, solution)
+        if name == "technique":
+            return technique_levels(grid, solution, self.forcing).tolist()
+        board = successful_branch(grid, solution)
+        return (board[solver.ROUND] if name == "deduction" else 81 * board[solver.DEPTH] + solver.CELLS).tolist()
+
+    def is_of_kind(self, problem: Problem, kind: str) -> bool:
+        """`search`: no human technique reaches 95% of the blanks."""
+        if kind != "search" or self.size != 9:
+            return super().is_of_kind(problem, kind)
+        levels = np.array(self.other_order(problem, "technique"))[to_grid(problem.prompt) == 0]
+        return bool((levels == SEARCH).mean() >= 0.95)
 
     def dependencies(self, problem: Problem) -> list[list[int]]:
         """The blanks of a cell's row, column and box that the oracle fills before it."""
@@ -213,6 +238,20 @@ def _geometry(cells: str) -> ModuleType:
     return small if len(cells) == 16 else solver
 
 
+@compiled
+def _first_clash(grid: np.ndarray, units: np.ndarray) -> tuple[int, int]:
+    """The first unit that holds a digit twice, and its lowest such digit; that is 0 if there is none."""
+    for unit in range(len(units)):
+        once = twice = 0
+        for cell in units[unit]:
+            twice |= once & 1 << grid[cell]
+            once |= 1 << grid[cell]
+        for digit in range(1, 10):
+            if twice >> digit & 1:
+                return unit, digit
+    return 0, 0
+
+
 def _require_one(solutions: int) -> None:
     if solutions == 0:
         raise InvalidProblem("the puzzle has no solution")
@@ -227,8 +266,8 @@ def _solved_small(grid: np.ndarray, limit: int) -> Problem:
 
 
 def _solved(grid: np.ndarray, limit: int) -> Problem:
-    count, guesses, board = search(board_from(grid), limit)
-    if count == solver.GAVE_UP:
-        raise InvalidProblem(f"the solver gave up after {solver.MAX_GUESSES:,} guesses")
+    count, guesses, solution = search(board_from(grid), limit)
+    if count == GAVE_UP:
+        raise InvalidProblem(f"the solver gave up after {MAX_GUESSES:,} guesses")
     _require_one(count)
-    return Problem(to_text(grid), to_text(board[solver.DIGITS]), guesses)
+    return Problem(to_text(grid), to_text(solution), guesses)

@@ -14,7 +14,7 @@ _PAIRS_AND_TRIPLES = np.array([mask for mask in range(512) if mask.bit_count() i
 
 
 @compiled
-def technique_levels(grid: np.ndarray, solution: np.ndarray) -> np.ndarray:
+def technique_levels(grid: np.ndarray, solution: np.ndarray, forcing: int = 9) -> np.ndarray:
     board = board_from(grid)
     candidates = board[CANDIDATES]
     levels = np.zeros(81, np.int64)
@@ -30,7 +30,7 @@ def technique_levels(grid: np.ndarray, solution: np.ndarray) -> np.ndarray:
             hardest = max(hardest, SUBSETS)
         elif _fish(candidates) or _xy_wing(candidates):
             hardest = max(hardest, PATTERNS)
-        elif _forcing(board):
+        elif _forcing(board, forcing):
             hardest = max(hardest, FORCING)
         else:
             hardest = levels[cell] = SEARCH
@@ -144,11 +144,11 @@ def _xy_wing(candidates: np.ndarray) -> bool:
 
 
 @compiled
-def _forcing(board: np.ndarray) -> bool:
+def _forcing(board: np.ndarray, most_candidates: int) -> bool:
     """Removes the first candidate from which singles alone lead to a contradiction."""
     for cell in range(81):
         for digit in range(9):
-            if board[CANDIDATES, cell] >> digit & 1:
+            if board[CANDIDATES, cell] >> digit & 1 and SIZE[board[CANDIDATES, cell]] <= most_candidates:
                 trial = board.copy()
                 place(trial, cell, 1 << digit, 0, 0)
                 if not propagate(trial, 0):

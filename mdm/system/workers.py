@@ -1,0 +1,52 @@
+"""Doing the parts of a large job on every core, with the results in their order."""
+
+import ctypes
+import multiprocessing
+import os
+import signal
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+Part, Result = TypeVar("Part"), TypeVar("Result")
+
+_FEWEST_PARTS = 8  # for which it pays to start workers
+_work: Callable[[Any], Any]  # in a worker
+
+
+def on_all_cores(work: Callable[[Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
+    """Like `map`. Only a few parts are taken ahead of the results, so they need not all fit in memory."""
+    parts = iter(parts)
+    yield from map(work, islice(parts, 1))  # here, so that the workers inherit whatever numba has compiled
+    next_few = list(islice(parts, _FEWEST_PARTS - 1))
+    # Only a fork hands a plug-in's task to a worker, and only Linux forks safely.
+    if sys.platform != "linux" or len(next_few) < _FEWEST_PARTS - 1 or multiprocessing.current_process().daemon:
+        yield from map(work, chain(next_few, parts))
+        return
+    workers = min(len(os.sched_getaffinity(0)), 32)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (work,))
+    pending: deque[Future[Result]] = deque()
+    try:
+        for part in chain(next_few, parts):
+            pending.append(pool.submit(_do, part))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(work: Callable[[Any], Any]) -> None:
+    global _work
+    _work = work
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    set_parent_death_signal = 1  # from prctl.h: an orphan would hold the run's lock for ever
+    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def _do(part: Any) -> Any:
+    return _work(part)
