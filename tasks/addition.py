@@ -85,6 +85,12 @@ class Addition(Task):
     leading_zeros: bool = True
 
     description = "Add two long numbers. Difficulty is the longest run of columns through which a carry would ripple."
+    error_facts: ClassVar = {
+        "wrong digits": "How many digits of the sum are wrong.",
+        "off by": "How far the first wrong digit to be written is from the right one. A missed carry makes 1.",
+        "place": "Where that digit lies. A chain is a run of columns that pass a carry on; its top takes the carry.",
+        "chain columns below it": "How many columns the carry had to cross to reach that digit.",
+    }
     symbols = DIGITS + "+"
     layouts: ClassVar = {"inplace": ColumnLayout, "neighbours": NeighbourLayout, "paper": PaperLayout}
     problem_columns = (*Task.problem_columns, "expression", "context")

@@ -1,24 +1,32 @@
-"""The report's sentences, files and page. The page is opened in Chromium, if that is installed."""
+"""The report's sentences and files."""
 
 import csv
+import inspect
 import json
+import re
 import shutil
+import subprocess
 from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 from scipy import stats
-from tiny import json_lines
+from tiny import HOSTILE, ROOT
 
 import mdm
+from mdm.config.registry import BUILT_IN, description_of, lookup
+from mdm.data.held_out import HeldOut
+from mdm.evaluation.evaluator import Attempt, Scores
+from mdm.masking.uniform import Uniform
+from mdm.report import comparison_tables
+from mdm.report.answers import answers
+from mdm.report.audit import audit_sections
 from mdm.report.comparison import comparisons
 from mdm.report.comparison_tables import remedies
 from mdm.report.findings import findings
-from mdm.report.sources import Entry
+from mdm.report.sources import Entry, read_sources
 from mdm.report.table_formats import Table
-
-HOSTILE = '=1+1 </script><img src=x onerror="document.title=1"> $\\bad$ _50% & {x}'
 
 
 def entries_with(run, n=1000, **arms):
@@ -29,7 +37,8 @@ def entries_with(run, n=1000, **arms):
             for row, diagnosed in zip(results["rows"], results["diagnosis"], strict=True):
                 row["solved"] = 1.0 if row["decoder"] == "oracle" else share
                 row["n"] = n
-                diagnosed["oracle_gap"] = 1 - row["solved"]
+                gap = 1 - row["solved"]
+                diagnosed |= {"oracle_gap": gap, "gap_low": gap - 0.01, "gap_high": gap + 0.01}
             yield Entry(results, {}, Path("gone"), "sums", arm)
 
 
@@ -43,7 +52,8 @@ def test_a_difference_is_called_only_if_its_seed_paired_interval_excludes_zero(t
         f"On natural problems, steady is behind base by 10.0 points [{100 * low:.1f}, {100 * high:.1f}]." in sentences
     )
     assert not any("erratic is" in sentence for sentence in sentences)
-    assert "base solves 60.0%, steady solves 50.0% and erratic solves 30.0%" in sentences[0]
+    assert re.search(r"base solves 60.0% \[.*steady solves 50.0% \[.* and erratic solves 30.0% \[", sentences[0])
+    assert any("no difference from base is shown for erratic" in sentence for sentence in sentences)
 
     (single,) = comparisons(list(entries_with(tiny_run, base=[0.9], other=[0.1])))
     assert "Comparing the arms takes at least two seeds that they share." in findings(single)
@@ -58,6 +68,54 @@ def test_the_share_of_a_gap_is_given_only_where_there_is_a_gap(tiny_run):
     for base, closed in (([0.59, 0.6, 0.61], pytest.approx(0.25)), ([0.3, 0.6, 0.9], None)):
         (compared,) = comparisons(list(entries_with(tiny_run, base=base, cure=[share + 0.1 for share in base])))
         assert remedies(compared).rows[0][5:] == [closed, 1]
+    (compared,) = comparisons(list(entries_with(tiny_run, base=[0.89, 0.9, 0.91], worse=[0.5, 0.5, 0.5])))
+    assert remedies(compared).rows[0][5] is None
+
+
+def test_the_answers_say_who_is_best_and_how_sure_that_is_and_whether_it_is_the_shortcut(tiny_run):
+    def answered(**arms):
+        (compared,) = comparisons(list(entries_with(tiny_run, **arms)))
+        return list(answers(compared).values())
+
+    best, shortcut, remedy = answered(base=[0.5, 0.51, 0.52], good=[0.9, 0.9, 0.91])
+    assert best.startswith("good. On the hardest problems (difficulty 4+)")
+    assert shortcut.startswith("Yes, in all 6 runs.")
+    assert remedy.startswith("No other decoder that was tried here does better: random.")
+    best, shortcut, _ = answered(base=[0.84, 0.04, 1.0], other=[0.5, 0.6, 0.7])
+    assert best.startswith("None is shown to be the best.")
+    assert shortcut.startswith("Yes, in 5 of the 6 runs.")
+    assert [answer[:15] for answer in answered(base=[1.0])] == ["Trained with ba", "It is not shown"]
+
+
+def test_accuracy_against_passes_counts_what_is_solved_within_each_budget(tiny_run):
+    held_out = HeldOut("test", [None] * 4, ["natural"] * 4, ["natural"])
+    attempts = [
+        Attempt(i, "", solved, solved, 0, 1, passes, False)
+        for i, (solved, passes) in enumerate([(True, 9), (False, 2), (True, 3), (True, 3)])
+    ]
+    (row,) = Scores("confidence", held_out, attempts).by_passes()
+    assert row["points"] == [[3, 0.5], [9, 0.75]]
+    entries = list(entries_with(tiny_run, base=[0.75, 0.25]))
+    entries[0].results["by_passes"] = [row]
+    del entries[1].results["by_passes"]  # as in older results, which know only that it took 5 passes
+    assert comparisons(entries)[0].by_passes(("base", "confidence", "natural")) == {3: 0.25, 5: 0.375, 9: 0.5}
+
+
+def test_a_plug_in_describes_itself_and_does_not_inherit_a_description():
+    @dataclass
+    class Documented(Uniform):
+        """Hides the
+        first half.
+
+        Options: none.
+        """
+
+    @dataclass
+    class Silent(Uniform):
+        pass
+
+    assert (description_of(Documented), description_of(Silent)) == ("Hides the first half.", None)
+    assert all("description" in vars(lookup(kind, name)) for kind in ("masking", "decoder") for name in BUILT_IN[kind])
 
 
 def test_runs_are_seeds_of_one_arm_only_if_nothing_else_differs(tiny_run):
@@ -78,10 +136,40 @@ def test_text_stays_text_in_csv_and_latex():
         ["'=A1 & 5%_\\x{$}", "-0.5", "-0.75", "0.25"],
         ["[b]", "", "", ""],
     ]
-    assert table.latex().splitlines()[4:6] == [
-        r"=A1 \& 5\%\_\textbackslash{}x\{\$\} & -50.0\% {[}-75.0, 25.0{]} \\",
-        r"{[}b{]} & -- \\",
+    assert r"=A1 \& 5\%\_\textbackslash{}x\{\$\}" in table.latex()
+    assert r"{[}b{]} & -- \\" in table.latex()
+
+
+def test_a_spreadsheet_takes_no_label_for_a_date():
+    labels = ["4-7", "10-49", "1/2", "3:4", "mar-1", "2 May", "28+", "3", "natural", "[1, 2)", "decay"]
+    cells = [
+        row[0] for row in csv.reader(Table("t", "", "", {"stratum": "text"}, [[x] for x in labels]).csv().splitlines())
     ]
+    assert cells[1:] == [f"'{label}" for label in labels[:6]] + labels[6:]
+
+
+@pytest.mark.skipif(shutil.which("pdflatex") is None, reason="LaTeX is not installed")
+def test_every_latex_table_compiles_and_fits_an_articles_page(tiny_run):
+    arms = {HOSTILE: [0.1, 0.2], "α = 5, WITH_A_VERY_LONG_NAME_THAT_HAS_NO_SPACES_AT_ALL": [0.3, 0.4]}
+    study = comparisons(read_sources([ROOT / "docs/results/fast.json"]).entries)[:2]
+    makers = [
+        make
+        for _, make in inspect.getmembers(comparison_tables, inspect.isfunction)
+        if make.__module__ == comparison_tables.__name__
+    ]
+    tables = [make(c) for c in (*comparisons(list(entries_with(tiny_run, **arms))), *study) for make in makers]
+    audits = read_sources(list((ROOT / "tests/fixtures/release-1").rglob("audit.json"))).audits
+    tables += [table for section in audit_sections(audits, with_plots=False) for table in section.tables]
+    body = "\n".join(table.latex() for table in tables if table.rows)
+    Path("all.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    )
+    log = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "all.tex"], capture_output=True, text=True, errors="replace"
+    )
+    assert log.returncode == 0, log.stdout[-2000:]
+    assert re.findall("Overfull.*", log.stdout) == []
+    assert {"summary", "diagnosis", "errors", "measures"} <= {table.name for table in tables if table.rows}
 
 
 def test_an_evaluation_writes_its_report_and_files(tiny_run):
@@ -92,7 +180,7 @@ def test_an_evaluation_writes_its_report_and_files(tiny_run):
     rows = list(csv.DictReader((files / "accuracy.csv").read_text(encoding="utf-8-sig").splitlines()))
     stored = json.loads(Path("out/results.json").read_text())["rows"]
     assert [float(row["solved high"]) for row in rows] == pytest.approx([row["ci_high"] for row in stored], abs=1e-5)
-    assert (files / "diagnosis.tex").read_text().count(r"\\") == len(stored) + 1
+    assert (files / "summary.tex").read_text().count(r"\\") == 1 + 3  # the head, and a row a decoder
 
 
 def test_what_cannot_be_reported_on_is_named(cli, tiny_run):
@@ -102,41 +190,3 @@ def test_what_cannot_be_reported_on_is_named(cli, tiny_run):
     assert "results.json is damaged or cut off" in cli("report", ".")[2]
     Path("results.json").write_text('{"format": 1, "rows": []}')
     assert cli("report", ".")[0] == 2
-
-
-@pytest.mark.skipif(shutil.which("chromium") is None, reason="Chromium is not installed")
-def test_the_page_works_offline_replays_a_failure_and_keeps_text_as_text(cli, tiny_run):
-    run = Path(shutil.copytree(tiny_run, "run"))
-    results, replay = mdm.load_run(run).results(), json_lines((run / "eval/replays.jsonl").read_text())[0]
-    replay["reference"][0][0][0] = HOSTILE
-    (run / "eval/results.json").write_text(json.dumps(results | {"masking": HOSTILE, "preset": HOSTILE}))
-    (run / "eval/replays.jsonl").write_text(json.dumps(replay))
-    assert cli("report", run)[0] == 0
-    predictions = json_lines((run / "eval/predictions.jsonl").read_text())
-    answers = [line["answer"] for line in predictions if line["id"] == replay["id"]][:2]
-    wrong = replay["decodings"][0]["first_wrong"]
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, trouble, requests = browser.new_page(offline=True), [], []
-        page.on("pageerror", trouble.append)
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(Path("report.html").absolute().as_uri())
-
-        def sums():
-            return [text.split("= ")[-1].strip() for text in page.locator(".board pre").all_inner_texts()[:2]]
-
-        assert (page.title(), page.locator("h2").all_inner_texts()) == ("Report", ["Findings", HOSTILE])
-        assert f"{HOSTILE} solves" in page.locator("#findings li").first.inner_text()
-        assert HOSTILE in page.locator(".board pre").last.inner_text()
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
-        assert page.locator(".board").first.locator(".wrong").all_inner_texts() == [wrong["token"]]
-        assert [text.count("·") for text in sums()] == [4 - wrong["step"]] * 2
-        page.get_by_label("One step back").click()
-        assert page.locator(".board").first.locator(".wrong").count() == 0
-        page.get_by_role("button", name="Play").click()
-        page.get_by_text("Step 5:").first.wait_for()
-        assert [text.lstrip("0") or "0" for text in sums()] == answers
-    assert trouble == []
-    assert [url for url in requests if not url.startswith(("data:", "file:"))] == []

@@ -21,6 +21,8 @@ from mdm.training.step import Learner
 
 ROOT = Path(__file__).parent.parent
 
+HOSTILE = '=1+1 </script><img src=x onerror="document.title=1"> $\\bad$ _50% & {x}'
+
 TINY = {
     "preset": "tiny",
     "task": {"name": "addition", "digits": 4},

@@ -1,15 +1,16 @@
-# `make demo`: the model of studies/shortcut, with fewer arms, seeds and problems.
+# `make demo`: small addition models that never meet a carry chain of three or more columns in training.
 name: demo
 seeds: [0, 1, 2]
 arms:
   uniform: {masking: uniform}
   papl: {masking: papl}
   puma: {masking: puma}
-overrides:
-  trainer.select_by: step
-  evaluation: {decoders: [confidence, oracle, checked], report: false}
 tasks:
   small-addition:
-    config: addition
-    denoiser: {width: 32, heads: 2}
-    data: {train_size: 1000, validation_size: 32, test_size: 100, stratum_size: 50, strata: [0, 4, 8, 16, 28]}
+    config: strong/addition
+    preset: demo
+    preset_steps: 600
+    denoiser: {layers: 3}
+    trainer: {max_steps: 600, val_check_interval: 200}
+    data: {validation_size: 16, test_size: 100, stratum_size: 50, strata: [0, 3, 8, 16, 28], keep: [1, 0, 0, 0, 0]}
+    evaluation: {decoders: [confidence, oracle, checked], report: false}

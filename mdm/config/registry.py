@@ -206,6 +206,18 @@ def describe(kind: str, part: Any) -> dict[str, Any]:
     return {"name": f"<{cls.__name__}>"}
 
 
+def description_of(cls: type) -> str | None:
+    """What a class says of itself to a report's reader: its `description`, or its docstring's first paragraph.
+
+    A parent's does not count: a subclass of one scheme is another scheme.
+    """
+    own, docstring = vars(cls).get("description"), inspect.cleandoc(vars(cls).get("__doc__") or "")
+    if isinstance(own, str):
+        return own
+    is_made_up = docstring.startswith(f"{cls.__name__}(")  # by `dataclass`
+    return None if is_made_up else " ".join(docstring.partition("\n\n")[0].split()) or None
+
+
 def describe_layout(layout: Layout) -> str:
     """The name from which `build_layout` makes it again, or else its class's in angle brackets."""
     layouts = {**COMMON_LAYOUTS, **layout.task.layouts}

@@ -61,6 +61,7 @@ class Decoder(ABC):
         temperature: sample tokens at this temperature; 0 takes the most likely.
     """
 
+    description: ClassVar[str | None] = None  # a sentence for reports; by default the docstring's first paragraph
     needs_ranks: ClassVar[bool] = False  # if true, the state holds the oracle's order
     uses_solver: ClassVar[bool] = False  # true if it calls a task's solver or verifier; results then say so
     reads_only_masked: ClassVar[bool] = False  # if true, the logits of revealed positions are not computed

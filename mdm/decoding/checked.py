@@ -1,5 +1,6 @@
 """Several whole answers, of which the model picks the one that it finds likeliest. It needs no solver or verifier."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
@@ -13,9 +14,10 @@ from mdm.decoding.network import Network
 from mdm.denoiser.carry import select_rows
 from mdm.denoiser.scores import gumbel, log_probs_of, rank_among_masked
 from mdm.problem.batch import Inputs
-from mdm.system.errors import unknown
+from mdm.system.errors import UserError, unknown
 
-ORDERS = ("confidence", "forward", "backward", "random", "sampled")
+ORDERS = ("confidence", "forward", "backward", "random", "sampled", "sampled_forward")
+_MOST_ATTEMPTS = 10_000
 
 
 class _Candidate(NamedTuple):
@@ -32,23 +34,34 @@ class Checked(Confidence):
     given the rest. An answer's score is the sum of those log-probabilities.
 
     Options:
-        orders: joined by `+`, and tried from the left: `confidence`, `forward`, `backward`, `random`, and `sampled`,
-            which is by confidence with tokens drawn from the model. The last two differ each time they are named.
+        orders: joined by `+`, and tried from the left: `confidence`, `forward`, `backward`, `random`, and `sampled`
+            and `sampled_forward`, which draw their tokens from the model, by confidence or from the left. The last
+            three differ each time, and `sampled*8` names one eight times.
         groups: more of them leave more context around each hidden position, for more passes.
         belief: an answer passes if every token has at least this probability.
     """
+
+    description = (
+        "A decoder that writes a whole answer and has the model check it. If the model doubts it, it tries another"
+        " order."
+    )
 
     orders: str = "confidence+backward+forward"
     groups: PositiveInt = 8
     belief: Annotated[float, Field(ge=0, le=1)] = 0.9
 
     def __post_init__(self) -> None:
-        for order in set(self.orders.split("+")) - set(ORDERS):
-            raise unknown("order of the decoder checked:", order, ORDERS)
+        self._attempts: list[str] = []
+        for order, _, times in (part.partition("*") for part in self.orders.split("+")):
+            if order not in ORDERS:
+                raise unknown("order of the decoder checked:", order, ORDERS)
+            if not re.fullmatch("([1-9][0-9]{0,3})?", times) or len(self._attempts) + int(times or 1) > _MOST_ATTEMPTS:
+                raise UserError(f"The decoder checked takes 1 to {_MOST_ATTEMPTS:,} attempts, as in orders=sampled*8.")
+            self._attempts += [order] * int(times or 1)
 
     def pass_budget(self, state: DecodingState) -> Tensor:
         """More than it can spend."""
-        return len(self.orders.split("+")) * (state.masked.sum(dim=-1) + self.groups) + 1
+        return len(self._attempts) * (state.masked.sum(dim=-1) + self.groups) + 1
 
     def move(self, state: DecodingState, predict: Network) -> Move:
         """The first move does all the work. Each then repeats a pass of the winner, which a diagnosis can follow."""
@@ -59,7 +72,7 @@ class Checked(Confidence):
 
     def _search(self, state: DecodingState, predict: Network) -> _Candidate:
         rows = torch.arange(len(state.masked), device=state.masked.device)  # the problems that no answer has passed
-        for attempt, order in enumerate(self.orders.split("+")):
+        for attempt, order in enumerate(self._attempts):
             open_problems = state.select(rows)
             candidate = self._propose(open_problems, predict, rows, order, attempt)
             log_probs = self._check(open_problems, predict, rows, candidate.tokens)
@@ -89,7 +102,7 @@ class Checked(Confidence):
             if self.threshold is not None:
                 commit |= now.masked & (logits.softmax(dim=-1).amax(dim=-1) > self.threshold)
             chosen = self._tokens(now, logits)
-            if order == "sampled":
+            if order.startswith("sampled"):
                 chosen = (logits + gumbel(now.noise, f"attempt {attempt}, pass {step}", logits)).argmax(dim=-1)
             tokens[running] = chosen.where(commit, now.inputs.tokens)
             steps[running] = steps[running].masked_fill(commit, step)
@@ -104,9 +117,9 @@ class Checked(Confidence):
         length = state.masked.shape[1]
         if order == "random":
             return state.noise.uniform(f"order {attempt}", length)
-        if order in ("forward", "backward"):
+        if order in ("forward", "sampled_forward", "backward"):
             positions = torch.arange(length, device=logits.device).float().expand_as(state.masked)
-            return -positions if order == "forward" else positions
+            return positions if order == "backward" else -positions
         return self.priority(state, logits)
 
     def _check(self, state: DecodingState, predict: Network, rows: Tensor, tokens: Tensor) -> Tensor:

@@ -19,6 +19,8 @@ class Confidence(Decoder):
             sure positions tie at 1 and the leftmost wins.
     """
 
+    description = "The usual decoder: it fills the blank that the model is surest of."
+
     reads_only_masked = True
 
     score: Literal["probability", "logit", "margin", "entropy", "rounded_probability"] = "probability"

@@ -12,6 +12,8 @@ from mdm.decoding.base import Decoder, DecodingState
 class LeftToRight(Decoder):
     """Commits the first masked position."""
 
+    description = "A decoder that fills the blanks from left to right."
+
     reads_only_masked = True
 
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:

@@ -24,6 +24,11 @@ class Oracle(Confidence):
         order: one of the task's other orders, such as Sudoku's `technique`.
     """
 
+    description = (
+        "A decoder that is told the right order of the blanks by a solver, but never their tokens. It shows what "
+        "the model knows."
+    )
+
     needs_ranks = True
 
     ties: Literal["confidence", "position"] = "confidence"

@@ -22,6 +22,8 @@ class EntropyBound(Decoder):
         gamma: γ, in nats.
     """
 
+    description = "A decoder that fills several blanks at once, as long as little about them is uncertain."
+
     reads_only_masked = True
 
     gamma: NonNegativeFloat = 0.1
@@ -74,6 +76,8 @@ class ReMDM(_Scheduled):
         eta: η; 0 never masks again.
     """
 
+    description = "A decoder that fills blanks at random, and now and then hides a written token again."
+
     eta: Annotated[float, Field(ge=0, le=1)] = 0.05
 
     def move(self, state: DecodingState, predict: Network) -> Move:
@@ -98,6 +102,8 @@ class P2(_Scheduled):
         eta: η; 0 never masks again, and higher values do so more readily.
     """
 
+    description = "A decoder that keeps the tokens which the model is surest of, and hides the rest again."
+
     eta: NonNegativeFloat = 1.0
 
     def move(self, state: DecodingState, predict: Network) -> Move:
@@ -117,6 +123,8 @@ class EasyFirst(_Scheduled):
     Options:
         steps: T.
     """
+
+    description = "A decoder that rewrites the whole answer on every pass, and hides ever fewer of its doubtful tokens."
 
     steps: PositiveInt | None = 20
     randomness: NonNegativeFloat = 0.5

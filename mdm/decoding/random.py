@@ -11,6 +11,8 @@ from mdm.decoding.base import Decoder, DecodingState
 class Random(Decoder):
     """Commits positions in a uniformly random order, which depends only on the problem and the seed."""
 
+    description = "A decoder that fills the blanks in a random order."
+
     reads_only_masked = True
 
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:

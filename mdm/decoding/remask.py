@@ -25,6 +25,8 @@ class Remask(Confidence):
         rounds: the most reviews. One that raises no doubt is the last.
     """
 
+    description = "A decoder that goes by confidence, and then redoes the tokens that the model doubts."
+
     groups: PositiveInt = 8
     belief: Annotated[float, Field(ge=0, le=1)] = 0.9
     rounds: PositiveInt = 3

@@ -26,6 +26,8 @@ class Revise(Rewriter):
         budget: the most passes. If they run out, the answer is the guess whose least likely token was likeliest.
     """
 
+    description = "A decoder that rewrites the whole answer on every pass, until the model stops changing its mind."
+
     feedback: Literal["samples", "hints", "none"] = "samples"
     noise: NonNegativeFloat = 0.5
     patience: PositiveInt = 3

@@ -22,6 +22,7 @@ class Candidates(Denoiser):
     Options:
         layers, loops: each pass applies the layers this often.
         width, expansion: of a candidate's state, and of the feed-forward layers as a multiple of that.
+        carry: if false, every pass starts from zeros.
     """
 
     def __init__(
@@ -32,12 +33,14 @@ class Candidates(Denoiser):
         loops: Layers = 2,
         width: Width = 16,
         expansion: Expansion = 2,
+        carry: bool = True,
     ) -> None:
         super().__init__(specification)
         groups = len(specification.distances(*torch.zeros(2, len(specification.axes), 1, 1, 1)))
         if not groups or specification.context_size:
             raise UserError("The denoiser candidates needs a layout with distances and no context, such as Sudoku's.")
         self.loops, self.geometry = loops, Geometry(specification, groups, 2, strength=1.0)
+        self.carries = carry
         self.kinds = nn.Embedding(3, width)  # the position is masked, shows another token, or shows this one
         nn.init.normal_(self.kinds.weight, std=0.5)
         self.hint_vector = nn.Parameter(0.5 * torch.randn(width))
@@ -54,7 +57,7 @@ class Candidates(Denoiser):
         given = self.kinds(kinds) + carry.get("hint", torch.zeros_like(kinds))[..., None] * self.hint_vector
         bias = self.geometry(inputs).bias
         assert bias is not None
-        weights, state = bias.softmax(dim=-1).to(given.dtype), carry.get("state", 0)
+        weights, state = bias.softmax(dim=-1).to(given.dtype), carry.get("state", 0) if self.carries else 0
         for _ in range(self.loops):
             state = state + given
             for block in self.blocks:

@@ -27,6 +27,7 @@ class Looped(Transformer):
         mixing: `attention`, or `means`, in which each head takes the plain mean over the positions that the
             layout's distances allow it. With `nearest`, it reads only the nearest of them. Those two are cheaper,
             and need a layout with distances.
+        carry: if false, every pass starts from zeros.
         layers, heads, width, expansion, gated, qk_norm, geometry: as in the transformer.
     """
 
@@ -36,6 +37,7 @@ class Looped(Transformer):
         *,
         loops: Layers = 2,
         mixing: Literal["attention", "means", "nearest"] = "attention",
+        carry: bool = True,
         layers: Layers = 2,
         heads: PositiveInt = 4,
         width: Width = 64,
@@ -46,7 +48,7 @@ class Looped(Transformer):
     ) -> None:
         size = {"layers": layers, "heads": heads, "width": width, "expansion": expansion}
         super().__init__(specification, **size, gated=gated, qk_norm=qk_norm, tie_embeddings=False, geometry=geometry)
-        self.loops, self.mixing = loops, mixing
+        self.loops, self.carries = loops, carry
         if mixing != "attention":
             origin = torch.zeros(len(specification.axes), 1, 1, 1)
             if not (geometry and specification.distances(origin, origin)):
@@ -66,7 +68,7 @@ class Looped(Transformer):
         given, relations = self.embed(inputs), self.geometry(inputs)  # (batch, length, width)
         # Without a hint the table still takes part, since DDP expects a gradient for every weight.
         given = given + (carry["hint"] @ self.hint_table if "hint" in carry else 0 * self.hint_table[0])
-        state = carry.get("state", 0)
+        state = carry.get("state", 0) if self.carries else 0
         for _ in range(self.loops):
             state = state + given
             for block in self.blocks:

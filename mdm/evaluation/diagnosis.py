@@ -12,7 +12,7 @@ from mdm.evaluation.statistics import paired_difference
 from mdm.problem.strata import ALL, NATURAL
 
 CONFIDENT = 0.9  # a wrong commit of at least this probability is a confident error
-_REPLAYS = 4
+REPLAYS = 4
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,12 @@ class Diagnosis:
         for index, solved in enumerate(self.scores[decoder].solved):
             if not solved:
                 first.setdefault((hardness[index], not self.by_oracle[index]), index)
-        return [first[kind] for kind in sorted(first)[:_REPLAYS]] or [hardness.index(min(hardness))]
+        return [first[kind] for kind in sorted(first)[:REPLAYS]] or [hardness.index(min(hardness))]
+
+    def hardest_solved(self, decoder: str, fewer_is_harder: bool) -> list[int]:
+        """One problem, if any is solved."""
+        solved = [index for index, is_solved in enumerate(self.scores[decoder].solved) if is_solved]
+        return sorted(solved, key=lambda i: self.held_out.problems[i].difficulty, reverse=not fewer_is_harder)[:1]
 
     def _summary(self, decoder: str, stratum: str, ids: list[int]) -> DiagnosisRow:
         scored = self.scores[decoder]

@@ -4,6 +4,7 @@
 `mdm evaluate` both go through these two.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,12 +19,14 @@ from mdm.decoding.oracle import ranked_for
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import Predictor
 from mdm.evaluation.methods import Method
-from mdm.evaluation.schemas import Prediction, ResultRow
+from mdm.evaluation.schemas import PassesRow, Prediction, ResultRow
 from mdm.evaluation.statistics import wilson_interval
 from mdm.evaluation.trace import Examination, traces_of
 from mdm.problem.layout import Layout
 from mdm.system.cluster import Cluster
 from mdm.system.console import progress
+
+_LEVELS = 16  # about as many points as a curve of accuracy against passes keeps
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,14 @@ class Scores:
         """One for each stratum that has attempts."""
         members = {row: [a for a in self.attempts if self.held_out.counts_in(row, a.id)] for row in self.held_out.rows}
         return [self._row(stratum, attempts) for stratum, attempts in members.items() if attempts]
+
+    def by_passes(self) -> Iterator[PassesRow]:
+        for row in self.rows:
+            own = (each for each in self.attempts if self.held_out.counts_in(row["stratum"], each.id))
+            costs = sorted(each.passes for each in own if each.solved)
+            levels = sorted({*costs[:: len(costs) // _LEVELS + 1], *costs[-1:]})
+            points = [[level, bisect_right(costs, level) / row["n"]] for level in levels]
+            yield {"decoder": self.decoder, "stratum": row["stratum"], "points": points}
 
     def add_slot_match(self) -> None:
         for row in self.rows:

@@ -38,6 +38,12 @@ class Method:
         return self.hide is _whole_answer
 
     @property
+    def description(self) -> str | None:
+        if not self.solves_alone:
+            return "No decoder: the model is shown a random half of the right answer, and fills in the rest at once."
+        return registry.description_of(type(self.decoder))
+
+    @property
     def role(self) -> Role:
         if not self.solves_alone:
             return "diagnostic"

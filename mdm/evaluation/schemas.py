@@ -28,6 +28,14 @@ class ResultRow(TypedDict):
     majority: NotRequired[float]
 
 
+class PassesRow(TypedDict):
+    """What one decoder solves of one stratum, if it is cut off after so many passes."""
+
+    decoder: str
+    stratum: str
+    points: list[list[float]]  # [passes, share solved], rising
+
+
 class Elbo(TypedDict):
     """The negative ELBO of an answer's token, in nats."""
 

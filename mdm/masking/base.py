@@ -69,6 +69,7 @@ class Masking(ABC):
     The arguments of the constructor are the scheme's options: `--masking.NAME VALUE`.
     """
 
+    description: ClassVar[str | None] = None  # a sentence for reports; by default the docstring's first paragraph
     needs_causal: ClassVar[bool] = False  # true if it shows the tokens that it scores
     solver_supervised: ClassVar[bool] = False  # true if it reads the oracle's ranks; results then say so
 

@@ -26,6 +26,8 @@ class MGDM(Masking):
         alpha, beta: α and β.
     """
 
+    description = "Training hides a random part of each answer, and counts most the blanks that the model finds hard."
+
     levels: PositiveInt = 20
     alpha: PositiveFloat = 0.25
     beta: NonNegativeFloat = 2.0

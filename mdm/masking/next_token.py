@@ -12,6 +12,8 @@ from mdm.problem.batch import Batch
 class NextToken(Masking):
     """Teacher forcing: nothing is masked, and a causal denoiser predicts each answer token from those before it."""
 
+    description = "Training predicts each token from those before it, as for a usual language model."
+
     needs_causal = True
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:

@@ -21,6 +21,8 @@ class OraclePrefix(Uniform):
         rho: ρ; 0 is uniform masking.
     """
 
+    description = "Training often reveals the answer in the right order, which a solver supplies."
+
     solver_supervised = True
 
     rho: Annotated[float, Field(ge=0, le=1)] = 0.5

@@ -21,6 +21,10 @@ class PAPL(Uniform):
         temperature: τ.
     """
 
+    description = (
+        "Training hides a random part of each answer, and counts most the blanks that the model already finds easy."
+    )
+
     alpha: NonNegativeFloat = 1.0
     temperature: Annotated[float, Field(ge=1e-30)] = 1.0  # below that, float32 overflows
 

@@ -27,6 +27,8 @@ class PUMA(Masking):
         threshold: every position whose top-1 probability is above this is revealed as well.
     """
 
+    description = "Training reveals each answer in the order of the model's own confidence, as decoding will."
+
     k_start: PositiveInt = 3
     k_end: PositiveInt = 16
     k_increment: PositiveInt = 3

@@ -34,6 +34,8 @@ class Rollout(Masking):
         stay: a row that is right stays to the end of its episode too. The model then learns to hold an answer.
     """
 
+    description = "Training lets the model work on one problem for many passes, and scores each attempt."
+
     feedback: Literal["samples", "hints", "none"] = "samples"
     passes: Annotated[int, Field(gt=0, le=1000)] = 2
     shortest: PositiveInt = 8

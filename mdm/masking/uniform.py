@@ -10,6 +10,8 @@ from mdm.problem.batch import Batch
 class Uniform(Masking):
     """Each problem draws t ~ U(0, 1), and masks each answer position with probability t; at least one."""
 
+    description = "The standard scheme: training hides a random part of each answer."
+
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
         rate = step.noise.uniform("rate")
         draws = step.noise.uniform("mask", fresh.tokens.shape[1]).masked_fill(~fresh.maskable, 2)

@@ -56,6 +56,7 @@ class Task(ABC):
     fewer_is_harder: ClassVar[bool] = False  # true if the hardest stratum is the lowest
     description: ClassVar[str | None] = None  # a sentence for reports: what the task is, and what difficulty counts
     caveat: ClassVar[str | None] = None  # what a reader of the oracle's scores must know; shown beside them
+    error_facts: ClassVar[Mapping[str, str]] = {}  # for reports: what each fact of `describe_error` means
     decided_by_data: ClassVar[Sequence[str]] = ()  # the options that `options_from_data` fills in where they are None
     # How a file's fields are read. `tidily` trims them, folds full-width characters and takes 958.0 for 958.
     # `with spaces` does not trim. `exactly` changes nothing, and takes no row for a comment.

@@ -23,6 +23,10 @@ _SYMBOLS: dict[Measure, str] = {
 }
 _SYMBOLS |= {"efficiency": "E", "faithfulness": "F"}
 _RECONSTRUCTED = "A, D, E, the noise intervention and the entropy are our reconstruction from summaries of the paper."
+_PURPOSE = (
+    "An audit asks whether a model reaches its answers in a steady way, and whether its wrong answers can be told "
+    "without knowing the right ones. It has the model answer each problem several times, and compares its inner states."
+)
 _FEW = 10  # of right answers or of wrong ones: with fewer, a bootstrap interval is too narrow to go by
 
 
@@ -49,7 +53,13 @@ def _section(name: str, audit: Audit, with_plots: bool) -> Section:
     tables = [make(audit) for make in (_outcome_table, _measure_table, _detection_table, _mode_table, _noise_table)]
     plots = audit_plots.of_audit(audit) if with_plots else []
     return Section(
-        f"Audit of {name}", about, findings, [*audit["notes"], _RECONSTRUCTED], plots, [t for t in tables if t.rows]
+        f"Audit of {name}",
+        about,
+        findings,
+        [*audit["notes"], _RECONSTRUCTED],
+        plots,
+        [t for t in tables if t.rows],
+        task=_PURPOSE,
     )
 
 

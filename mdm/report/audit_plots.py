@@ -112,7 +112,7 @@ def _detection(audit: Audit) -> Plot | None:
         for axis in (panels[1].xaxis, panels[1].yaxis):
             axis.set_major_formatter(PercentFormatter(1))
 
-    note = "Bars are 95% bootstrap intervals; 0.5 is chance. The last three signals are the baselines."
+    note = "Bars are 95% bootstrap intervals; 0.5 is chance. The last three signals are simple ones to compare with."
     return plot("detection", "Detecting wrong answers", note, 2, draw) if scores["confidence"]["auroc"] else None
 
 

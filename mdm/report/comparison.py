@@ -11,7 +11,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from mdm.evaluation.schemas import Role
+from mdm.evaluation.schemas import ORACLE, Role
 from mdm.evaluation.statistics import Estimate, mean_over_seeds
 from mdm.problem.strata import ALL, NATURAL
 from mdm.report.sources import Entry, Part
@@ -107,6 +107,41 @@ class Comparison:
         ours, theirs = self.values(cell, key), self.values(reference, key)
         paired = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
         return self._over_seeds(paired, cell, least=-1) if paired else None
+
+    def by_passes(self, cell: Cell) -> dict[float, float]:
+        """By a number of passes, the share that is solved within it. Older results know only the mean passes."""
+        arm, decoder, stratum = cell
+        curves = []
+        for entry in self.arms[arm]:
+            if row := entry.row(decoder, stratum):
+                stored = entry.row(decoder, stratum, "by_passes")
+                curves.append(stored["points"] if stored else [[row["passes"], row["solved"]]])
+        return {
+            level: fmean(max((share for cost, share in curve if cost <= level), default=0) for curve in curves)
+            for level in sorted({cost for curve in curves for cost, _ in curve})
+        }
+
+    def published(self, cell: Cell) -> float | None:
+        """The paper's own figure, if the preset has one for that masking."""
+        results = self.arms[cell[0]][0].results
+        figures, wanted = results["config"]["evaluation"].get("published", ()), (results["masking"], *cell[1:])
+        return next((f["value"] for f in figures if (f["masking"], f["decoder"], f["stratum"]) == wanted), None)
+
+    @property
+    def descriptions(self) -> dict[str, str]:
+        """What each decoder and arm is, by its label."""
+        decoders: dict[str, str] = {}
+        arms: dict[str, str] = {}
+        for arm, (entry, *_) in self.arms.items():
+            stored: Any = entry.results.get("descriptions", {})
+            silent = "It gives no description." if stored else "`mdm evaluate` adds its description to these results."
+            for label in entry.results["decoders"]:
+                if stored or label != ORACLE:  # the page's own terms have that one
+                    decoders[label] = stored.get("decoders", {}).get(label) or f"A decoder. {silent}"
+            masking = entry.results["masking"]
+            arms[arm] = f"An arm with the scheme {masking}. " * (arm != masking) + (stored.get("masking") or silent)
+        both = {label: f"{decoders[label]} As an arm: {arms[label]}" for label in decoders.keys() & arms.keys()}
+        return decoders | arms | both
 
     def total(self, arm: str, decoder: str, key: str) -> int:
         """A count of the diagnosis, over all seeds and test problems."""

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from mdm.problem.strata import ALL, NATURAL
 from mdm.report.comparison import Comparison
 from mdm.report.figure_style import COLOURS, Plot, category_axis, key, look, percent_axis, plot
+from mdm.report.findings import listed, on
 from mdm.report.sources import Entry
 
 
@@ -30,10 +33,70 @@ def accuracy(c: Comparison) -> Plot:
     return plot("accuracy", "Accuracy against difficulty", note, len(c.solvers), draw, share=True)
 
 
+def seeds(c: Comparison) -> Plot | None:
+    hardest = c.headline_strata[-1]
+    if all(len(entries) == 1 for entries in c.arms.values()):
+        return None
+
+    def draw(panels: list[Axes]) -> None:
+        for panel, (arm, entries) in zip(panels, c.arms.items(), strict=True):
+            for index, decoder in enumerate(c.solvers):
+                if shares := c.values((arm, decoder, hardest)):
+                    aside = (index - (len(c.solvers) - 1) / 2) * 0.5 / len(c.solvers)
+                    x = [place + aside for place, entry in enumerate(entries) if entry.seed in shares]
+                    key(
+                        panel.plot(x, list(shares.values()), linestyle="", markersize=6, **_decoder_look(index))[0],
+                        decoder,
+                    )
+            panel.set(title=c.name(arm), xlim=(-0.5, len(entries) - 0.5))
+            percent_axis(panel)
+            category_axis(panel, [str(entry.seed) for entry in entries], "seed")
+        panels[0].set_ylabel("solved")
+
+    return plot(
+        "seeds",
+        f"Each run on {on(hardest)}",
+        "The marks above one seed are one model under each decoder.",
+        len(c.arms),
+        draw,
+        share=True,
+    )
+
+
+def passes(c: Comparison) -> Plot | None:
+    hardest = c.headline_strata[-1]
+    curves = {(arm, decoder): c.by_passes((arm, decoder, hardest)) for arm in c.arms for decoder in c.solvers}
+    costs = [cost for curve in curves.values() for cost in curve]
+    if not costs:
+        return None
+    least, most = 0.8 * max(min(costs), 1), 1.25 * max(*costs, 1)
+
+    def draw(panels: list[Axes]) -> None:
+        for panel, arm in zip(panels, c.arms, strict=True):
+            for index, decoder in enumerate(c.solvers):
+                if c.values((arm, decoder, hardest)):
+                    shares = [0, *curves[arm, decoder].values()]
+                    x, y = [least, *curves[arm, decoder], most], [*shares, shares[-1]]
+                    key(panel.step(x, y, where="post", markevery=[-2], **_decoder_look(index))[0], decoder)
+            panel.set(
+                title=c.name(arm),
+                xlabel="passes allowed for a problem",
+                xscale="log" if most > 20 * least else "linear",
+            )
+            panel.xaxis.set_major_formatter("{x:g}")
+            percent_axis(panel)
+        panels[0].set_ylabel("solved")
+
+    note = (
+        "A line is the share that a decoder has finished and got right within so many passes, as a mean over the seeds."
+    )
+    return plot("passes", f"Accuracy against cost, on {on(hardest)}", note, len(c.arms), draw, share=True)
+
+
 def failures(c: Comparison) -> Plot | None:
     kinds = {
-        "trajectory_failures": ("trajectory failure: the oracle's order solves it", COLOURS[4]),
-        "representation_failures": ("representation failure: it does not", "#555555"),
+        "trajectory_failures": ("trajectory failure: the oracle solves it", COLOURS[4]),
+        "representation_failures": ("representation failure: the oracle fails too", "#555555"),
     }
     if not any(c.total(arm, c.decoder, kind) for arm in c.arms for kind in kinds):
         return None
@@ -62,6 +125,7 @@ def training(c: Comparison) -> Plot | None:
         if decoders := {name.removeprefix(prefix) for entry in c.entries if (name := _first_curve(entry, prefix))}:
             titles[prefix] = f"validation: {part}" + (f", {decoders.pop()}" if len(decoders) == 1 else "")
     covered = [stratum for stratum in c.strata if any(stratum in c.coverage(arm) for arm in c.arms)]
+    unmet = [s for s in c.strata if s not in (*covered, NATURAL, ALL)]
     if not titles:
         return None
 
@@ -90,11 +154,21 @@ def training(c: Comparison) -> Plot | None:
             percent_axis(panel)
             category_axis(panel, covered, _difficulty(c))
 
-    note = (
-        "Bands span the seeds. Each masking has its own loss, so their heights cannot be compared. Coverage is the "
-        "share of training on positions with dependencies at which all of those were revealed."
-    )
-    return plot("training", "Training", note, len(titles) + bool(covered), draw)
+    note = "Bands span the seeds. Each masking has its own loss, so their heights cannot be compared."
+    if unmet:
+        note += (
+            f" There is no coverage for difficulty {listed(unmet)}: training met no such problem with a blank "
+            "that depends on another."
+        )
+    return plot("training", "How training went", note, len(titles) + bool(covered), draw)
+
+
+def _decoder_look(index: int) -> dict[str, Any]:
+    """Other colours and marks than the arms have."""
+    return {
+        "color": (COLOURS[4], "#555555", COLOURS[3], COLOURS[5], *COLOURS[:3])[index % 7],
+        "marker": "XPd*h"[index % 5],
+    }
 
 
 def _first_curve(entry: Entry, prefix: str) -> str:

@@ -6,9 +6,48 @@ from statistics import fmean, stdev
 from typing import Any
 
 from mdm.report.comparison import Cell, Comparison
+from mdm.report.findings import on
 from mdm.report.table_formats import Table
+from mdm.run.schemas import paper_measure_of
 
 _COMMONEST = 5  # values of a fact that are listed
+
+
+def summary(c: Comparison) -> Table:
+    rows = [
+        [c.name(arm), decoder, *(c.mean((arm, decoder, stratum)) for stratum in c.strata)]
+        for arm, decoder in product(c.arms, c.solvers)
+        if c.values((arm, decoder, c.strata[0]))
+    ]
+    columns: Any = {"arm": "text", "decoder": "text"} | dict.fromkeys(c.strata, "percent")
+    note = "Means over the seeds. The table Accuracy has their intervals."
+    return Table("summary", "The share solved in each stratum", note, columns, rows)
+
+
+def paper(c: Comparison) -> Table:
+    measure = paper_measure_of(c.results)
+    rows = [
+        [c.name(cell[0]), *cell[1:], c.mean(cell), c.mean(cell, measure), c.published(cell)]
+        for cell in product(c.arms, c.decoders, c.strata)
+        if measure and c.values(cell)
+    ]
+    name = f"paper's measure: {(measure or '').replace('_', ' ')}"
+    columns: Any = dict.fromkeys(("arm", "decoder", "stratum"), "text") | dict.fromkeys(
+        ("solved", name, "published"), "percent"
+    )
+    note = "Means over the seeds. A dash stands where no published figure is known."
+    return Table("paper", "Beside the paper that the preset follows", note, columns, rows)
+
+
+def seeds(c: Comparison) -> Table:
+    hardest, numbers = c.headline_strata[-1], sorted({entry.seed for entry in c.entries})
+    rows = [
+        [c.name(arm), decoder, *map(shares.get, numbers)]
+        for arm, decoder in product(c.arms, c.solvers)
+        if len(numbers) > 1 and (shares := c.values((arm, decoder, hardest)))
+    ]
+    columns: Any = {"arm": "text", "decoder": "text"} | {f"seed {number}": "percent" for number in numbers}
+    return Table("seeds", f"The share of {on(hardest)} that each run solves", "", columns, rows)
 
 
 def accuracy(c: Comparison) -> Table:
@@ -21,8 +60,9 @@ def accuracy(c: Comparison) -> Table:
 
     return Table(
         "accuracy",
-        "Accuracy",
-        "Means over the seeds, with 95% intervals. The spread is the standard deviation of solved over the seeds.",
+        "Every arm, decoder and stratum",
+        "n counts test problems. Means over the seeds, with 95% intervals. The spread is the standard "
+        "deviation of solved over the seeds.",
         {"arm": "text", "decoder": "text", "stratum": "text", "n": "count", "seeds": "count", "solved": "percent±"}
         | {"spread": "percent", "exact match": "percent", "token accuracy": "percent", "passes": "number"},  # type: ignore[arg-type]
         list(rows()),
@@ -96,10 +136,12 @@ def diagnosis(c: Comparison) -> Table:
 
     return Table(
         "diagnosis",
-        "Diagnosis",
+        "Why answers are wrong",
         "Failures are counted over all seeds. Premature and confident errors are the failures whose first wrong commit "
-        "came while a dependency was masked, or had a probability of 0.9 or more. Its probability and step are each "
-        "seed's median, averaged. τ is Kendall's, between the decoded order and the oracle's.",
+        "came while a dependency was masked, or had a probability of 0.9 or more. Its probability and step "
+        "(from 0) are each "
+        "seed's median, averaged. The gap is the oracle's share solved less the decoder's. τ is Kendall's rank "
+        "correlation: 1 if the blanks were filled in the oracle's order, and -1 if in the opposite one.",
         {"arm": "text", "decoder": "text", "stratum": "text", "gap to the oracle": "percent±"}
         | {"trajectory failures": "count", "representation failures": "count"}
         | {"premature errors": "percent", "confident errors": "percent", "probability": "percent", "step": "count"}
@@ -109,14 +151,25 @@ def diagnosis(c: Comparison) -> Table:
 
 
 def errors(c: Comparison) -> Table:
+    stored: Any = c.results.get("descriptions", {})
+    meanings = stored.get("error_facts", {})
     rows = [
-        [c.name(arm), fact, counts.total(), ", ".join(f"{value}: {n / counts.total():.0%}" for value, n in common)]
+        [
+            c.name(arm),
+            fact,
+            counts.total(),
+            ", ".join(f"{value}: {n / counts.total():.0%}" for value, n in common),
+            meanings.get(fact),
+        ]
         for arm in c.arms
         for fact, counts in c.errors(arm, c.decoder).items()
         if (common := counts.most_common(_COMMONEST))
     ]
-    note = f"The task's own account of the failures of {c.decoder} decoding, over all seeds and strata."
-    columns: Any = {"arm": "text", "fact": "text", "failures": "count", "commonest values": "text"}
+    note = (
+        f"The task's own account of the failures of {c.decoder} decoding, over all seeds and strata. "
+        "“1: 80%” means that the fact had the value 1 in 80% of them."
+    )
+    columns: Any = {"arm": "text", "fact": "text", "failures": "count", "commonest values": "text", "meaning": "text"}
     return Table("errors", "What the errors look like", note, columns, rows)
 
 
@@ -125,7 +178,9 @@ def remedies(c: Comparison) -> Table:
 
     def row(cell: Cell, reference: Cell) -> list[Any]:
         gain, gap = c.difference(cell, reference), c.gap(reference)
-        closed = gain.value / gap.value if gain and gap and gap.sign > 0 else None
+        # A share of the gap is told only if both are shown to be above zero, and the gain stays within the gap.
+        is_share = gain and gap and gain.sign > 0 and gap.sign > 0 and gain.value <= gap.value + 1e-6
+        closed = gain.value / gap.value if gain and gap and is_share else None
         ours, theirs = c.mean(cell, "passes"), c.mean(reference, "passes")
         cost = ours / theirs if ours and theirs else None
         return [cell[2], f"{reference[0]}, {reference[1]}", f"{c.name(cell[0])}, {cell[1]}", gap, gain, closed, cost]
@@ -142,8 +197,8 @@ def remedies(c: Comparison) -> Table:
     return Table(
         "remedies",
         "Closing the gap to the oracle",
-        "What another arm or decoder gains. The share of the gap that it closes is given only where there is shown to "
-        "be one.",
+        "The gap is the oracle's lead, and the gain is what another arm or decoder adds. The share of the gap that it "
+        "closes is given only where the intervals of both are above zero, and the gain is no larger than the gap.",
         {"stratum": "text", "from": "text", "to": "text", "gap": "percent±", "gain": "percent±"}
         | {"gap closed": "percent", "passes ×": "number"},  # type: ignore[arg-type]
         rows,

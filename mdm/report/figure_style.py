@@ -1,6 +1,7 @@
 """A figure, in the house style, as SVG for the page and as PDF for a paper."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import PercentFormatter
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; the markers help in grey.
@@ -32,42 +34,61 @@ _STYLE: Any = {
     "pdf.fonttype": 42,
 }
 _ACROSS = 4  # panels in a row
+_PHONE = 3.7  # inches, which a phone shows at full size
+_LETTERS_AN_INCH = 13
 
 
 @dataclass(frozen=True)
 class Plot:
-    name: str  # of its file
-    title: str
+    name: str  # of its heading and its file
+    title: str  # what it shows
     note: str
     svg: bytes
+    narrow_svg: bytes  # for a phone: the panels one below the other
     pdf: bytes
+    words: str  # all the text in it
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {f"{self.name}.pdf": self.pdf}
 
 
 def plot(
     name: str, title: str, note: str, panels: int, draw: Callable[[list[Axes]], None], *, share: bool = False
 ) -> Plot:
     """`draw` fills the panels. Whatever it passes to `key` goes into one legend above them."""
-    rows, columns = -(-panels // _ACROSS), min(panels, _ACROSS)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        figure = Figure(figsize=(min(3 + 2.4 * columns, 11), 0.4 + 2.7 * rows), layout="constrained")
-        axes = list(figure.subplots(rows, columns, sharey=share, squeeze=False).flat)
-        for unused in axes[panels:]:
-            unused.remove()
-        draw(axes[:panels])
-        keyed = {artist.get_gid(): artist for panel in axes for artist in panel.get_children() if artist.get_gid()}
-        for panel in axes:
-            for artist in panel.get_children():
-                artist.set_gid(None)
-        if keyed:
-            fitting = int(13 * figure.get_figwidth() / (max(map(len, keyed)) + 7))  # about 13 letters an inch
-            across = max(min(len(keyed), 5, fitting), 1)
-            figure.legend(list(keyed.values()), list(keyed), loc="outside upper center", ncols=across)
-        svg, pdf = io.BytesIO(), io.BytesIO()
-        figure.savefig(svg, format="svg", metadata={"Date": None})
-        figure.set_layout_engine("none")
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Plot(name, title, note, svg.getvalue(), pdf.getvalue())
+        columns = min(panels, _ACROSS)
+        wide = _figure(panels, columns, min(3 + 2.4 * columns, 11), draw, share)
+        svg, pdf, narrow = io.BytesIO(), io.BytesIO(), io.BytesIO()
+        wide.savefig(svg, format="svg", metadata={"Date": None})
+        wide.set_layout_engine("none")
+        wide.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        _figure(panels, 1, _PHONE, draw, share).savefig(narrow, format="svg", metadata={"Date": None})
+    words = " ".join(text.get_text() for text in wide.findobj(Text))
+    return Plot(name, title, note, svg.getvalue(), narrow.getvalue(), pdf.getvalue(), words)
+
+
+def _figure(panels: int, columns: int, inches: float, draw: Callable[[list[Axes]], None], share: bool) -> Figure:
+    rows, letters = -(-panels // columns), int(_LETTERS_AN_INCH * inches)
+    figure = Figure(figsize=(inches, 2.7 * rows), layout="constrained")
+    axes = list(figure.subplots(rows, columns, sharey=share, squeeze=False).flat)
+    for unused in axes[panels:]:
+        unused.remove()
+    draw(axes[:panels])
+    keyed = {artist.get_gid(): artist for panel in axes for artist in panel.get_children() if artist.get_gid()}
+    for panel in axes:
+        panel.set_title(textwrap.fill(panel.get_title(), int(0.8 * letters / columns)))
+        for artist in panel.get_children():
+            artist.set_gid(None)
+    if keyed:
+        labels = [textwrap.fill(label, letters - 7) for label in keyed]
+        across = max(min(len(keyed), 5, letters // (max(map(len, keyed)) + 7)), 1)
+        figure.legend(list(keyed.values()), labels, loc="outside upper center", ncols=across)
+        lines = -(-sum(1 + label.count("\n") for label in labels) // across)
+        figure.set_figheight(figure.get_figheight() + 0.15 + 0.2 * lines)
+    return figure
 
 
 def key(artist: Any, label: str) -> None:

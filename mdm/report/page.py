@@ -12,6 +12,7 @@ from mdm.report.audit import audit_sections
 from mdm.report.comparison import comparisons
 from mdm.report.section import Section, comparison_section
 from mdm.report.sources import Sources, read_sources, reading
+from mdm.report.terms import Glossary
 from mdm.system.console import say
 from mdm.system.errors import UserError
 from mdm.system.storage import file_name, replacing, write_atomically
@@ -31,12 +32,9 @@ def write_page(sources: Sources, out: Path) -> list[Section]:
     sections = [*map(comparison_section, comparisons(sources.entries)), *audit_sections(sources.audits)]
     folder = out.with_name(f"{out.stem}-files")
     for section in sections:
-        files = {f"{plot.name}.pdf": plot.pdf for plot in section.plots}
-        for table in section.tables:
-            # The mark tells a spreadsheet that the file is UTF-8.
-            files |= {f"{table.name}.csv": table.csv().encode("utf-8-sig"), f"{table.name}.tex": table.latex().encode()}
-        for name, content in files.items():
-            write_atomically(folder / file_name(section.title) / name, content)
+        for files in [plot.files for plot in section.plots] + [table.files for table in section.tables]:
+            for name, content in files.items():
+                write_atomically(folder / file_name(section.title) / name, content)
 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["base64"] = _base64
@@ -44,13 +42,15 @@ def write_page(sources: Sources, out: Path) -> list[Section]:
     page = environment.from_string(_asset("page.html")).render(
         title=f"Study {sources.name}" if sources.name else "Report",
         sections=sections,
+        leading_tables=("summary",),
+        glossary=Glossary(),
         failed=sources.failed,
         folder=folder.name,
         style=_asset("page.css"),
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
     )
-    write_atomically(out, page.encode(errors="replace"))
+    write_atomically(out, page.lstrip().encode(errors="replace"))
     return sections
 
 

@@ -16,7 +16,7 @@ from mdm.system.storage import check_format
 
 STUDY_FILE, AUDIT_FILE = "study.json", "audit.json"
 
-Part = Literal["rows", "diagnosis"]  # the lists of results.json that have a row for each decoder and stratum
+Part = Literal["rows", "diagnosis", "by_passes"]  # the lists of results.json with a row a decoder and stratum
 _POINTS = 60  # the most that a curve keeps
 
 

@@ -5,23 +5,24 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
+
+from mdm.report.latex import latex_table
 
 # A `percent` or `number` may also be an `Estimate`, under the kind of the same name with `±` after it.
 Kind = Literal["text", "count", "percent", "percent±", "number", "number±", "fine"]
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "×": r"$\times$"}
-_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
-_LATEX |= {
-    letter: f"$\\{name}$" for letter, name in zip("ατρσγ", ("alpha", "tau", "rho", "sigma", "gamma"), strict=True)
-}
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NOT_TEXT = re.compile(
+    rf"\s*[=+\-@]|[\t\r]|\s*(\d+|{_MONTH})( *[-/:] *\d+| *[-/ ]{_MONTH})+\s*$|\s*{_MONTH} ?\d+\s*$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
 class Table:
-    name: str  # of its files
-    title: str
+    name: str  # of its heading and its files
+    title: str  # what it holds
     note: str
     columns: Mapping[str, Kind]
     rows: Sequence[Sequence[Any]]  # None where a value is undefined
@@ -42,15 +43,19 @@ class Table:
         return text.getvalue()
 
     def latex(self) -> str:
-        """It needs the package booktabs."""
+        return latex_table(list(self.columns), self.formatted(), [kind == "text" for kind in self.columns.values()])
 
-        def line(cells: Sequence[str]) -> str:
-            escaped = ("".join(_LATEX.get(character, character) for character in " ".join(c.split())) for c in cells)
-            return " & ".join(escaped).replace("\u2013", "--") + r" \\"
+    def texts(self) -> list[str]:
+        """Its distinct labels."""
+        return list(dict.fromkeys(cell for row in self.rows for cell in row if isinstance(cell, str)))
 
-        alignment = "".join("l" if kind == "text" else "r" for kind in self.columns.values())
-        head = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(list(self.columns)), r"\midrule"]
-        return "\n".join([*head, *map(line, self.formatted()), r"\bottomrule", r"\end{tabular}", ""])
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        """The mark at the start of the CSV tells a spreadsheet that it is UTF-8."""
+        return {
+            f"{self.name}.csv": self.csv().encode("utf-8-sig", "replace"),
+            f"{self.name}.tex": self.latex().encode(errors="replace"),
+        }
 
 
 def shown(value: Any, kind: Kind) -> str:
@@ -76,5 +81,5 @@ def _raw(value: Any, kind: Kind) -> Iterator[Any]:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would take such text for a formula."""
-    return f"'{text}" if re.match(r"\s*[=+\-@]|[\t\r]", text) else text
+    """A spreadsheet would take such text for a formula, or for a date or a time, as it would the stratum 4-7."""
+    return f"'{text}" if _NOT_TEXT.match(text) else text

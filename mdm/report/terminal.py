@@ -50,6 +50,7 @@ def findings_text(sections: Sequence["Section"]) -> Group:
         for finding in section.findings:
             bullets.add_row("•", Text(finding))
         parts += [Text(f"\n{section.title}", style="bold"), bullets, Text(" ".join(section.caveats), style="dim")]
+        parts += [Text.assemble((f"\n{question} ", "bold"), answer) for question, answer in section.answers.items()]
     return Group(*parts)
 
 

@@ -10,9 +10,11 @@ import numpy as np
 import torch
 
 from mdm.config.building import decoder_plugins
+from mdm.config.registry import BUILT_IN, description_of, lookup
 from mdm.data.held_out import HeldOut, digest
 from mdm.data.splits import keys_of
-from mdm.evaluation.diagnosis import Diagnosis
+from mdm.decoding.base import Decoder
+from mdm.evaluation.diagnosis import REPLAYS, Diagnosis
 from mdm.evaluation.evaluator import Evaluator, Scores
 from mdm.evaluation.methods import Method, method_from, possible_for
 from mdm.evaluation.replays import replays
@@ -106,12 +108,18 @@ def assess(
             "skipped_problems": held_out.skipped,
         },
         "fewer_is_harder": task.fewer_is_harder,
-        "description": task.description if isinstance(task.description, str) else None,
+        "description": task.description if isinstance(task.description, str) else description_of(type(task)),
+        "descriptions": {
+            "masking": model.record.get("masking_description") or _built_in_description(settings.masking.name),
+            "decoders": {method.label: method.description for method in methods},
+            "error_facts": dict(task.error_facts),
+        },
         "notes": notes,
         "caveat": task.caveat,
         "decoders": {method.label: method.options for method in methods},
         "roles": {method.label: method.role for method in methods},
         "rows": [row for scored in scores.values() for row in scored.rows],
+        "by_passes": [row for scored in scores.values() for row in scored.by_passes()],
         "diagnosis": diagnosis.rows(),
         "pooled": diagnosis.pooled(),
         "seconds": seconds,
@@ -142,9 +150,19 @@ def _diagnose(
     by_oracle = scores.get(ORACLE) or evaluator.score(model.denoiser, held_out, oracle)
     diagnosis = Diagnosis(held_out, scores, by_oracle.solved)
     subject = next((method for method in methods if method.role == "solver_free"), methods[0])
-    chosen = diagnosis.worth_replaying(subject.label, model.layout.task.fewer_is_harder)
-    compared = [subject] if subject.label == ORACLE else [subject, oracle]
+    fewer_is_harder = model.layout.task.fewer_is_harder
+    chosen = diagnosis.worth_replaying(subject.label, fewer_is_harder)
+    # Beside it go the decoders with moves of their own, such as those that check or revise.
+    own_moves = [m for m in methods if m.role == "solver_free" and type(m.decoder).move is not Decoder.move]
+    if subject in own_moves:  # how it comes to a right answer is worth seeing too
+        chosen = list(dict.fromkeys([*diagnosis.hardest_solved(subject.label, fewer_is_harder), *chosen]))[:REPLAYS]
+    compared = list({method.label: method for method in [subject, *own_moves[:2], oracle]}.values())
     return diagnosis, replays(evaluator, model.denoiser, held_out, chosen, compared)
+
+
+def _built_in_description(masking: str) -> str | None:
+    """For a run from before the description was stored with it."""
+    return description_of(lookup("masking", masking)) if masking in BUILT_IN["masking"] else None
 
 
 def _training_summary(model: LoadedCheckpoint) -> TrainingSummary | None:

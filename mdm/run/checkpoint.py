@@ -31,6 +31,7 @@ class RunMetadata(TypedDict):
     digest: str  # of the training problems
     tiers: dict[str, Any] | None
     solver_supervised: NotRequired[bool]  # whether the masking reads the oracle's order
+    masking_description: NotRequired[str | None]
     plugins: NotRequired[dict[str, str]]  # by "KIND NAME", a hash of the source of each class of the user's
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from mdm.evaluation.schemas import ORACLE, DiagnosisRow, Elbo, ResultRow, Role
+from mdm.evaluation.schemas import ORACLE, DiagnosisRow, Elbo, PassesRow, ResultRow, Role
 from mdm.system.errors import UserError
 
 RESULTS_FORMAT = STUDY_FORMAT = 1
@@ -44,6 +44,14 @@ class TrainingSummary(TypedDict):
     coverage: dict[str, float]
 
 
+class Descriptions(TypedDict):
+    """What the parts of a run say of themselves, so that a report needs none of their code."""
+
+    masking: str | None
+    decoders: dict[str, str | None]  # by label
+    error_facts: dict[str, str]
+
+
 class Results(TypedDict):
     """The contents of results.json."""
 
@@ -66,11 +74,13 @@ class Results(TypedDict):
     test_set: TestProblems
     fewer_is_harder: NotRequired[bool]
     description: NotRequired[str | None]
+    descriptions: NotRequired[Descriptions]
     notes: list[str]
     caveat: NotRequired[str | None]
     decoders: dict[str, dict[str, Any]]  # by label, each one's options
     roles: NotRequired[dict[str, Role]]
     rows: list[ResultRow]
+    by_passes: NotRequired[list[PassesRow]]
     diagnosis: NotRequired[list[DiagnosisRow]]
     elbo: NotRequired[Elbo]
     pooled: NotRequired[list[DiagnosisRow]]  # a row a decoder, over the distinct problems of all strata

@@ -8,6 +8,7 @@ from mdm.report.page import write_report
 from mdm.report.section import Section
 from mdm.study.design import Job, Study, jobs_of, load_study
 from mdm.study.running import Machines, StudyFolder, run_study
+from mdm.system.console import say
 from mdm.system.errors import RunFailure
 from mdm.system.storage import file_name
 
@@ -36,6 +37,7 @@ def conduct(
     """`show` is handed the report's sections, even if some of the runs have failed."""
     failed = run_study(study, jobs, folder, machines, plugins)
     if len(failed) < len(jobs):
+        say("Writing the report.")
         show(write_report([folder.path], folder.path / "report.html"))
     if failed:
         raise RunFailure(f"{len(failed)} of {len(jobs)} runs failed. The same command tries them again.")

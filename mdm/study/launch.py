@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,7 +89,7 @@ def local_slots(gpus: Sequence[str] | None, devices: int, jobs: int | None, runs
     return slots
 
 
-def run_locally(commands: Sequence[Command], slots: Sequence[Environment]) -> Endings:
+def run_locally(commands: Sequence[Command], slots: Sequence[Environment], on_wait: Callable[[], None]) -> Endings:
     """Yields each command as it ends, with its exit status. If this process is stopped, the runs save and stop."""
     waiting, running = list(commands), dict[int, tuple[Command, subprocess.Popen[bytes]]]()
     try:
@@ -99,7 +99,8 @@ def run_locally(commands: Sequence[Command], slots: Sequence[Environment]) -> En
                     if waiting and slot not in running:
                         command = waiting.pop(0)
                         running[slot] = command, command.start(environment)
-                time.sleep(0.1)
+                time.sleep(0.25)
+                on_wait()
                 for slot, (command, process) in list(running.items()):
                     if process.poll() is not None:
                         del running[slot]

@@ -4,10 +4,12 @@ The runs are the only state: what is finished is skipped, and the rest is starte
 """
 
 import json
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from filelock import FileLock, Timeout
@@ -30,6 +32,7 @@ from mdm.system.trust import trusts_remote_code
 from mdm.training.setup import TrainingSetup
 
 _LOCK = ".study.lock"
+_BAR = 1000  # the steps of the progress bar
 
 
 @dataclass(frozen=True)
@@ -143,6 +146,12 @@ def _carry_out(
     commands = {folder.command(job, tuple(plugins)): job for job in jobs}
     if not commands:
         return
+    ended: set[Command] = set()
+
+    def show_progress() -> None:
+        shares = [1 if command in ended else _share_trained(folder.run(job), job) for command, job in commands.items()]
+        update(round(_BAR * fmean(shares)), f"{len(ended)} of {len(commands)} runs done")
+
     if machines.slurm:
         endings = run_on_slurm(list(commands), folder.path.absolute() / "slurm", study.slurm, machines.at_once)
     else:
@@ -150,17 +159,26 @@ def _carry_out(
         gpus = gpus_to_use(machines.gpus, torch.cuda.device_count()) if kind == "cuda" else None
         at_once = machines.at_once or (study.runs_per_gpu if kind == "mps" else None)
         slots = local_slots(gpus, devices, at_once, study.runs_per_gpu)
-        endings = run_locally(list(commands), slots)
-    with closing(endings), progress("Runs", len(commands), log=False) as update:
+        endings = run_locally(list(commands), slots, show_progress)
+    with closing(endings), progress("Study", _BAR, every=10) as update:
         for done, (command, status) in enumerate(endings, 1):
             job = commands[command]
-            update(done)
+            ended.add(command)
+            show_progress()
             if status == 0:
                 say(f"{done}/{len(commands)} finished: {job.name}")
             else:
                 cause = _cause(command.log, status)
                 warn(f"{done}/{len(commands)} failed: {job.name}. {cause} See {command.log}")
                 yield job, cause
+
+
+def _share_trained(run: RunFolder, job: Job) -> float:
+    """By the last row of its metrics.csv. The last tenth is kept for its evaluation."""
+    with suppress(OSError, ValueError, IndexError), run.metrics.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 2000, 0))
+        return 0.9 * int(file.read().splitlines()[-1].partition(b",")[0]) / job.settings.trainer.max_steps
+    return 0
 
 
 def _check(job: Job, slurm: bool) -> None:

@@ -9,8 +9,6 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-_SECONDS_BETWEEN_LOG_LINES = 30
-
 # Markup is off everywhere: "[MAX 2 1 ]" and file names are the user's text, not styling.
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 stdout = Console(markup=False, emoji=False, highlight=False, width=None if os.isatty(1) else 160)
@@ -34,8 +32,8 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress(title: str, total: int | None, *, show: bool = True, log: bool = True) -> Iterator[Callable[..., None]]:
-    """Yields `update(done, note="")`: a bar on a terminal, and, if `log`, an occasional line in a file."""
+def progress(title: str, total: int | None, *, show: bool = True, every: float = 30) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, note="")`: a bar on a terminal, and in a file a line `every` so many seconds."""
     show = show and is_first_process()
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -55,7 +53,7 @@ def progress(title: str, total: int | None, *, show: bool = True, log: bool = Tr
     def update(done: int, note: str = "") -> None:
         nonlocal last_line
         bar.update(task, completed=done, note=note)
-        if show and log and bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
+        if show and bar.disable and time.monotonic() - last_line > every:
             last_line = time.monotonic()
             say(f"{title}: {f'{done / total:.0%}' if total else done} {note}".rstrip())
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mdm.config.building import training_plugins
 from mdm.config.comparing import changed_settings, differences
+from mdm.config.registry import description_of
 from mdm.config.resolve import validate
 from mdm.config.settings import Settings
 from mdm.data.held_out import digest
@@ -88,6 +89,7 @@ class Fit:
                 "weights. Return them there, or say --optimizer.name adamw."
             )
         self.record["solver_supervised"] = masking.solver_supervised
+        self.record["masking_description"] = description_of(type(masking))
         self.learner = Learner(
             denoiser,
             ema,

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import permutations
 from math import prod
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
@@ -118,6 +121,7 @@ class Countdown(Task):
             operands of a sum or product in either order.
         easier: the share of natural problems that are smaller, with a number fewer or lower numbers. A model learns
             its arithmetic from those. The strata have none.
+        avoid_public_tests: never generate a problem of the public CD3 and CD4 test files.
     """
 
     numbers: Annotated[int, Field(ge=2, le=MAX_NUMBERS)] = 4
@@ -128,8 +132,13 @@ class Countdown(Task):
     targets: Literal["uniform", "by_ways"] = "uniform"
     chains: Literal["simplest", "random"] = "simplest"
     easier: Annotated[float, Field(ge=0, le=1)] = 0.0
+    avoid_public_tests: bool = False
 
     description = "Reach a target with + − × ÷, using each number once. Difficulty counts the ways; fewer is harder."
+    error_facts: ClassVar = {
+        "first invalid equation": "Which equation of the chain is the first to break a rule, counted from 1.",
+        "fault": "The rule that it breaks.",
+    }
     symbols = "0123456789+-*/=,"
     edges = (1, 4, 11)
     fewer_is_harder = True
@@ -174,7 +183,9 @@ class Countdown(Task):
                 target = totals.searchsorted(draws[0] * totals[-1], side="right")
                 is_random = self.chains == "random"
                 chain = self._random_chain(numbers, self.min_target + target, ways[target], rng) if is_random else None
-                return _problem(numbers.tolist(), ways[target], chains[target] if chain is None else chain)
+                problem = _problem(numbers.tolist(), ways[target], chains[target] if chain is None else chain)
+                if not (self.avoid_public_tests and checksum(self.canonical(problem.prompt)) in _public_tests()):
+                    return problem
         raise UserError("The numbers never reach a target in range. Lower --task.min_target.")
 
     def _random_chain(self, numbers: np.ndarray, target: int, ways: int, rng: Generator) -> np.ndarray:
@@ -286,6 +297,16 @@ class Countdown(Task):
         if fault := fault_in(chain, *_split(problem.prompt)):
             raise InvalidProblem(f"the given answer {quote(answer)} is wrong: {fault.message}")
         return replace(problem, answer=chain)
+
+
+def checksum(canonical: str) -> str:
+    return f"{zlib.crc32(canonical.encode()):08x}"
+
+
+@cache
+def _public_tests() -> frozenset[str]:
+    """The checksums of those files' problems."""
+    return frozenset(Path(__file__).with_name("public_tests.txt").read_text(encoding="ascii").split())
 
 
 def _split(prompt: str) -> tuple[list[int], int]:

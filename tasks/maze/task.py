@@ -121,6 +121,12 @@ class Maze(Task):
     symbols = WALL + OPEN + PATH + "SE"
     layouts: ClassVar = {"inplace": OpenCellLayout, "waves": WaveLayout, "paper": PaperMazeLayout}
     caveat = "A maze's oracle order carries the answer, so what the oracle recovers is no evidence of reasoning."
+    error_facts: ClassVar = {
+        "cells removed": "Cells of the reference path that the answer leaves out.",
+        "pieces removed": "The connected pieces that those form.",
+        "cells added": "Cells that the answer marks, and the reference path does not.",
+        "pieces added": "The connected pieces that those form.",
+    }
     reads = "with spaces"
     problem_columns = (*Task.problem_columns, "maze")
 

@@ -1,5 +1,9 @@
 // Steps through stored decodings side by side. Stored text only ever becomes text nodes.
+// Steps count from 0, as in the tables and files; step -1 is the start.
 "use strict";
+
+const MASK = "·";
+const MOST_EVENTS = 5; // that a note spells out
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -13,70 +17,105 @@ function picture(rows, classOf) {
   return element("pre", "", ...rows.flatMap((row) => [...row.map(cell), "\n"]));
 }
 
-function commit(position, token, probability) {
-  const what = token === "·" ? "masked again" : `= ${JSON.stringify(token)}`;
-  return `blank ${position + 1} ${what}, probability ${probability.toFixed(3)}`;
+function commit(position, token, probability, before = MASK) {
+  const [now, then] = [token, before].map((text) => JSON.stringify(text));
+  const what = token === MASK ? `${then} is taken back` : before === MASK ? `= ${now}` : `changes from ${then} to ${now}`;
+  return `blank ${position} ${what}, probability ${probability.toFixed(3)}`;
 }
 
-// The state of one decoding after `done` steps.
-function board(decoding, done) {
-  const frames = decoding.frames.filter((frame) => frame.step < done);
+// Gives each event the token that it replaces, and each frame the units that it rewrites.
+function addHistory(decoding) {
+  const tokens = {};
+  const written = new Set();
+  for (const frame of decoding.frames) {
+    frame.events = frame.events.map(([position, token, probability]) => {
+      const before = tokens[position] ?? MASK;
+      tokens[position] = token;
+      return [position, token, probability, before];
+    });
+    const revises = frame.events.some((event) => event[3] !== MASK);
+    frame.rewritten = revises ? frame.changed.filter((unit) => written.has(unit)) : [];
+    frame.changed.forEach((unit) => written.add(unit));
+  }
+}
+
+// The state of one decoding after that step.
+function board(decoding, step) {
+  const frames = decoding.frames.filter((frame) => frame.step <= step);
   const last = frames.at(-1);
   const rows = Object.assign([], ...frames.map((frame) => frame.rows)).slice(0, last.height);
-  const current = last.step === done - 1;
-  const wrong = decoding.first_wrong && decoding.first_wrong.step < done ? decoding.first_wrong : null;
-  const classOf = (unit) => (wrong && unit === wrong.unit ? "wrong" : current && last.changed.includes(unit) ? "new" : "");
-  const notes = [`Step ${done}: ${(current && last.events.map((event) => commit(...event)).join("; ")) || "nothing written"}.`];
+  const { events, changed, rewritten } = last.step === step ? last : { events: [], changed: [], rewritten: [] };
+  const wrong = decoding.first_wrong && decoding.first_wrong.step <= step ? decoding.first_wrong : null;
+  const classOf = (unit) => (wrong?.unit === unit ? "wrong" : rewritten.includes(unit) ? "changed" : changed.includes(unit) ? "new" : "");
+  const told = events.slice(0, MOST_EVENTS).map((event) => commit(...event));
+  if (events.length > MOST_EVENTS) told.push(`and ${events.length - MOST_EVENTS} more`);
+  const notes = [step < 0 ? "The start." : `Step ${step}: ${told.join("; ") || "nothing written"}.`];
   if (wrong) {
-    const early = wrong.premature ? ", while something that it depends on was masked" : "";
-    notes.push(`First wrong commit, at step ${wrong.step + 1}: ${commit(wrong.position, wrong.token, wrong.probability)}${early}.`);
+    const early = wrong.premature ? ", before something that it depends on was settled" : "";
+    notes.push(`First wrong commit, at step ${wrong.step}: ${commit(wrong.position, wrong.token, wrong.probability)}${early}.`);
   }
-  const title = element("h4", "", `${decoding.decoder}: ${decoding.solved ? "solved" : "not solved"}`);
+  const title = element("h4", "", `${decoding.decoder}: ${decoding.solved ? "solved" : "not solved"} in the end`);
   return element("div", "board", title, picture(rows, classOf), ...notes.map((note) => element("p", "note", note)));
 }
 
 for (const root of document.querySelectorAll(".replay")) {
   const replays = JSON.parse(root.querySelector("script").textContent);
-  const [choice, slider, boards] = ["select", "input", ".boards"].map((query) => root.querySelector(query));
+  replays.forEach((replay) => replay.decodings.forEach(addHistory));
+  const [choice, slider, boards, chosen] = ["select", "input", ".boards", ".chosen"].map((query) => root.querySelector(query));
   const button = (action) => root.querySelector(`[data-action=${action}]`);
-  const firstWrong = () => replays[choice.selectedIndex].decodings[0].first_wrong;
+  const current = () => replays[choice.selectedIndex];
+  const firstWrong = () => current().decodings[0].first_wrong;
+  const changesOfMind = () =>
+    current().decodings.flatMap(({ frames }) => frames.filter((frame) => frame.rewritten.length).map((frame) => frame.step)).sort((a, b) => a - b);
   let timer = null;
 
-  const show = (done) => {
-    const replay = replays[choice.selectedIndex];
-    slider.value = done;
-    const reference = element("div", "board", element("h4", "", "a right answer"), picture(replay.reference, () => ""));
-    boards.replaceChildren(...replay.decodings.map((decoding) => board(decoding, slider.valueAsNumber)), reference);
+  const show = (step) => {
+    slider.value = step;
+    const reference = element("div", "board", element("h4", "", "a right answer"), picture(current().reference, () => ""));
+    boards.replaceChildren(...current().decodings.map((decoding) => board(decoding, slider.valueAsNumber)), reference);
   };
   const pause = () => {
     timer = clearInterval(timer);
     button("play").textContent = "Play";
   };
-  const go = (done) => {
+  const go = (step) => {
     pause();
-    show(done);
+    show(step);
   };
   const open = () => {
-    slider.max = Math.max(...replays[choice.selectedIndex].decodings.map(({ frames }) => frames.at(-1).step + 1));
+    const { run, id, stratum, difficulty, decodings } = current();
+    chosen.textContent = `${run}: problem ${id}, of difficulty ${difficulty}, in the stratum ${stratum}.`;
+    slider.max = Math.max(...decodings.map(({ frames }) => frames.at(-1).step));
     button("wrong").disabled = !firstWrong();
-    go(firstWrong() ? firstWrong().step + 1 : slider.max);
+    button("change").hidden = !changesOfMind().length;
+    go(firstWrong()?.step ?? changesOfMind()[0] ?? slider.max);
   };
 
-  for (const { run, id, stratum, difficulty, decodings } of replays) {
-    const kind = decodings[0].solved ? "solved" : decodings.at(-1).solved ? "trajectory failure" : "representation failure";
-    choice.append(element("option", "", `${run}: problem ${id}, stratum ${stratum}, difficulty ${difficulty}, ${kind}`));
-  }
+  replays.forEach(({ decodings }, index) => {
+    const kind = decodings[0].solved ? "solved" : decodings.at(-1).solved ? "wrong, but the oracle solves it" : "wrong in any order tried";
+    choice.append(element("option", "", `${index + 1}. ${kind}`));
+  });
   choice.onchange = open;
   slider.oninput = () => go(slider.valueAsNumber);
   button("back").onclick = () => go(slider.valueAsNumber - 1);
   button("on").onclick = () => go(slider.valueAsNumber + 1);
-  button("wrong").onclick = () => go(firstWrong().step + 1);
+  button("wrong").onclick = () => go(firstWrong().step);
+  button("change").onclick = () => go(changesOfMind().find((step) => step > slider.valueAsNumber) ?? changesOfMind()[0]);
   button("play").onclick = () => {
     if (timer) return pause();
-    if (slider.value === slider.max) show(0);
+    if (slider.value === slider.max) show(-1);
     button("play").textContent = "Pause";
     const next = () => (slider.value === slider.max ? pause() : show(slider.valueAsNumber + 1));
-    timer = setInterval(next, Math.min(400, 12000 / slider.max));
+    timer = setInterval(next, Math.min(400, 12000 / (Number(slider.max) + 1)));
   };
   open();
+  addEventListener("pageshow", open); // after Back, a browser may have restored the menu without a word
 }
+
+// A browser prints only the tables that are open.
+let closed = [];
+addEventListener("beforeprint", () => {
+  closed = [...document.querySelectorAll("details:not([open])")];
+  closed.forEach((details) => (details.open = true));
+});
+addEventListener("afterprint", () => closed.forEach((details) => (details.open = false)));

@@ -1,0 +1,15 @@
+# Countdown with three numbers up to 99, as in the public CD3 file. docs/revision.md has its time and score.
+preset: strong/cd3
+task: {name: countdown, numbers: 3, max_number: 99, max_result: 200, avoid_public_tests: true}
+layout: capped
+denoiser: {name: transformer, layers: 3, heads: 6, width: 96, expansion: 3, gated: true, qk_norm: true}
+masking: uniform
+data: {batch_size: 128, train_size: 200000, validation_size: 200, test_size: 100, stratum_size: 0}
+optimizer: {lr: 0.005, muon_lr: 0.015, weight_decay: 0.05}
+trainer: {max_steps: 2500, val_check_interval: 1250, select_by: step}
+evaluation:
+  batch_size: 500
+  decoders: [checked, confidence]
+  validation_decoders: [confidence]
+  decoder_options:
+    checked: {orders: confidence+sampled*15, groups: 12}

@@ -1,0 +1,16 @@
+# Countdown with four numbers up to 99, as in the public CD4 file. docs/revision.md has its time and score.
+preset: strong/cd4
+task: {name: countdown, numbers: 4, max_number: 99, max_result: 200, avoid_public_tests: true,
+       targets: by_ways, easier: 0.4}
+layout: capped
+denoiser: {name: transformer, layers: 3, heads: 6, width: 96, expansion: 3, gated: true, qk_norm: true}
+masking: uniform
+data: {batch_size: 128, train_size: 400000, validation_size: 200, test_size: 100, stratum_size: 0}
+optimizer: {lr: 0.005, muon_lr: 0.015, weight_decay: 0.05}
+trainer: {max_steps: 6000, val_check_interval: 2000, select_by: step}
+evaluation:
+  batch_size: 500
+  decoders: [checked, confidence]
+  validation_decoders: [confidence]
+  decoder_options:
+    checked: {orders: confidence+sampled*15, groups: 12}

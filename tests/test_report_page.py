@@ -1,0 +1,180 @@
+"""The report's page in Chromium, if that is installed: on a desk, on a phone, in the dark and in print."""
+
+import base64
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+from tiny import HOSTILE, json_lines
+
+import mdm
+from mdm.report.terms import TERMS
+
+pytestmark = pytest.mark.skipif(shutil.which("chromium") is None, reason="Chromium is not installed")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, tiny_run):
+    """Decoded by confidence and by a decoder that revises. Its report has it twice, as two seeds of an arm."""
+    folder = tmp_path_factory.mktemp("page")
+    run = Path(shutil.copytree(tiny_run, folder / "run"))
+    results = mdm.evaluate(run, decoders=["confidence", "revise:budget=6,temperature=1", "oracle"])
+    (run / "eval/results.json").write_text(json.dumps(results | {"masking": HOSTILE, "preset": HOSTILE}))
+    replays = json_lines((run / "eval/replays.jsonl").read_text())
+    replays[0]["reference"][0][0][0] = HOSTILE
+    (run / "eval/replays.jsonl").write_text("\n".join(map(json.dumps, replays)))
+    other = Path(shutil.copytree(run, folder / "other"))
+    (other / "eval/results.json").write_text(json.dumps(results | {"masking": HOSTILE, "preset": HOSTILE, "seed": 1}))
+    mdm.write_report([run, other], out=folder / "report.html")
+    return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def opened(browser, run):
+    """Opens the page offline. No test may see an error in it, or a request."""
+    pages, trouble = [], []
+
+    def open_page(**options):
+        pages.append(page := browser.new_page(offline=True, **options))
+        page.on("pageerror", trouble.append)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("request", lambda request: request.url.startswith(("data:", "file:")) or trouble.append(request.url))
+        page.goto((run.parent / "report.html").as_uri())
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert trouble == []
+
+
+def replay_shown(page):
+    return json.loads(page.locator(".replay script").text_content())[
+        page.evaluate("document.querySelector('select').selectedIndex")
+    ]
+
+
+def test_it_opens_with_the_task_and_the_answer_and_keeps_text_as_text(opened):
+    page = opened(viewport={"width": 1200, "height": 700})
+    assert (page.title(), page.locator("h2").all_inner_texts()) == ("Report", [HOSTILE])
+    assert "Difficulty is the longest run of columns" in page.locator("section p").first.inner_text()
+    assert re.search(rf"{re.escape(HOSTILE)}.* solves [\d.]+% \[", page.locator(".answer").first.inner_text())
+    assert page.locator(".answer").last.bounding_box()["y"] < 700
+    assert HOSTILE in page.locator(".replay script").evaluate(
+        "s => JSON.parse(s.textContent).map(r => r.reference[0][0][0])"
+    )
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert {"Accuracy", "Seeds", "Failures"} <= set(page.locator("figure h3").all_inner_texts())
+
+
+def test_each_term_is_explained_once_right_below_its_first_use(opened):
+    page = opened()
+    blocks = page.evaluate("document.querySelector('section').innerHTML.split('<dl class=\"terms\">')")
+    passages = [
+        re.sub(r"<script.*?</script>|<[^>]+>", " ", block.rpartition("</dl>")[2], flags=re.DOTALL) for block in blocks
+    ]
+    names = [
+        [dt.removesuffix(":") for dt in terms.locator("dt").all_text_contents()]
+        for terms in page.locator(".terms").all()
+    ]
+    for pattern, name, _ in TERMS:
+        used = next((index for index, text in enumerate(passages) if re.search(pattern, text, re.IGNORECASE)), None)
+        explained = [index for index, own in enumerate(names) if name in own]
+        assert used is None or (len(explained) == 1 and explained[0] <= used), name
+    assert {"confidence", "oracle", "stratum", "arm", "natural problems", "commit", HOSTILE} <= set(sum(names, []))  # noqa: RUF017
+    assert "A missed carry makes 1" in page.locator("details", has_text="What the errors look like").text_content()
+
+
+def test_each_file_downloads_under_the_name_of_its_heading(opened, run):
+    page = opened()
+    for part in page.locator("figure, details").all():
+        heading = part.locator("h3, summary").text_content().lower()
+        assert {link.get_attribute("download").partition(".")[0] for link in part.locator("a").all()} == {heading}
+    with page.expect_download() as started:
+        page.get_by_role("link", name="summary.csv").click()
+    assert Path(started.value.path()).read_bytes() == next(run.parent.glob("report-files/*/summary.csv")).read_bytes()
+
+
+def test_the_replay_counts_steps_as_the_files_do_and_ends_at_the_answers(opened, run):
+    page = opened()
+    replay, board = replay_shown(page), page.locator(".board").first
+    failures, predictions = (
+        json_lines((run / f"eval/{name}.jsonl").read_text()) for name in ("failures", "predictions")
+    )
+    wrong = next(line["first_wrong"] for line in failures if line["id"] == replay["id"])
+    assert f"First wrong commit, at step {wrong['step']}: blank {wrong['position']} " in board.inner_text()
+    assert board.locator(".wrong").all_inner_texts() == [wrong["token"]]
+    page.get_by_label("One step back").click()
+    assert board.locator(".wrong").count() == 0
+    page.get_by_role("button", name="Play").click()
+    page.get_by_text("Step 5:").first.wait_for()
+    sums = [text.split("= ")[-1].strip().lstrip("0") or "0" for text in page.locator(".board pre").all_inner_texts()]
+    assert sums[:3] == [line["answer"] for line in predictions if line["id"] == replay["id"]]
+
+
+def test_the_replay_shows_a_decoder_changing_its_mind(opened):
+    page = opened()
+    page.get_by_role("button", name="Next change of mind").click()
+    board = page.locator(".board", has_text="revise")
+    position, before, after = re.search(r'blank (\d) changes from "(\d)" to "(\d)"', board.inner_text()).groups()
+    assert board.locator(".changed").count() > 0
+    assert board.locator(".unit").all_inner_texts()[int(position)] == after
+    page.get_by_label("One step back").click()
+    assert board.locator(".unit").all_inner_texts()[int(position)] == before
+
+
+def test_the_menu_and_the_boards_agree_after_back(opened):
+    page = opened()
+    page.get_by_label("Problem").select_option(index=1)
+    Path("elsewhere.html").write_text("Elsewhere")
+    page.goto(Path("elsewhere.html").absolute().as_uri())
+    page.go_back()
+    replay = replay_shown(page)
+    assert f"problem {replay['id']}," in page.locator(".chosen").inner_text()
+    assert replay["problem"].partition("+")[2] in page.locator(".board pre").first.inner_text()
+
+
+def test_on_a_phone_nothing_is_cut_off_and_the_figures_can_be_read(opened):
+    page = opened(viewport={"width": 360, "height": 740}, is_mobile=True)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    for image in page.locator("img").all():
+        svg = base64.b64decode(image.evaluate("image => image.currentSrc").partition(",")[2]).decode()
+        scale = image.bounding_box()["width"] / float(re.search(r'viewBox="0 0 ([\d.]+)', svg)[1])
+        assert scale * min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", svg))) >= 10
+    widest = """menu => { const pen = document.createElement('canvas').getContext('2d');
+        pen.font = getComputedStyle(menu).font;
+        const widths = [...menu.options].map(option => pen.measureText(option.text).width);
+        return Math.max(...widths) + 25 - menu.clientWidth }"""
+    assert page.get_by_label("Problem").evaluate(widest) <= 0
+
+
+def test_there_is_a_dark_theme(opened):
+    page = opened(color_scheme="dark")
+    text, ground = (
+        int(re.search(r"\d+", page.evaluate(f"getComputedStyle(document.body).{part}"))[0])
+        for part in ("color", "backgroundColor")
+    )
+    assert (text > 200, ground < 40) == (True, True)
+    assert "invert" in page.locator("img").first.evaluate("image => getComputedStyle(image).filter")
+
+
+def test_in_print_every_table_is_whole_and_the_marks_stay(opened):
+    page = opened(viewport={"width": 700, "height": 1000}, color_scheme="dark")  # A4, less its margins
+    assert page.locator("details:not([open])").count() > 0
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    for table in page.locator("table").all():
+        box = table.bounding_box()
+        assert table.is_visible()
+        assert box["x"] + box["width"] <= 700
+    assert page.locator(".board .wrong").first.evaluate("mark => getComputedStyle(mark).printColorAdjust") == "exact"
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
