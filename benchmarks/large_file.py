@@ -9,11 +9,10 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
-from mdm.tasks.sudoku import Sudoku
-from mdm.tasks.sudoku.symmetry import shuffle_cells
 
 import mdm
 from benchmarks.harness import DEVICE, Trial, clock, in_turn
+from mdm.config import registry
 from mdm.data.splits import draw
 
 ROWS = int(os.environ.get("MDM_BENCHMARK_ROWS", 100_000))  # the paper's file has 3.8 million
@@ -31,18 +30,19 @@ def sudoku(rounds: int) -> None:
 
 
 def _write(file: Path) -> None:
+    task = registry.build("task", "sudoku", {})
     if public := os.environ.get("MDM_PUBLIC_DATA"):
         lines = Path(public, "sudoku/extreme_train.csv").read_text().splitlines()
         puzzles = [(row["question"], row["answer"], row["rating"]) for row in csv.DictReader(lines)]
     else:
-        puzzles = [(p.prompt, p.answer, str(p.difficulty)) for p in islice(draw(Sudoku(), 0, None), 1000)]
+        puzzles = [(p.prompt, p.answer, str(p.difficulty)) for p in islice(draw(task, 0, None), 1000)]
     grids = np.array([[list(text.encode()) for text in puzzle[:2]] for puzzle in puzzles], np.uint8)
     rng = np.random.default_rng(0)
     with file.open("w") as out:
         out.write("source,question,answer,rating\n")
         for row, index in enumerate(islice(cycle(range(len(puzzles))), ROWS)):
             if index == 0:
-                moved = grids[..., shuffle_cells(rng)]
+                moved = grids[..., task.symmetry(rng).prompt]
             question, answer = (grid.tobytes().decode() for grid in moved[index])
             out.write(f"puzzle {row},{question},{answer},{puzzles[index][2]}\n")
 

@@ -1,6 +1,7 @@
 """The machine's rate of matrix products, which bounds everything else."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -38,7 +39,7 @@ def attention_in_bf16(rounds: int) -> None:
     ways: dict[str, Callable[..., torch.Tensor]] = {
         "fused, in bf16": scaled_dot_product_attention,
         "written out, in bf16": lambda query, key, value: (query @ key.mT / 8).softmax(dim=-1) @ value,
-        "mdm (fused; on a CPU, through float32)": lambda *three: attention(*three, None, Dropout(0)),  # type: ignore[call-arg]
+        "mdm (fused; on a CPU, through float32)": partial(attention, bias=None, dropout=Dropout(0)),
     }
     for name, way in ways.items():
         seconds = _fastest(lambda way=way: way(*tensors).sum().backward(), rounds)  # type: ignore[misc]

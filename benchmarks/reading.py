@@ -57,18 +57,18 @@ FORMS: dict[str, tuple[str, dict[str, int], Write]] = {
 
 
 def growth(rounds: int) -> None:
-    """Reading, solving and verifying 1,000 rows and 10,000, in processor time."""
+    """Reading, solving and verifying 1,000 rows and 7,000, in processor time. So few stay on one core."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "problems")
         for name, (task_name, options, write) in FORMS.items():
             task = registry.build("task", task_name, options)
             sample, seconds = list(islice(draw(task, 0, None), 200)), []
-            for count in (10, _FEW, 10 * _FEW):  # the first is for whatever happens only once
+            for count in (10, _FEW, 7 * _FEW):  # the first is for whatever happens only once
                 write(list(islice(cycle(sample), count)), path)
                 start = time.process_time()
                 assert len(read_problems(task, path).problems) == count
                 seconds.append(time.process_time() - start)
             print(
-                f"  {name}: {seconds[2] / 10 / _FEW * 1e6:.0f} µs a row, {seconds[2] / seconds[1]:.1f} × the time",
+                f"  {name}: {seconds[2] / 7 / _FEW * 1e6:.0f} µs a row, {seconds[2] / seconds[1]:.1f} × the time",
                 flush=True,
             )

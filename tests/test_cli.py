@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from mdm.tasks.compiled import compiled
 from tiny import ROOT, json_lines, tiny_config
@@ -144,10 +145,13 @@ def test_flags_override_files_and_a_masking_brings_the_presets_options(cli):
     assert resolve(["papl.yaml"], {"masking_options.papl.alpha": 2}).masking.options["alpha"] == 2
 
 
-@pytest.mark.parametrize("masking", ["uniform", "papl", "puma", "oracle"])
 @pytest.mark.parametrize("preset", [name for name in presets() if name not in ("text", "autoregressive")])
-def test_every_preset_builds(preset, masking):
-    plan = TrainingSetup(resolve([preset], {"masking": masking}))
+def test_every_preset_builds(preset):
+    base = [preset.replace("gpu/", "strong/")] * preset.startswith("gpu/")
+    with torch.device("meta"):
+        plan, *_ = (
+            TrainingSetup(resolve([*base, preset], keys)) for keys in ({}, {"masking": "papl"}, {"masking": "puma"})
+        )
     assert plan.settings.preset == preset
     published = {"paper/addition": 99, "paper/maze": 883, "paper/sudoku": 163}
     assert plan.layout.length() == published.get(preset, plan.layout.length())

@@ -4,9 +4,18 @@ import csv
 import gzip
 import json
 from collections import Counter
+from dataclasses import replace
 
+import numpy as np
 import pytest
-from tiny import json_lines
+from mdm.tasks.countdown.task import checksum
+from tiny import ROOT, json_lines
+
+from mdm.config.building import build_layout
+from mdm.config.resolve import resolve
+from mdm.data.generation import generate
+from mdm.data.reader import read_problems
+from mdm.data.splits import keys_of
 
 
 @pytest.fixture
@@ -82,3 +91,29 @@ def test_maze_hard_reads_as_published(cli, public):
     assert (status, err, len(rows)) == (0, "", 200)
     published = [row["answer"].replace("G", "E").replace("o", "X") for row in rows]
     assert [line["answer"].replace("\n", "") for line in json_lines(out)] == published
+
+
+@pytest.mark.parametrize(
+    ("preset", "files"),
+    [
+        ("cd3", ["countdown/cd3_test.jsonl"]),
+        ("cd4", ["countdown/cd3_test.jsonl", "countdown/cd4_test.jsonl"]),
+        ("maze", ["maze/hard_test.csv.gz"]),
+        ("sudoku", ["sudoku/extreme_test.csv", "sudoku/exchange_hard_puzzle_and_solution.txt"]),
+    ],
+)
+def test_a_strong_preset_can_be_asked_every_public_test_problem_and_trains_on_none(public, preset, files):
+    settings = resolve([f"strong/{preset}"], {})
+    layout = build_layout(settings)
+    task, count = layout.task, 20_000 if preset.startswith("cd") else 200
+    read = [read_problems(task, public / file, layout=layout) for file in files]
+
+    def met(task):
+        trained = keys_of(task, generate(task, "train", 0, count, None))
+        return sum(np.isin(file.keys, trained).sum() for file in read)
+
+    assert met(task) == 0
+    if preset.startswith("cd"):  # few problems have so few numbers, so chance alone would not keep them out
+        assert met(replace(task, avoid_public_tests=False)) > 0
+        listed = (ROOT / "tasks/countdown/public_tests.txt").read_text().split()
+        assert {checksum(task.canonical(problem.prompt)) for file in read for problem in file.problems} <= set(listed)

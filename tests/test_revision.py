@@ -1,6 +1,7 @@
 """Decoders that check or revise, the published remedies, and the parts of a model that revises."""
 
 import shutil
+from itertools import islice
 from math import log
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from torch.nn.functional import one_hot
 
 import mdm
 from mdm.config import registry
+from mdm.data.splits import draw
 from mdm.decoding.checked import Checked
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.loop import decode
@@ -282,3 +284,56 @@ def test_renaming_the_digits_only_renames_what_the_candidates_denoiser_says():
     renamed, _ = denoiser.advance(inputs._replace(tokens=names[inputs.tokens]), denoiser.add_hint(None, hint))
     torch.testing.assert_close(renamed[..., names[:-1]], logits, atol=1e-4, rtol=0)
     assert logits.std(dim=-1).min() > 0.01
+
+
+def test_checked_repeats_an_order_and_samples_from_the_left():
+    batch, logits = batch_of([[0, 0, 0]]), torch.zeros(1, 3, 3)
+    decoded = decode(lambda _: logits, Checked(orders="sampled_forward*4", groups=3), batch, noise_for(1), record=True)
+    assert (decoded.passes.item(), [event.position for event in decoded.trajectories[0]]) == (4 * (3 + 3), [0, 1, 2])
+    for orders in ("sampled*0", "sampled*x", "sampled*9999+random*2"):
+        with pytest.raises(mdm.UserError, match="takes 1 to 10,000 attempts"):
+            Checked(orders=orders)
+
+
+def test_reading_the_nearest_position_is_the_mean_over_that_one_and_the_carry_can_be_turned_off():
+    layout = registry.build_layout("waves", registry.build("task", "maze", {"size": 3, "loops": True}))
+    batch = encode(layout, list(islice(draw(layout.task, 0, None), 3))).select(slice(None))
+    inputs, logits = batch.inputs(batch.maskable), {}
+    for mixing, carry in (("means", True), ("nearest", True), ("nearest", False)):
+        torch.manual_seed(0)
+        denoiser = Looped(layout.specification, mixing=mixing, carry=carry, width=16)
+        first, carried = denoiser.advance(inputs, None)
+        logits[mixing, carry] = first[~batch.padding], denoiser.advance(inputs, carried)[0][~batch.padding]
+    torch.testing.assert_close(logits["nearest", True], logits["means", True], atol=1e-4, rtol=0)
+    assert torch.equal(*logits["nearest", False])
+    assert not torch.equal(*logits["nearest", True])
+
+
+@pytest.mark.parametrize(("stay", "age"), [(False, 9), (True, 2)])
+def test_a_row_that_is_right_leaves_unless_it_is_to_stay(stay, age):
+    masking, right = Rollout(shortest=9, longest=9, stay=stay), torch.tensor([[[9.0, 0, 0]] * 2])
+    step = TrainingStep(torch.tensor(0.0), noise_for(1), lambda _: right)
+    list(masking.forward_passes(masking.prepare(batch_of([[0, 0]]), step), step))
+    assert masking.state_dict()["age"].item() == age
+
+
+def test_a_maze_with_loops_is_labelled_with_its_distances_and_has_a_shortest_path():
+    task = registry.build("task", "maze", {"size": 6, "loops": True, "natural_widths": [5, 8]})
+    layout = registry.build_layout("waves", task)
+    small = task.solve("#####\n#S  #\n# # #\n#  E#\n#####")
+    assert [token[0] for token, _ in layout.write(small)] == list("020121")
+    natural, long = (list(islice(draw(task, 0, None, stratum), 30)) for stratum in (None, task.strata()[1]))
+    assert [{problem.prompt.index("\n") for problem in each} for each in (natural, long)] == [{5, 6, 7, 8}, {12}]
+    for problem in natural + long:
+        solved = task.solve(problem.prompt)
+        assert (solved.difficulty, task.verify(solved, problem.answer)) == (problem.difficulty, True)
+    assert any(task.solve(problem.prompt).answer != problem.answer for problem in long)  # so there are loops
+
+
+def test_countdown_asks_a_problem_whose_reference_is_beyond_the_model_and_cannot_copy_it():
+    task = registry.build("task", "countdown", {"max_result": 100})
+    problem, layout = (
+        task.with_answer(task.solve("50,40,25,1,80"), "50*40=2000,2000/25=80,80*1=80"),
+        registry.build_layout("capped", task),
+    )
+    assert not task.verify(problem, layout.decode(problem.prompt, layout.encode(problem).tokens))

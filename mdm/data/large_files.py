@@ -61,7 +61,7 @@ class KeptProblems(Sequence[Problem]):
             yield from self[start:stop]
 
     def take(self, rows: np.ndarray) -> list[Problem]:
-        order, taken = np.argsort(rows), []
+        order, taken = np.argsort(rows), list[Problem]()
         by_part = np.split(rows[order], np.searchsorted(rows[order], self.starts[1:-1]))
         with pyarrow.OSFile(str(self.path)) as source:  # not mapped: every page that was touched would stay in memory
             file = ipc.open_file(source)
@@ -92,7 +92,7 @@ def _load(path: Path) -> ProblemFile:
             batch, metadata = file.get_batch_with_custom_metadata(index)
             notes: dict[str, Any] = json.loads(metadata["notes"])
             notes["skipped"] = [Skipped(*each) for each in notes["skipped"]]
-            parts.append(ProblemFile([], **{name: np.array(batch[name]) for name in _NUMBERS}, **notes))
+            parts.append(ProblemFile([], **notes | {name: np.array(batch[name]) for name in _NUMBERS}))
     whole = ProblemFile.joined(parts)
     whole.problems = KeptProblems(path, [len(part.keys) for part in parts])
     return whole

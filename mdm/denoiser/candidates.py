@@ -1,5 +1,7 @@
 """A looped denoiser for tasks whose tokens are interchangeable, as Sudoku's digits are."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, relu, rms_norm
@@ -57,7 +59,8 @@ class Candidates(Denoiser):
         given = self.kinds(kinds) + carry.get("hint", torch.zeros_like(kinds))[..., None] * self.hint_vector
         bias = self.geometry(inputs).bias
         assert bias is not None
-        weights, state = bias.softmax(dim=-1).to(given.dtype), carry.get("state", 0) if self.carries else 0
+        weights = bias.softmax(dim=-1).to(given.dtype)
+        state: Any = carry.get("state", 0) if self.carries else 0
         for _ in range(self.loops):
             state = state + given
             for block in self.blocks:

@@ -1,7 +1,7 @@
 """A denoiser that thinks for longer than it is deep: a few shared layers, and a state that lasts between passes."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import PositiveInt
@@ -46,7 +46,7 @@ class Looped(Transformer):
         qk_norm: bool = True,
         geometry: Strength = 1.0,
     ) -> None:
-        size = {"layers": layers, "heads": heads, "width": width, "expansion": expansion}
+        size: dict[str, Any] = {"layers": layers, "heads": heads, "width": width, "expansion": expansion}
         super().__init__(specification, **size, gated=gated, qk_norm=qk_norm, tie_embeddings=False, geometry=geometry)
         self.loops, self.carries = loops, carry
         if mixing != "attention":
@@ -68,7 +68,7 @@ class Looped(Transformer):
         given, relations = self.embed(inputs), self.geometry(inputs)  # (batch, length, width)
         # Without a hint the table still takes part, since DDP expects a gradient for every weight.
         given = given + (carry["hint"] @ self.hint_table if "hint" in carry else 0 * self.hint_table[0])
-        state = carry.get("state", 0) if self.carries else 0
+        state: Any = carry.get("state", 0) if self.carries else 0
         for _ in range(self.loops):
             state = state + given
             for block in self.blocks:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-# A pattern that finds the term in a passage, its name, and its meaning. docs/glossary.md is made from these too.
+# A pattern that finds the term in a passage, its name, and its meaning. docs/glossary.md has the same.
 TERMS = (
     ("mask", "masked", "Hidden. A masked diffusion model starts from an answer that is all blanks, and fills them in any order."),
     ("commit", "commit", "To write a token into a blank. Most decoders never take it back."),

@@ -11,7 +11,8 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-Part, Result = TypeVar("Part"), TypeVar("Result")
+Part = TypeVar("Part")
+Result = TypeVar("Result")
 
 _FEWEST_PARTS = 8  # for which it pays to start workers
 _work: Callable[[Any], Any]  # in a worker

@@ -26,7 +26,7 @@ _OFF_PATH = "<off>"
 class OpenCellLayout(Layout["Maze"]):
     """One position an open cell. Walls take none: they show in the coordinates."""
 
-    def vocabulary(self) -> str:
+    def vocabulary(self) -> Sequence[str]:
         return OPEN + PATH + "SE"
 
     def length(self) -> int:
