@@ -146,7 +146,8 @@ def test_the_menu_and_the_boards_agree_after_back(opened):
 def test_on_a_phone_nothing_is_cut_off_and_the_figures_can_be_read(opened):
     page = opened(viewport={"width": 360, "height": 740}, is_mobile=True)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    for image in page.locator("img").all():
+    assert page.locator("img:visible").count() == page.locator("figure").count()
+    for image in page.locator("img:visible").all():
         svg = base64.b64decode(image.evaluate("image => image.currentSrc").partition(",")[2]).decode()
         scale = image.bounding_box()["width"] / float(re.search(r'viewBox="0 0 ([\d.]+)', svg)[1])
         assert scale * min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", svg))) >= 10

@@ -1,13 +1,13 @@
 # 30 × 30 mazes with loops, by a model that spreads a wave from the goal. docs/revision.md has its time and score.
 preset: strong/maze
 # It trains on small mazes, where the wave's front is a large share of the cells. The strata are 30 × 30.
-task: {name: maze, size: 15, loops: true, natural_widths: [5, 13]}
+task: {name: maze, size: 15, loops: true, natural_widths: [5, 16]}
 layout: waves
 denoiser: {name: looped, mixing: nearest, layers: 1, loops: 4, heads: 4, width: 48, expansion: 3}
-masking: {name: rollout, feedback: none, shortest: 4, longest: 40, stay: true}
-data: {batch_size: 20, train_size: 20000, validation_size: 8, test_size: 100, stratum_size: 8}
-optimizer: {muon_lr: 0.01, weight_decay: 0.01, ema_decay: 0.995}
-trainer: {max_steps: 6000, val_check_interval: 3000, save_interval: 1000, select_by: step}
+masking: {name: rollout, feedback: none, shortest: 4, longest: 48, stay: true}
+data: {batch_size: 12, train_size: 15000, validation_size: 8, test_size: 100, stratum_size: 8}
+optimizer: {muon_lr: 0.015, weight_decay: 0.01, ema_decay: 0.995}
+trainer: {max_steps: 5000, val_check_interval: 2500, save_interval: 1000, select_by: step}
 evaluation:
   batch_size: 8
   decoders: [revise]

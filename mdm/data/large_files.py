@@ -92,7 +92,8 @@ def _load(path: Path) -> ProblemFile:
             batch, metadata = file.get_batch_with_custom_metadata(index)
             notes: dict[str, Any] = json.loads(metadata["notes"])
             notes["skipped"] = [Skipped(*each) for each in notes["skipped"]]
-            parts.append(ProblemFile([], **notes | {name: np.array(batch[name]) for name in _NUMBERS}))
+            notes |= {name: np.array(batch[name]) for name in _NUMBERS}
+            parts.append(ProblemFile([], **notes))
     whole = ProblemFile.joined(parts)
     whole.problems = KeptProblems(path, [len(part.keys) for part in parts])
     return whole

@@ -1,9 +1,11 @@
 """What a report opens with: the three questions that its reader came with, each answered in a few sentences."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from mdm.evaluation.statistics import Estimate
+from mdm.evaluation.schemas import ORACLE
+from mdm.evaluation.statistics import Estimate, mean_over_seeds
 from mdm.report.comparison import Comparison
 from mdm.report.findings import listed, on, points
 from mdm.report.table_formats import shown
@@ -49,14 +51,10 @@ def _shortcut(c: Comparison) -> Iterator[str]:
     own, gap = _mean(c, decoder, hardest), fmean(gap.value for gap in gaps.values())
     how_many = "" if runs == 1 else f", in all {runs} runs" if behind == runs else f", in {behind} of the {runs} runs"
     yield f"Yes{how_many}." if behind else "It is not shown to."
-    if hardest != c.headline_strata[0]:
-        yield (
-            f"With {decoder} decoding it solves {_mean(c, decoder, c.headline_strata[0]):.1%} of "
-            f"{on(c.headline_strata[0])}, and {own:.1%} of {on(hardest)}."
-        )
-    else:
-        yield f"With {decoder} decoding it solves {own:.1%} of {on(hardest)}."
-    yield f"In the oracle's order, the same {'models solve' if runs > 1 else 'model solves'} {own + gap:z.1%} of those."
+    shares = [f"{_share(c, decoder, stratum)} of {on(stratum)}" for stratum in dict.fromkeys(c.headline_strata)]
+    yield f"With {decoder} decoding it solves {listed(shares)}."
+    by_oracle = _share(c, ORACLE, hardest) if _gaps(c, ORACLE) else f"{own + gap:z.1%}"
+    yield f"In the oracle's order, the same {'models solve' if runs > 1 else 'model solves'} {by_oracle} of those."
     if behind:
         yield "So it knew more than it showed, and filled the blanks in a bad order."
     elif own + gap < 0.9:
@@ -86,7 +84,7 @@ def _remedy(c: Comparison) -> Iterator[str]:
     gaps = _gaps(c, best)
     cured = sum(run in gaps and gaps[run].sign <= 0 for run in affected)
     yield f"The decoder {best}{'' if cured == len(affected) else ', in part'}."
-    yield f"With no solver and no further training, it solves {_mean(c, best, hardest):.1%} of {on(hardest)}."
+    yield f"With no solver and no further training, it solves {_share(c, best, hardest)} of {on(hardest)}."
     if len(affected) > 1:
         yield (
             f"In {cured} of the {len(affected)} runs that take the shortcut, the oracle is no longer shown to be ahead."
@@ -109,6 +107,18 @@ def _gaps(c: Comparison, decoder: str) -> dict[tuple[str, int], Estimate]:
         for e in entries
     }
     return {run: Estimate(row["oracle_gap"], row["gap_low"], row["gap_high"]) for run, row in rows.items() if row}
+
+
+def _share(c: Comparison, decoder: str, stratum: str) -> str:
+    """Over all arms. Its interval is over the seeds, and no narrower than that of one run over its problems."""
+    by_seed = defaultdict(list)
+    for entry in c.entries:
+        if entry.row(decoder, stratum, "diagnosis") and (row := entry.row(decoder, stratum)):
+            by_seed[entry.seed].append(row["solved"])
+    value, low, high = mean_over_seeds([fmean(shares) for shares in by_seed.values()])
+    least, most = (_mean(c, decoder, stratum, end) for end in ("ci_low", "ci_high"))
+    ends = (least, most) if low is None or high is None else (max(min(low, least), 0), min(max(high, most), 1))
+    return shown((value, *ends), "percent±")
 
 
 def _mean(c: Comparison, decoder: str, stratum: str, key: str = "solved") -> float:

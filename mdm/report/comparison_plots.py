@@ -29,7 +29,7 @@ def accuracy(c: Comparison) -> Plot:
             category_axis(panel, c.strata, _difficulty(c))
         panels[0].set_ylabel("solved")
 
-    note = "Bars are 95% intervals: Student's over the seeds, and at least Wilson's for one seed."
+    note = "Bars are 95% intervals over the seeds, and no narrower than those of one run over its test problems."
     return plot("accuracy", "Accuracy against difficulty", note, len(c.solvers), draw, share=True)
 
 

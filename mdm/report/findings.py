@@ -18,7 +18,7 @@ def caveats(c: Comparison) -> list[str]:
     results = [entry.results for entry in c.entries]
     notes = []
     if not c.results["preset"].startswith("paper/"):
-        notes.append(f"The preset is {c.results['preset']}, which is not the paper's set-up.")
+        notes.append(f"The preset {c.results['preset']} is not the set-up of the paper “The Confidence Shortcut”.")
     if any(each["shortened"] for each in results):
         notes.append("Training was shorter than the preset's.")
     if any(each["config"]["data"].get("keep") for each in results):

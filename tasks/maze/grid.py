@@ -42,7 +42,7 @@ def scatter(side: int, rng: Generator) -> tuple[np.ndarray, int, int]:
         table = neighbours(grid)
         start = int(moves_from(table, rng.integers(grid.size)).argmax())
         moves = moves_from(table, start)
-        if moves.max() >= side:
+        if moves.max() >= min(2.5 * side, side**2 / 3):
             return grid, start, int(rng.choice(np.flatnonzero(moves >= 0.8 * moves.max())))
 
 

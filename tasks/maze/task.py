@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, ClassVar
@@ -52,11 +53,12 @@ class WaveLayout(OpenCellLayout):
     """The model shows its work: each open cell holds its distance from E, modulo 3, and says whether it is on the path.
 
     Both follow from the cells nearby, so a model that loops can spread a wave from E and then walk down it from S.
-    Only the path is read back. A cell that cannot reach E has no distance.
+    Only the path is read back. A cell that cannot reach E has an arbitrary distance: if it had a label of its own,
+    the model would learn to give up on a wave that is long in coming.
     """
 
     def vocabulary(self) -> list[str]:
-        return [OPEN, "S", "E", *(distance + mark for mark in (OPEN, PATH) for distance in "012")]
+        return ["S", "E", *(distance + mark for mark in (OPEN, PATH) for distance in "012")]
 
     def axes(self) -> list[Axis]:
         """Row, column, and which of the four sides are open."""
@@ -75,11 +77,10 @@ class WaveLayout(OpenCellLayout):
 
     def write(self, problem: Problem) -> list[tuple[str, int | None]]:
         characters = _characters(problem.prompt)
-        moves = moves_from(neighbours(characters != ord(WALL)), (characters == ord("E")).argmax()).tolist()
-        written = super().write(problem)
-        return [
-            (mark if cell is None or moves[cell] < 0 else f"{moves[cell] % 3}{mark}", cell) for mark, cell in written
-        ]
+        moves = moves_from(neighbours(characters != ord(WALL)), (characters == ord("E")).argmax())
+        arbitrary = np.random.default_rng(zlib.crc32(problem.prompt.encode())).integers(3, size=len(moves))
+        distances = np.where(moves < 0, arbitrary, moves % 3).tolist()
+        return [(f"{distances[cell or 0]}{mark}", cell) for mark, cell in super().write(problem)]
 
     def read(self, prompt: str, written: Sequence[str]) -> list[str]:
         return super().read(prompt, [token.lstrip("012") for token in written])
