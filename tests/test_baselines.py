@@ -25,7 +25,10 @@ FEW = {"test_size": 3, "validation_size": 1, "stratum_size": 0, "train_size": 20
 
 
 def test_the_baseline_has_the_same_size_and_the_same_first_weights():
-    ours, theirs = (TrainingSetup(resolve(["paper/addition", *more], {})).denoiser for more in ([], ["autoregressive"]))
+    ours, theirs = (
+        TrainingSetup(resolve(["paper/addition", *more], {"layout": "paper"})).denoiser
+        for more in ([], ["autoregressive"])
+    )
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 

@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
 from mdm.tasks.compiled import compiled
 from tiny import ROOT, json_lines, tiny_config
 
 import mdm
+from mdm.config.building import build_masking
 from mdm.config.resolve import presets, resolve
 from mdm.training.setup import TrainingSetup
 
@@ -22,7 +22,7 @@ from mdm.training.setup import TrainingSetup
         ("train", "No task is named"),
         ("train --config additoin", "Did you mean 'addition'"),
         ("train --config addition --masking pumba", "Did you mean 'puma'"),
-        ("train --config addition --layout grid", "inplace, neighbours, relative, sequence"),
+        ("train --config addition --layout grid", "inplace, neighbours, paper, relative, sequence"),
         ("train --config addition --trainer.max_step 5", "Did you mean 'trainer.max_steps'"),
         ("train --config addition --trianer.max_steps 5", "Did you mean 'trainer'"),
         ("train --config addition --task.digit 5", "Did you mean 'digits'"),
@@ -61,7 +61,7 @@ from mdm.training.setup import TrainingSetup
         ("train --config addition --mask puma", "unrecognized arguments"),
         ("evaluate missing", "no such folder"),
         ("evaluate . ", "no config.yaml"),
-        ("evaluate RUN --decoders confidence:score=loudest", "'probability', 'logit', 'margin' or 'entropy'"),
+        ("evaluate RUN --decoders confidence:score=loudest", "'probability', 'logit', 'margin', 'entropy'"),
         ("evaluate RUN --decoders confidence:margin", "NAME:OPTION=VALUE"),
         ("evaluate RUN --checkpoint worst", "It has: best, last"),
         ("evaluate RUN --data missing.csv", "missing.csv"),
@@ -148,10 +148,9 @@ def test_flags_override_files_and_a_masking_brings_the_presets_options(cli):
 @pytest.mark.parametrize("preset", [name for name in presets() if name not in ("text", "autoregressive")])
 def test_every_preset_builds(preset):
     base = [preset.replace("gpu/", "strong/")] * preset.startswith("gpu/")
-    with torch.device("meta"):
-        plan, *_ = (
-            TrainingSetup(resolve([*base, preset], keys)) for keys in ({}, {"masking": "papl"}, {"masking": "puma"})
-        )
+    plan = TrainingSetup(resolve([*base, preset], {}))
+    for masking in ("papl", "puma"):
+        assert build_masking(resolve([*base, preset], {"masking": masking}))
     assert plan.settings.preset == preset
     published = {"paper/addition": 99, "paper/maze": 883, "paper/sudoku": 163}
     assert plan.layout.length() == published.get(preset, plan.layout.length())

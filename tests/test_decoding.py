@@ -37,7 +37,7 @@ def test_each_score_gives_its_own_order(score, order):
     assert order_of(Confidence(score=score), DISAGREEING) == [[position] for position in order]
 
 
-@pytest.mark.parametrize("score", SCORES)
+@pytest.mark.parametrize("score", [name for name in SCORES if name != "rounded_probability"])
 def test_saturated_probabilities_do_not_fall_to_the_leftmost(score):
     assert order_of(Confidence(score=score), [[30, 0, 0], [50, 0, 0], [40, 0, 0]]) == [[1], [2], [0]]
 

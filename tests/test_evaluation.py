@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -146,5 +147,6 @@ def test_a_problem_in_two_rows_counts_once_among_the_pooled_failures():
 
 
 def test_a_files_rows_are_labelled_by_what_they_hold_where_the_strata_are_nested():
-    file = ProblemFile([mdm.Problem("", "", difficulty) for difficulty in (3, 27, 70)])
+    difficulties = np.array([3, 27, 70])
+    file = ProblemFile([], difficulties, difficulties, difficulties, skipped=[], left_out={}, rated=False)
     assert HeldOut.of_file(file, Path("mazes"), Maze(paper_tests=True).strata()).labels == ["2-3", "25-29", "60+"]

@@ -337,3 +337,10 @@ def test_countdown_asks_a_problem_whose_reference_is_beyond_the_model_and_cannot
         registry.build_layout("capped", task),
     )
     assert not task.verify(problem, layout.decode(problem.prompt, layout.encode(problem).tokens))
+
+
+@pytest.mark.parametrize(("fallback", "answer"), [("surest", 0), ("last", 1)])
+def test_out_of_budget_revise_gives_its_surest_guess_or_its_last(fallback, answer):
+    passes = iter(torch.tensor([[[[2.0, 0, 0]]], [[[0, 1.0, 0]]]]))
+    decoded = decode(lambda _: next(passes), Revise(budget=2, fallback=fallback), batch_of([[0]]), noise_for(1))
+    assert decoded.tokens.item() == answer

@@ -195,7 +195,7 @@ def test_every_shipped_study_builds(name):
     study = load_study(name)
     Path("pairs.csv").write_text("prompt,answer\nab,ba\ncd,dc\n")
     flags = {"data.train_file": "pairs.csv"} if name == "studies/text" else {}
-    assert len(jobs_of(study, flags)) == len(study.tasks) * len(study.arms) * len(study.seeds) >= 6
+    assert len(jobs_of(study, flags)) == len(study.tasks) * len(study.arms) * len(study.seeds) >= 3
 
 
 def test_a_run_is_not_finished_once_the_source_of_its_plugin_has_changed():

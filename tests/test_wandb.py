@@ -31,8 +31,11 @@ def test_the_mode_is_wandbs_own_but_offline_without_a_key(monkeypatch):
         subprocess.run([sys.executable, "-m", "wandb", *words], check=True, capture_output=True)
 
     def mode():
-        code = "from mdm.training.loggers import wandb_mode; print(wandb_mode())"
-        return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.strip()
+        teardown()  # so that it reads its settings again
+        try:
+            return wandb_mode()
+        finally:
+            teardown()
 
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.delenv("WANDB_API_KEY", raising=False)

@@ -13,4 +13,4 @@ evaluation:
   decoders: [revise]
   validation_decoders: [revise]
   decoder_options:
-    revise: {feedback: none, belief: 0, patience: 8, budget: 128}
+    revise: {feedback: none, belief: 0, patience: 8, budget: 128, fallback: last}

@@ -23,7 +23,8 @@ class Revise(Rewriter):
         noise: the deviation of those hints.
         patience, belief: it stops when no token has changed for `patience` passes, and each has this probability.
         restart: every so many passes, forget the carry and the samples and begin again.
-        budget: the most passes. If they run out, the answer is the guess whose least likely token was likeliest.
+        budget: the most passes.
+        fallback: the answer if they run out: the `surest` guess, whose least likely token was likeliest, or the `last`.
     """
 
     description = "A decoder that rewrites the whole answer on every pass, until the model stops changing its mind."
@@ -34,6 +35,7 @@ class Revise(Rewriter):
     belief: Annotated[float, Field(ge=0, le=1)] = 0.9
     restart: PositiveInt | None = None
     budget: PositiveInt = 64
+    fallback: Literal["surest", "last"] = "surest"
 
     def pass_budget(self, state: DecodingState) -> int:
         return self.budget
@@ -58,7 +60,7 @@ class Revise(Rewriter):
             "best": guess.where(improved[:, None], memory.get("best", guess)),
             "best_weakest": weakest.where(improved, memory.get("best_weakest", weakest)),
         }
-        if state.step == self.budget - 1:
+        if state.step == self.budget - 1 and self.fallback == "surest":
             guess = guess.where(done[:, None], best["best"])
         memory = {"shown": shown, "carry": carry, "still_for": still_for, "done": done, **best}
         return Move(state.maskable, guess, logits, memory=memory)

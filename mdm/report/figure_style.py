@@ -76,7 +76,7 @@ def _figure(panels: int, columns: int, inches: float, draw: Callable[[list[Axes]
     axes = list(figure.subplots(rows, columns, sharey=share, squeeze=False).flat)
     for unused in axes[panels:]:
         unused.remove()
-    draw(axes[:panels])
+    draw(axes := axes[:panels])
     keyed = {artist.get_gid(): artist for panel in axes for artist in panel.get_children() if artist.get_gid()}
     for panel in axes:
         panel.set_title(textwrap.fill(panel.get_title(), int(0.8 * letters / columns)))

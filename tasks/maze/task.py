@@ -80,7 +80,8 @@ class WaveLayout(OpenCellLayout):
         moves = moves_from(neighbours(characters != ord(WALL)), (characters == ord("E")).argmax())
         arbitrary = np.random.default_rng(zlib.crc32(problem.prompt.encode())).integers(3, size=len(moves))
         distances = np.where(moves < 0, arbitrary, moves % 3).tolist()
-        return [(f"{distances[cell or 0]}{mark}", cell) for mark, cell in super().write(problem)]
+        written = super().write(problem)
+        return [(f"{distances[cell or 0]}{PATH if mark == PATH else OPEN}", cell) for mark, cell in written]
 
     def read(self, prompt: str, written: Sequence[str]) -> list[str]:
         return super().read(prompt, [token.lstrip("012") for token in written])

@@ -144,7 +144,7 @@ def _xy_wing(candidates: np.ndarray) -> bool:
 
 
 @compiled
-def _forcing(board: np.ndarray, most_candidates: int) -> bool:
+def _forcing(board: np.ndarray, most_candidates: int = 9) -> bool:
     """Removes the first candidate from which singles alone lead to a contradiction."""
     for cell in range(81):
         for digit in range(9):
