@@ -7,6 +7,9 @@ from pathlib import Path
 
 from processes import Job, die, free_port
 from tiny import checkpoint_of, tiny_config
+from wandb import teardown
+
+from mdm.training.loggers import wandb_mode
 
 
 def test_wandb_gets_config_curves_and_tables_under_one_id_across_a_resume():

@@ -12,4 +12,4 @@ evaluation:
   decoders: [checked, confidence]
   validation_decoders: [confidence]
   decoder_options:
-    checked: {orders: confidence+sampled*15, groups: 12}
+    checked: {orders: confidence+sampled*15, groups: 8, threshold: 0.99, belief: 0.999}

@@ -10,6 +10,7 @@ optimizer: {muon_lr: 0.015, weight_decay: 0.01, ema_decay: 0.995}
 trainer: {max_steps: 5000, val_check_interval: 2500, save_interval: 1000, select_by: step}
 evaluation:
   batch_size: 8
+  diagnose: false  # the oracle's order, one cell a pass, means nothing to this model
   decoders: [revise]
   validation_decoders: [revise]
   decoder_options:
