@@ -9,7 +9,7 @@ optimizer: {lr: 0.005, muon_lr: 0.015, weight_decay: 0.05}
 trainer: {max_steps: 2500, val_check_interval: 1250, select_by: step}
 evaluation:
   batch_size: 500
-  decoders: [checked, confidence]
+  decoders: [confidence, checked]
   validation_decoders: [confidence]
   decoder_options:
     checked: {orders: confidence+sampled*15, groups: 8, threshold: 0.99, belief: 0.999}

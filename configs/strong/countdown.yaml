@@ -11,3 +11,5 @@ evaluation:
   batch_size: 256
   decoders: [checked, confidence]
   validation_decoders: [confidence]
+  decoder_options:
+    checked: {orders: confidence+sampled*3+sampled_forward*44, groups: 12, threshold: 0.99, belief: 0.9999}
