@@ -24,7 +24,7 @@ from mdm.report.answers import answers
 from mdm.report.audit import audit_sections
 from mdm.report.comparison import comparisons
 from mdm.report.comparison_tables import remedies
-from mdm.report.findings import findings
+from mdm.report.findings import caveats, findings
 from mdm.report.sources import Entry, read_sources
 from mdm.report.table_formats import Table
 
@@ -57,6 +57,20 @@ def test_a_difference_is_called_only_if_its_seed_paired_interval_excludes_zero(t
 
     (single,) = comparisons(list(entries_with(tiny_run, base=[0.9], other=[0.1])))
     assert "Comparing the arms takes at least two seeds that they share." in findings(single)
+
+
+def test_a_note_that_many_runs_have_stands_once(tiny_run):
+    entries = list(entries_with(tiny_run, base=[0.3, 0.6, 0.9]))
+    for entry, count in zip(entries, ("7", "1,200", "7"), strict=True):
+        entry.results["notes"] = [
+            f"It ran out on {count} of 2,000 problems.",
+            *(f"Stratum {label} could be filled with only 0 of 8 problems." for label in ("4", "5")),
+        ]
+    assert caveats(*comparisons(entries))[-3:] == [
+        "It ran out on 7 of 2,000 problems. (That count is one run's, and others differ.)",
+        "Stratum 4 could be filled with only 0 of 8 problems.",
+        "Stratum 5 could be filled with only 0 of 8 problems.",
+    ]
 
 
 def test_seeds_that_agree_on_one_problem_of_eight_show_no_difference(tiny_run):

@@ -15,16 +15,16 @@ arms:
 overrides:
   data.validation_size: 0
   evaluation: {decoders: [revise, confidence], diagnose: false, report: false, batch_size: 16}
-  evaluation.decoder_options.revise.budget: 48
 tasks:
   sudoku:
     config: strong/sudoku
-    trainer.max_steps: 500
-    data: {train_size: 300, extra: [0, 0, 0, 1000, 0], test_size: 60, stratum_size: 0}
+    trainer.max_steps: 1500
+    data: {train_size: 300, strata: [0, 10], extra: [0, 600], stratum_size: 50, tier_sizes: [10, 50]}
+    evaluation.decoder_options.revise.budget: 256
   addition:
     config: strong/addition
     denoiser: {name: looped, mixing: nearest, layers: 1, loops: 2, heads: 2, width: 32}
     masking: {name: rollout, feedback: hints, shortest: 4, longest: 24, signal: 1.0}
     trainer.max_steps: 800
     data: {extra: [0, 100], test_size: 50, stratum_size: 50}
-    evaluation.decoder_options.revise: {feedback: hints, noise: 0.4}
+    evaluation.decoder_options.revise: {feedback: hints, noise: 0.4, budget: 48}

@@ -1,5 +1,5 @@
 # The study of "The Confidence Shortcut": 45 runs of up to 300,000 steps. It needs GPUs.
-# The paper trains Countdown and Sudoku on files; docs/presets.md says how to pass them.
+# The paper trains Countdown and Sudoku on files; docs/paper.md says how to pass them.
 name: paper
 seeds: [41, 42, 43]
 arms:

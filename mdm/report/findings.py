@@ -1,5 +1,6 @@
 """What a comparison shows, in plain sentences. A difference is stated only if its interval excludes zero."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import product
 
@@ -30,7 +31,16 @@ def caveats(c: Comparison) -> list[str]:
     if len({str([each["config"][key] for key in ("layout", "denoiser")]) for each in results}) > 1:
         notes.append("The arms differ in their networks, so they may not share initial weights.")
     stored = (note for each in results for note in (each.get("caveat"), *each["notes"]) if note)
-    return [*notes, *dict.fromkeys(stored)]
+    return [*notes, *_without_repeats(list(dict.fromkeys(stored)))]
+
+
+def _without_repeats(notes: Sequence[str]) -> Iterator[str]:
+    """Of notes that differ only in how many problems they count, the first stands for all."""
+    alike: dict[str, list[str]] = {}
+    for note in notes:
+        alike.setdefault(re.sub(r"[\d,]+ of ", "", note), []).append(note)
+    for first, *others in alike.values():
+        yield f"{first} (That count is one run's, and others differ.)" if others else first
 
 
 def listed(items: Sequence[str]) -> str:
