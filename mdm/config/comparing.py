@@ -6,21 +6,14 @@ from typing import Any
 
 from mdm.config import registry
 from mdm.config.resolve import COMPONENTS, flatten
-from mdm.config.settings import Settings
+from mdm.config.settings import REPORTING_KEYS, Settings
 from mdm.system.errors import UserError
 
 # These leave the experiment as it is. The training file may move, because its problems are compared.
 _FREE = (
     "evaluation.decoders",
     "evaluation.batch_size",
-    "evaluation.selective_reveal",
-    "evaluation.reveal_fillers",
-    "evaluation.paper_measure",
-    "evaluation.published",
-    "evaluation.diagnose",
-    "evaluation.report",
-    "evaluation.samples",
-    "evaluation.elbo",
+    *REPORTING_KEYS,
     "wandb.",
     "masking_options.",
     "data.train_file",

@@ -36,11 +36,7 @@ TEST_SET_KEYS = (
     "data.kinds",
     "data.disjoint",
 )
-EVALUATION_KEYS = (
-    *TEST_SET_KEYS,
-    "data.skip_invalid",
-    "evaluation.batch_size",
-    "evaluation.decoder",
+REPORTING_KEYS = (  # what an evaluation measures and writes, beside the share solved
     "evaluation.selective_reveal",
     "evaluation.reveal_fillers",
     "evaluation.paper_measure",
@@ -49,6 +45,13 @@ EVALUATION_KEYS = (
     "evaluation.report",
     "evaluation.samples",
     "evaluation.elbo",
+)
+EVALUATION_KEYS = (
+    *TEST_SET_KEYS,
+    "data.skip_invalid",
+    "evaluation.batch_size",
+    "evaluation.decoder",
+    *REPORTING_KEYS,
     "trainer.accelerator",
     "trainer.devices",
     "trainer.num_nodes",
