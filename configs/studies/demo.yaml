@@ -11,6 +11,6 @@ tasks:
     preset: demo
     preset_steps: 600
     denoiser: {layers: 3}
-    trainer: {max_steps: 600, val_check_interval: 200}
-    data: {validation_size: 16, test_size: 100, stratum_size: 50, strata: [0, 3, 8, 16, 28], keep: [1, 0, 0, 0, 0]}
+    trainer: {max_steps: 600, val_check_interval: 300}
+    data: {validation_size: 16, test_size: 50, stratum_size: 50, strata: [0, 3, 8, 16, 28], keep: [1, 0, 0, 0, 0]}
     evaluation: {decoders: [confidence, oracle, checked], report: false}
