@@ -112,7 +112,7 @@ def _failures(c: Comparison) -> Iterator[str]:
     runs = "" if diagnosed == len(c.entries) else f", in the {diagnosed} of {len(c.entries)} runs that have a diagnosis"
     if failures:
         yield (
-            f"Of the {failures:,} failures of {c.decoder} decoding over all strata{runs}, "
+            f"Of the failures of {c.decoder} decoding ({failures:,} over all strata{runs}), "
             f"the oracle's order solves {trajectory / failures:.0%}. "
             f"The first wrong commit came before something that it depends on in "
             f"{total('premature_errors') / failures:.0%} of them, and had a probability of 0.9 or more in "
