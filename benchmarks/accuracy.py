@@ -21,16 +21,24 @@ from mdm.problem.batch import encode
 from mdm.training.setup import TrainingSetup
 
 GOALS: dict[str, tuple[dict[str, Any], float]] = {  # the task's options, and the share of natural problems to solve
-    "addition": ({"digits": 8}, 0.9),
-    "maze": ({"size": 3}, 0.9),
-    "listops": ({"max_depth": 2, "max_operators": 5}, 0.6),
-    "countdown": ({"numbers": 3, "max_number": 13, "max_result": 200}, 0.5),
+    "addition": ({"digits": 4}, 0.9),
+    "maze": ({"size": 4}, 0.5),
+    "listops": ({"max_depth": 2, "max_operators": 5}, 0.5),
+    "countdown": ({"numbers": 3, "max_number": 13, "max_result": 200}, 0.25),
     "sudoku": ({"size": 4}, 0.9),
 }
-PLAIN = ((2, 64, 3e-3), (2, 64, 1e-3), (3, 96, 2e-3))  # layers, width and learning rate
-LIMIT = 90  # seconds
+LIMIT = 150  # seconds
 _EVERY = 50  # steps between two looks at the validation problems, which are not timed
 _DATA = {"train_size": 20_000, "validation_size": 100, "test_size": 1, "stratum_size": 0}
+
+
+class Recipe(NamedTuple):
+    width: int
+    rate: float
+    batch_size: int
+
+
+PLAIN = (Recipe(64, 3e-3, 128), Recipe(64, 3e-3, 32), Recipe(48, 4e-3, 16))
 
 
 class Reached(NamedTuple):
@@ -45,15 +53,15 @@ class Reached(NamedTuple):
 
 
 def time_to_accuracy(rounds: int) -> None:
-    """Seconds of training until confidence decoding solves the stated share of 100 validation problems. One seed."""
+    """Seconds of training until confidence decoding solves the stated share of up to 100 validation problems. One seed."""
     for task, (options, goal) in GOALS.items():
-        ours, tried = _fast_preset(task, options, goal), dict[tuple[int, int, float], Reached]()
+        ours, tried = _fast_preset(task, options, goal), dict[Recipe, Reached]()
         for recipe in PLAIN:
             tried[recipe] = _plain(
                 task, options, goal, recipe, min([LIMIT, *(each.seconds for each in tried.values())])
             )
         best = min(tried, key=lambda recipe: (tried[recipe].seconds, -tried[recipe].best))
-        print(f"  {task} {options} to {goal:.0%}: mdm {ours}; plain {best} {tried[best]}", flush=True)
+        print(f"  {task} {options} to {goal:.0%}: mdm {ours}; plain, {best}, {tried[best]}", flush=True)
 
 
 class _Stopwatch(Callback):
@@ -86,17 +94,19 @@ def _fast_preset(task: str, options: dict[str, Any], goal: float) -> Reached:
     return watch.reached
 
 
-def _plain(task: str, options: dict[str, Any], goal: float, recipe: tuple[int, int, float], limit: float) -> Reached:
+def _plain(task: str, options: dict[str, Any], goal: float, recipe: Recipe, limit: float) -> Reached:
     """The paper's network and layout on the same problems: smaller, without dropout or EMA, and at a higher rate."""
-    layers, width, rate = recipe
-    network = {"layers": layers, "width": width, "heads": 4, "dropout": 0, "expansion": 3, "bias": True}
-    keys = {"task": options, "layout": "sequence", "data": _DATA | {"batch_size": 32, "symmetries": False}}
+    width, rate, batch_size = recipe
+    network = {"layers": 2, "width": width, "heads": 4, "dropout": 0, "expansion": 3, "bias": True}
+    keys = {"task": options, "layout": "sequence", "data": _DATA | {"batch_size": batch_size, "symmetries": False}}
     keys |= {"denoiser": network | {"gated": False, "qk_norm": False, "tie_embeddings": True}}
     setup = TrainingSetup(resolve([task], keys | {"optimizer": {"lr": rate, "weight_decay": 0.01}}))
     sets, layout = ProblemSets.of(setup.settings, setup.layout), setup.layout
     model = baseline.Model(layout.specification, setup.settings)
     model.take_weights(setup.denoiser)
     torch.manual_seed(setup.settings.seed)
+    for embedding in (model.tokens, model.positions):  # it learns much sooner than from the usual 0.02
+        torch.nn.init.normal_(embedding.weight, std=0.15)
     training = baseline.training_steps(model.to(DEVICE), encode(layout, sets.training).to(DEVICE), setup.settings)
     problems = sets.validation.problems
     batch, seconds, steps, best = encode(layout, problems).to(DEVICE).select(slice(None)), 0.0, 0, 0.0
