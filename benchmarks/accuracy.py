@@ -53,7 +53,7 @@ class Reached(NamedTuple):
 
 
 def time_to_accuracy(rounds: int) -> None:
-    """Seconds of training until confidence decoding solves the stated share of up to 100 validation problems. One seed."""
+    """Seconds of training until confidence decoding solves the stated share of the validation problems. One seed."""
     for task, (options, goal) in GOALS.items():
         ours, tried = _fast_preset(task, options, goal), dict[Recipe, Reached]()
         for recipe in PLAIN:
