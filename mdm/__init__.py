@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mdm.problem.strata import Stratum
     from mdm.problem.task import Problem, Symmetry, Task
     from mdm.problem.tokenizer import Tokenizer
-    from mdm.run.loading import Run
+    from mdm.run.trained import Run
     from mdm.system.errors import InvalidProblem, RunFailure, UserError, quote
     from mdm.system.trust import trusts_remote_code
     from mdm.training.module import DiffusionModule
@@ -88,7 +88,7 @@ _MODULES = {
     "problem.strata": ("Stratum",),
     "problem.task": ("Problem", "Symmetry", "Task"),
     "problem.tokenizer": ("Tokenizer",),
-    "run.loading": ("Run",),
+    "run.trained": ("Run",),
     "system.errors": ("InvalidProblem", "RunFailure", "UserError", "quote"),
     "system.trust": ("trusts_remote_code",),
     "training.module": ("DiffusionModule",),

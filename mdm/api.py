@@ -16,10 +16,12 @@ from mdm.data.held_out import HeldOut
 from mdm.evaluation.methods import Method, methods_from
 from mdm.run.assessment import assess
 from mdm.run.audit_schemas import Audit
+from mdm.run.exporting import write_export
 from mdm.run.folder import RunFolder
-from mdm.run.loading import LoadedCheckpoint, Run, StoredRun
+from mdm.run.loading import LoadedCheckpoint, StoredRun
 from mdm.run.results import folder_for
 from mdm.run.schemas import Results, Weights
+from mdm.run.trained import Run
 from mdm.system.cluster import Cluster, device_named
 from mdm.system.console import say
 from mdm.system.errors import UserError
@@ -190,7 +192,7 @@ def export(
     """Writes model.safetensors, the config and the test set into `out`, which must be new or empty."""
     registry.load_plugins(plugins)
     with trusting(trust_remote_code):
-        _open(run, checkpoint, weights, {})[0].export(RunFolder(Path(out)))
+        write_export(_open(run, checkpoint, weights, {})[0], RunFolder(Path(out)))
     say(f"The export is in {out}")
     return Path(out)
 

@@ -9,7 +9,7 @@ from rich.text import Text
 from mdm.problem.drawing import HIDDEN
 from mdm.problem.layout import Layout
 from mdm.problem.tokenizer import MASK
-from mdm.run.loading import Solution
+from mdm.run.trained import Solution
 
 _MOST_FRAMES = 6
 

@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     )
     text = re.sub(r"\r?\n\Z", "", to_text(sys.stdin.buffer.read())) if arguments.problem == "-" else arguments.problem
     try:
-        (solution,) = loaded._model.solve([text], arguments.decoder)
+        (solution,) = loaded._solutions([text], arguments.decoder)
     except InvalidProblem as error:
         raise InvalidProblem(f"Cannot take this problem: {error}.") from None
     stdout.print(replay(loaded._model.layout, solution))

@@ -49,6 +49,7 @@ REPORTING_KEYS = (  # what an evaluation measures and writes, beside the share s
 EVALUATION_KEYS = (
     *TEST_SET_KEYS,
     "data.skip_invalid",
+    "data.encoding",
     "evaluation.batch_size",
     "evaluation.decoder",
     *REPORTING_KEYS,
@@ -105,6 +106,8 @@ class DataSettings(Section):
     """Train on this file instead of generated problems."""
     test_file: str | None = None
     """Test on this file; its problems are kept out of training."""
+    encoding: str | None = None
+    """Of the files, such as windows-1252; by default the form of Unicode that their first bytes show."""
     skip_invalid: bool = False
     """Count the problems of a file that cannot be used, and go on."""
     symmetries: bool = False
@@ -187,6 +190,8 @@ class TrainerSettings(Section):
     """Compute each batch in this many parts, to save memory."""
     gradient_clip_val: NonNegativeFloat = 1.0
     """The largest gradient norm; 0 does not clip."""
+    fillers: Literal["pooled", "each"] = "pooled"
+    """In the loss, the fillers after an answer's end weigh as one token together, or each as one."""
     val_check_interval: PositiveInt = 500
     """Steps between validations."""
     early_validations: PositiveInt = 1

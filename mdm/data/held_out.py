@@ -11,7 +11,7 @@ from typing import Any
 from mdm.data.cache import DAMAGE, pack, unpack
 from mdm.data.reader import ProblemFile
 from mdm.problem.strata import ALL, Stratum, label_of, without_nesting
-from mdm.problem.task import Problem
+from mdm.problem.task import Problem, Task
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format, write_atomically
 
@@ -41,6 +41,13 @@ class HeldOut:
     def counts_in(self, row: str, index: int) -> bool:
         label = self.labels[index]
         return label == row or (row == ALL and label not in self.kinds)
+
+    def is_seen(self, index: int) -> bool:
+        """Whether the model was trained on this problem."""
+        return False
+
+    def is_right(self, task: Task, index: int, answer: str) -> bool:
+        return bool(task.verify(self.problems[index], answer))
 
     def add(self, label: str, problems: list[Problem], wanted: int) -> None:
         if len(problems) < wanted:

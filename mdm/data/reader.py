@@ -83,6 +83,7 @@ def read_problems(
     path: Path,
     *,
     layout: Layout | None = None,
+    encoding: str | None = None,
     skip_invalid: bool = False,
     by_rating: bool = False,
     quiet: bool = False,

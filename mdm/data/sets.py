@@ -267,6 +267,7 @@ class ProblemSets:
 
     def _read(self, path: Path) -> ProblemFile:
         options: dict[str, Any] = {"skip_invalid": self.data.skip_invalid, "by_rating": self.data.by_rating}
+        options["encoding"] = self.data.encoding
         is_large = path.is_file() and _LARGE_FILE <= path.stat().st_size <= MAX_FILE_SIZE
         if (
             is_large

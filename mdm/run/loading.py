@@ -1,9 +1,8 @@
 """A run or a lone checkpoint, opened without Lightning: its settings, task and trained denoiser."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, overload
 
 import torch
 from torch import Tensor
@@ -11,25 +10,15 @@ from torch import Tensor
 from mdm.config.building import build_denoiser, build_layout
 from mdm.config.comparing import changed_settings
 from mdm.config.evaluating import TestSetChoice
-from mdm.config.resolve import to_yaml, validate
+from mdm.config.resolve import validate
 from mdm.config.settings import Settings
 from mdm.data.held_out import HeldOut
-from mdm.data.held_out_batches import problem_noise
 from mdm.data.sets import ProblemSets, Tiers
-from mdm.decoding.loop import Event, decode, predictor_for
-from mdm.decoding.oracle import ranked_for
 from mdm.denoiser.base import Denoiser
-from mdm.evaluation.methods import method_from, possible_for
-from mdm.problem.batch import encode
-from mdm.problem.task import Problem, Task
-from mdm.run.checkpoint import FORMAT, Checkpoint, OwnPart, load_checkpoint, weights_of
-from mdm.run.export import save_export
+from mdm.run.checkpoint import Checkpoint, load_checkpoint, weights_of
 from mdm.run.folder import RunFolder
-from mdm.run.results import read_results
-from mdm.run.schemas import Results, Weights
-from mdm.system.console import warn
+from mdm.run.schemas import Weights
 from mdm.system.errors import UserError
-from mdm.system.storage import replacing, write_atomically
 
 
 @dataclass(frozen=True)
@@ -73,17 +62,6 @@ def _checkpoint_of(folder: RunFolder, wanted: str | Path | None) -> Path:
     return path
 
 
-@dataclass(frozen=True)
-class Solution:
-    """How a model answered one problem."""
-
-    prompt: str
-    problem: Problem | None  # with a right answer, if the task can solve
-    answer: str
-    slots: list[int]  # the positions of the answer
-    events: list[Event]
-
-
 class LoadedCheckpoint:
     """A checkpoint's weights in their denoiser, ready to decode."""
 
@@ -125,49 +103,6 @@ class LoadedCheckpoint:
         names = [label.partition(":")[0] for label in (*evaluation.decoders, *evaluation.validation_decoders)]
         return "confidence" if "confidence" in names or names[0] == "oracle" else evaluation.decoders[0]
 
-    def solve(self, texts: Sequence[str], decoder: str | None, seed: int | None = None) -> Iterator[Solution]:
-        task, device = self.layout.task, next(self.denoiser.parameters()).device
-        (method,) = possible_for(task, [method_from(decoder or self.usual_decoder, self.settings.evaluation)])
-        knows_answer, size = task.can("solve") or method.decoder.needs_ranks, self.settings.evaluation.batch_size
-        for start in range(0, len(texts), size):
-            given = [task.solve(text) if knows_answer else text for text in texts[start : start + size]]
-            problems = [Problem(each, "", 0) if isinstance(each, str) else each for each in given]
-            batch = encode(self.layout, given).to(device).select(slice(None))
-            noise = problem_noise(task, problems, self.settings.data.test_seed if seed is None else seed, device)
-            predict = predictor_for(method.decoder, self.denoiser, batch)
-            batch = ranked_for(method.decoder, self.layout, problems, batch)
-            decoded = decode(predict, method.decoder, batch, noise, record=len(texts) == 1)
-            if decoded.out_of_budget.any():
-                warn(f"The decoder {method.label} ran out of its budget of passes. Its answer is given as it stood.")
-            for row, problem in enumerate(problems):
-                slots = batch.maskable[row].nonzero()[:, 0].tolist()
-                answer = self.layout.decode(problem.prompt, decoded.tokens[row, slots].tolist())
-                yield Solution(
-                    problem.prompt, problem if knows_answer else None, answer, slots, decoded.trajectories[row]
-                )
-
-    def export(self, out: RunFolder) -> None:
-        own = OwnPart(
-            format=FORMAT,
-            settings=self.settings.model_dump(mode="json"),
-            vocabulary=self.vocabulary,
-            record=self.record,
-            training=None,
-        )
-        with out.claim(resume=False), replacing(out.path, last=out.config.name) as staging:
-            new = RunFolder(staging)
-            save_export(
-                new.export, self.denoiser.state_dict(), {"step": self.step, "weights": self.weights, "mdm": own}
-            )
-            write_atomically(new.config, to_yaml(self.settings).encode())
-            for ours, theirs in (
-                (self.folder.test_set, new.test_set),
-                (self.folder.training_keys_file, new.training_keys_file),
-            ):
-                if ours.exists():
-                    write_atomically(theirs, ours.read_bytes())
-        out.remove_lock()
-
 
 def difference_in_shape(stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> str | None:
     """The first weight that one side lacks, or has in another shape."""
@@ -176,39 +111,3 @@ def difference_in_shape(stored: Mapping[str, Tensor], wanted: Mapping[str, Tenso
         if has != needs:
             return f"the weight {name} is {has} there, and {needs} here"
     return None
-
-
-class Run:
-    """A trained model, as `mdm.train` and `mdm.load_run` return it."""
-
-    def __init__(self, model: LoadedCheckpoint) -> None:
-        self._model = model
-        self.path: Path = model.folder.path
-        self.config: dict[str, Any] = model.settings.model_dump(mode="json")
-        self.step: int = model.step
-        self.task: Task = model.layout.task
-        self.denoiser: Denoiser = model.denoiser
-
-    @overload
-    def solve(self, problem: str, *, decoder: str | None = None, seed: int | None = None) -> str: ...
-    @overload
-    def solve(
-        self, problem: list[str] | tuple[str, ...], *, decoder: str | None = None, seed: int | None = None
-    ) -> list[str]: ...
-    def solve(self, problem: str | Sequence[str], *, decoder: str | None = None, seed: int | None = None) -> Any:
-        """The model's answer, or a list of them for a list of problems.
-
-        Args:
-            decoder: `confidence` by default; for a run that does not use that one, the run's own first decoder.
-            seed: of a decoder that draws random numbers; by default `data.test_seed`.
-        """
-        texts = [problem] if isinstance(problem, str) else list(problem)
-        answers = [solution.answer for solution in self._model.solve(texts, decoder, seed)]
-        return answers[0] if isinstance(problem, str) else answers
-
-    def results(self, name: str = "eval") -> Results:
-        """The contents of results.json in the run's evaluation folder of that name."""
-        return read_results(self.path / name)
-
-    def __repr__(self) -> str:
-        return f"Run({str(self.path)!r}, step={self.step})"
