@@ -19,7 +19,7 @@ from mdm.run.audit_schemas import Audit
 from mdm.run.exporting import write_export
 from mdm.run.folder import RunFolder
 from mdm.run.loading import LoadedCheckpoint, StoredRun
-from mdm.run.results import folder_for
+from mdm.run.results import evaluation_output, folder_for
 from mdm.run.schemas import Results, Weights
 from mdm.run.trained import Run
 from mdm.system.cluster import Cluster, device_named
@@ -110,6 +110,9 @@ def train(
             if cluster.is_first:
                 folder = folder or RunFolder.named_after(setup.settings)
                 stack.enter_context(folder.claim(resume=resume))
+                results_folder = folder_for(folder.path, TestSetChoice())
+                if results_folder.exists() and not skip_evaluation:
+                    evaluation_output(results_folder).check()
         folder = cluster.gather(folder)[0]
         assert folder is not None
 

@@ -22,7 +22,7 @@ from mdm.problem.task import Problem
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit, AuditedModel
 from mdm.system.cluster import explaining_failures
 from mdm.system.console import say, warn
-from mdm.system.storage import check_writable, replacing, write_atomically, write_json_lines
+from mdm.system.storage import Output, inside, write_atomically, write_json_lines
 
 _FEWEST_LAYERS = 4
 
@@ -39,13 +39,14 @@ class Material:
 
 def audit(subject: Subject, material: Material, options: Options, batch_size: int, out: Path) -> Audit:
     """Writes audit.json, problems.jsonl and review.jsonl, and returns the first."""
-    check_writable(out)
+    output = Output(out, "audit.json", ("problems.jsonl", "review.jsonl", "report.html", "report-files"))
+    output.check()
     start, held_out, ids = time.monotonic(), material.held_out, material.ids
     problems, rng = [held_out.problems[index] for index in ids], stream(options.seed, "bootstrap")
     subject.check([*problems, *material.validation])
     recorded = options.model_dump(exclude={"flag_by", "flag_share", "noise_layers", "noise_problems", "batch_size"})
     identity = repr((subject.description, recorded, digest(problems), digest(material.validation)))
-    store = out / "progress" / hashlib.sha256(identity.encode()).hexdigest()[:12]
+    store = inside(out, Path("progress", hashlib.sha256(identity.encode()).hexdigest()[:12]))
     doing = "Resuming the audit of" if store.exists() else "Auditing"
     say(f"{doing} {subject.description['name']}: {len(ids):,} problems")
 
@@ -107,7 +108,7 @@ def audit(subject: Subject, material: Material, options: Options, batch_size: in
         "seconds": round(time.monotonic() - start, 1),
     }
     for_review = ("id", "line", "stratum", "problem", "answer", "confidence", "agreement", "solved")
-    with replacing(out, last="audit.json", stale=("report.html", "report-files")) as new:
+    with output.replacing() as new:
         write_json_lines(new / "problems.jsonl", sorted(records, key=lambda record: record["id"]), AUDIT_FORMAT)
         reviewed = ({key: value for key, value in record.items() if key in for_review} for record in flagged)
         write_json_lines(new / "review.jsonl", reviewed, AUDIT_FORMAT)

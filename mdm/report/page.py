@@ -15,14 +15,15 @@ from mdm.report.sources import Sources, read_sources, reading
 from mdm.report.terms import Glossary
 from mdm.system.console import say
 from mdm.system.errors import UserError
-from mdm.system.storage import file_name, replacing, write_atomically
+from mdm.system.storage import Output, file_name, write_atomically
 
 
 def write_report(paths: Sequence[Path], out: Path) -> list[Section]:
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {out} should name a file that ends in .html.")
     sources = read_sources(paths)
-    with reading(", ".join(map(str, paths)), errors=(KeyError,)), replacing(out.parent, last=out.name) as new:
+    output = Output(out.parent, out.name, [f"{out.stem}-files"])
+    with reading(", ".join(map(str, paths)), errors=(KeyError,)), output.replacing() as new:
         sections = write_page(sources, new / out.name)
     say(f"The report is {out}")
     return sections

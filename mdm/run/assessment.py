@@ -22,12 +22,11 @@ from mdm.evaluation.sampling import add_sampled_measures, elbo_of
 from mdm.evaluation.schemas import ORACLE, Replay
 from mdm.run.checkpoint import load_checkpoint
 from mdm.run.loading import LoadedCheckpoint
-from mdm.run.results import write_results
+from mdm.run.results import evaluation_output, write_results
 from mdm.run.schemas import RESULTS_FORMAT, Results, TrainingSummary
 from mdm.system.cluster import Cluster, explaining_failures
 from mdm.system.console import say, warn
 from mdm.system.errors import UserError
-from mdm.system.storage import check_writable, replacing
 
 
 def assess(
@@ -43,7 +42,7 @@ def assess(
     with cluster.fail_together():
         methods = possible_for(task, methods)
         if cluster.is_first:
-            check_writable(out)
+            evaluation_output(out).check()
     overlap, notes = _seen_in_training(model, held_out), list(held_out.notes)
     if overlap is None:
         notes.append("The record of the training problems is missing, so overlap with them was not checked.")
@@ -130,7 +129,7 @@ def assess(
     with cluster.fail_together():
         if cluster.is_first:
             predictions = (line for scored in scores.values() for line in scored.predictions())
-            with replacing(out, last="results.json", stale=("report.html", "report-files")) as new:
+            with evaluation_output(out).replacing() as new:
                 write_results(new, results, predictions=predictions, failures=diagnosis.failures(), replays=shown)
                 if add_report is not None:
                     add_report(new)

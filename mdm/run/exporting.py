@@ -5,7 +5,7 @@ from mdm.run.checkpoint import FORMAT, OwnPart
 from mdm.run.export import save_export
 from mdm.run.folder import RunFolder
 from mdm.run.loading import LoadedCheckpoint
-from mdm.system.storage import replacing, write_atomically
+from mdm.system.storage import MANIFEST, Output, write_atomically
 
 
 def write_export(model: LoadedCheckpoint, out: RunFolder) -> None:
@@ -16,7 +16,7 @@ def write_export(model: LoadedCheckpoint, out: RunFolder) -> None:
         record=model.record,
         training=None,
     )
-    with out.claim(resume=False), replacing(out.path, last=out.config.name) as staging:
+    with out.claim(resume=False), Output(out.path, out.config.name).replacing() as staging:
         new = RunFolder(staging)
         save_export(new.export, model.denoiser.state_dict(), {"step": model.step, "weights": model.weights, "mdm": own})
         write_atomically(new.config, to_yaml(model.settings).encode())
@@ -27,3 +27,4 @@ def write_export(model: LoadedCheckpoint, out: RunFolder) -> None:
             if ours.exists():
                 write_atomically(theirs, ours.read_bytes())
     out.remove_lock()
+    (out.path / MANIFEST).unlink()  # an export is never replaced

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from mdm.config.resolve import load_yaml, validate
 from mdm.config.settings import Settings
 from mdm.run.export import EXPORT_FILE
 from mdm.system.errors import UserError
-from mdm.system.storage import write_atomically
+from mdm.system.storage import inside, write_atomically
 
 _LOCK = ".lock"
 
@@ -22,6 +22,7 @@ _LOCK = ".lock"
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    is_new: bool = field(default=False, compare=False)  # this command has just created it
 
     @classmethod
     def named_after(cls, settings: Settings) -> "RunFolder":
@@ -32,7 +33,7 @@ class RunFolder:
             with _creating(path), suppress(FileExistsError):
                 path.mkdir(parents=True)
                 break
-        return cls(path)
+        return cls(path, is_new=True)
 
     @classmethod
     def holding(cls, checkpoint: Path) -> "RunFolder | None":
@@ -107,8 +108,12 @@ class RunFolder:
     @contextmanager
     def claim(self, *, resume: bool) -> Iterator[None]:
         """Holds the folder for training. The system frees the lock if the process is killed."""
-        lock = FileLock(self.path / _LOCK)
-        if not resume and not (self.path / _LOCK).exists():
+        for name in (_LOCK, "config.yaml", "metrics.csv", "checkpoints", "data", "wandb"):
+            inside(self.path, name)
+        lock, created = FileLock(self.path / _LOCK), self.is_new or not self.path.exists()
+        if resume:
+            self._check_is_run()
+        elif not (self.path / _LOCK).exists():
             self._check_empty()  # before a lock file is left among someone's own files
         with _creating(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -125,7 +130,8 @@ class RunFolder:
             if unused:  # the run never began, so a corrected command finds nothing in its way
                 with suppress(OSError):
                     (self.path / _LOCK).unlink()
-                    self.path.rmdir()
+                    if created:
+                        self.path.rmdir()
             lock.release()
 
     def remove_lock(self) -> None:
@@ -133,7 +139,15 @@ class RunFolder:
         (self.path / _LOCK).unlink(missing_ok=True)
 
     def _contents(self) -> list[Path]:
-        return [path for path in self.path.glob("*") if path.name != _LOCK and path.suffix != ".partial"]
+        return [path for path in self.path.glob("*") if path.name != _LOCK and not path.match(".*.partial")]
+
+    def _check_is_run(self) -> None:
+        """A config.yaml alone may be the user's own, which a resume would write over."""
+        if not any(path.exists() for path in (self.path / _LOCK, self.checkpoint("last"), self.training_keys_file)):
+            raise UserError(
+                f"{self.path} is not a run that mdm began, so there is nothing to resume. "
+                f"To train with its config, pass --config {self.config} and another --out."
+            )
 
     def _check_empty(self) -> None:
         if self.path.is_file() or self._contents():

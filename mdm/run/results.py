@@ -10,18 +10,23 @@ from typing import Any
 from mdm.config.evaluating import TestSetChoice
 from mdm.run.schemas import RESULTS_FORMAT, Results, checked
 from mdm.system.errors import UserError
-from mdm.system.storage import check_format, write_atomically, write_json_lines
+from mdm.system.storage import Output, check_format, inside, write_atomically, write_json_lines
+
+
+def evaluation_output(folder: Path) -> Output:
+    files = ("predictions.jsonl", "failures.jsonl", "replays.jsonl", "report.html", "report-files")
+    return Output(folder, "results.json", files)
 
 
 def folder_for(run: Path, choice: TestSetChoice, kind: str = "eval") -> Path:
     """RUN/eval, or RUN/audit, for the run's own test set. Any other is named after its file or its keys."""
-    folder = run / (f"{kind}-{choice.name}" if choice.name else kind)
+    folder = inside(run, f"{kind}-{choice.name}" if choice.name else kind)
     if choice.file is not None:
         file = choice.file.resolve()
         stored, key = {"eval": ("results.json", "test_set"), "audit": ("audit.json", "problems")}[kind]
         with suppress(OSError, ValueError, KeyError, TypeError):
             if json.loads((folder / stored).read_bytes())[key]["source"] != str(file):  # another file has that name
-                return folder.with_name(f"{folder.name}-{zlib.crc32(bytes(file)):08x}")
+                return inside(run, f"{folder.name}-{zlib.crc32(bytes(file)):08x}")
     return folder
 
 
