@@ -216,14 +216,13 @@ def run_study(
 
     Raises `RunFailure` if a run has failed, once the others are done and reported on.
     """
-    from mdm.study.conducting import conduct, plan
-    from mdm.study.running import Machines
+    from mdm.study.running import Machines, plan, run_and_report
 
     files = [Path(plugin).absolute() for plugin in plugins]
     registry.load_plugins(files)
     with trusting(trust_remote_code):
         study, runs, folder = plan(config, out, seeds, flatten(overrides or {}), slurm)
-        conduct(study, runs, folder, Machines(jobs, slurm is not False, gpus), plugins=files)
+        run_and_report(study, runs, folder, Machines(jobs, slurm is not False, gpus), plugins=files)
     return folder.path / "report.html"
 
 

@@ -176,7 +176,7 @@ def test_every_latex_table_compiles_and_fits_an_articles_page(tiny_run):
     tables += [table for section in audit_sections(audits, with_plots=False) for table in section.tables]
     body = "\n".join(table.latex() for table in tables if table.rows)
     Path("all.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx,longtable}}\begin{{document}}{body}\end{{document}}"
     )
     log = subprocess.run(
         ["pdflatex", "-interaction=nonstopmode", "all.tex"], capture_output=True, text=True, errors="replace"
@@ -194,7 +194,7 @@ def test_an_evaluation_writes_its_report_and_files(tiny_run):
     rows = list(csv.DictReader((files / "accuracy.csv").read_text(encoding="utf-8-sig").splitlines()))
     stored = json.loads(Path("out/results.json").read_text())["rows"]
     assert [float(row["solved high"]) for row in rows] == pytest.approx([row["ci_high"] for row in stored], abs=1e-5)
-    assert (files / "summary.tex").read_text().count(r"\\") == 1 + 3  # the head, and a row a decoder
+    assert (files / "summary.tex").read_text().count(r"\\" + "\n") == 1 + 3  # the head, and a row a decoder
 
 
 def test_what_cannot_be_reported_on_is_named(cli, tiny_run):

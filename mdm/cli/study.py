@@ -35,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.config import registry
     from mdm.report.terminal import findings_text
-    from mdm.study.conducting import conduct, plan
-    from mdm.study.running import Machines
+    from mdm.study.running import Machines, plan, run_and_report
 
     registry.load_plugins(arguments.plugin)
     slurm = {}
@@ -50,7 +49,7 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         for job in jobs:
             print(f"{folder.state(job):9}{job.settings.trainer.max_steps:>8,} steps  {folder.run(job).path}")
         return
-    conduct(
+    run_and_report(
         study,
         jobs,
         folder,

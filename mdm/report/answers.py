@@ -69,7 +69,7 @@ def _remedy(c: Comparison) -> Iterator[str]:
     affected = [run for run, gap in _gaps(c, usual).items() if gap.sign > 0]
     if not affected:
         return
-    others = [d for d in c.solvers if d != usual and c.roles[d] == "solver_free" and _gaps(c, d)]
+    others = [d for d in c.graded_decoders if d != usual and c.roles[d] == "solver_free" and _gaps(c, d)]
     better = [d for d in others if _mean(c, d, hardest) > _mean(c, usual, hardest)]
     if not better:
         yield (
@@ -96,7 +96,7 @@ def _remedy(c: Comparison) -> Iterator[str]:
 
 
 def _usual_decoder(c: Comparison) -> str:
-    return "confidence" if "confidence" in c.solvers else c.decoder
+    return "confidence" if "confidence" in c.graded_decoders else c.decoder
 
 
 def _gaps(c: Comparison, decoder: str) -> dict[tuple[str, int], Estimate]:

@@ -39,8 +39,8 @@ class Comparison:
         return list(dict.fromkeys(decoder for entry in self.entries for decoder in entry.results["decoders"]))
 
     @cached_property
-    def solvers(self) -> list[str]:
-        """The decoders but for a diagnostic that is shown part of the answer."""
+    def graded_decoders(self) -> list[str]:
+        """Those that write whole answers. A diagnostic, which is shown part of the answer, is not among them."""
         return [decoder for decoder in self.decoders if self.roles[decoder] != "diagnostic"]
 
     @cached_property
@@ -50,11 +50,14 @@ class Comparison:
     @property
     def decoder(self) -> str:
         """The one under study, which is set against the oracle."""
-        return next((decoder for decoder in self.solvers if self.roles[decoder] == "solver_free"), self.solvers[0])
+        return next(
+            (decoder for decoder in self.graded_decoders if self.roles[decoder] == "solver_free"),
+            self.graded_decoders[0],
+        )
 
     def decoder_of(self, arm: str) -> str:
         """The one under study if the arm has it, and otherwise the arm's own first."""
-        own = [decoder for decoder in self.arms[arm][0].results["decoders"] if decoder in self.solvers]
+        own = [decoder for decoder in self.arms[arm][0].results["decoders"] if decoder in self.graded_decoders]
         free = [decoder for decoder in own if self.roles[decoder] == "solver_free"]
         return self.decoder if self.decoder in own else (free or own)[0]
 
@@ -64,7 +67,7 @@ class Comparison:
     @property
     def remedies(self) -> list[str]:
         """The other decoders that no solver helps."""
-        return [other for other in self.solvers if other != self.decoder and self.roles[other] == "solver_free"]
+        return [other for other in self.graded_decoders if other != self.decoder and self.roles[other] == "solver_free"]
 
     @cached_property
     def strata(self) -> list[str]:

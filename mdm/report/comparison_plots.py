@@ -16,7 +16,7 @@ from mdm.report.sources import Entry
 
 def accuracy(c: Comparison) -> Plot:
     def draw(panels: list[Axes]) -> None:
-        for panel, decoder in zip(panels, c.solvers, strict=True):
+        for panel, decoder in zip(panels, c.graded_decoders, strict=True):
             for index, arm in enumerate(c.arms):
                 estimates = [c.solved((arm, decoder, stratum)) or (np.nan,) * 3 for stratum in c.strata]
                 value, low, high = np.array(estimates, float).T
@@ -30,7 +30,7 @@ def accuracy(c: Comparison) -> Plot:
         panels[0].set_ylabel("solved")
 
     note = "Bars are 95% intervals over the seeds, and no narrower than those of one run over its test problems."
-    return plot("accuracy", "Accuracy against difficulty", note, len(c.solvers), draw, share=True)
+    return plot("accuracy", "Accuracy against difficulty", note, len(c.graded_decoders), draw, share=True)
 
 
 def seeds(c: Comparison) -> Plot | None:
@@ -40,9 +40,9 @@ def seeds(c: Comparison) -> Plot | None:
 
     def draw(panels: list[Axes]) -> None:
         for panel, (arm, entries) in zip(panels, c.arms.items(), strict=True):
-            for index, decoder in enumerate(c.solvers):
+            for index, decoder in enumerate(c.graded_decoders):
                 if shares := c.values((arm, decoder, hardest)):
-                    aside = (index - (len(c.solvers) - 1) / 2) * 0.5 / len(c.solvers)
+                    aside = (index - (len(c.graded_decoders) - 1) / 2) * 0.5 / len(c.graded_decoders)
                     x = [place + aside for place, entry in enumerate(entries) if entry.seed in shares]
                     key(
                         panel.plot(x, list(shares.values()), linestyle="", markersize=6, **_decoder_look(index))[0],
@@ -65,7 +65,7 @@ def seeds(c: Comparison) -> Plot | None:
 
 def passes(c: Comparison) -> Plot | None:
     hardest = c.headline_strata[-1]
-    curves = {(arm, decoder): c.by_passes((arm, decoder, hardest)) for arm in c.arms for decoder in c.solvers}
+    curves = {(arm, decoder): c.by_passes((arm, decoder, hardest)) for arm in c.arms for decoder in c.graded_decoders}
     costs = [cost for curve in curves.values() for cost in curve]
     if not costs:
         return None
@@ -73,7 +73,7 @@ def passes(c: Comparison) -> Plot | None:
 
     def draw(panels: list[Axes]) -> None:
         for panel, arm in zip(panels, c.arms, strict=True):
-            for index, decoder in enumerate(c.solvers):
+            for index, decoder in enumerate(c.graded_decoders):
                 if c.values((arm, decoder, hardest)):
                     shares = [0, *curves[arm, decoder].values()]
                     x, y = [least, *curves[arm, decoder], most], [*shares, shares[-1]]

@@ -16,7 +16,7 @@ _COMMONEST = 5  # values of a fact that are listed
 def summary(c: Comparison) -> Table:
     rows = [
         [c.name(arm), decoder, *(c.mean((arm, decoder, stratum)) for stratum in c.strata)]
-        for arm, decoder in product(c.arms, c.solvers)
+        for arm, decoder in product(c.arms, c.graded_decoders)
         if c.values((arm, decoder, c.strata[0]))
     ]
     columns: Any = {"arm": "text", "decoder": "text"} | dict.fromkeys(c.strata, "percent")
@@ -43,7 +43,7 @@ def seeds(c: Comparison) -> Table:
     hardest, numbers = c.headline_strata[-1], sorted({entry.seed for entry in c.entries})
     rows = [
         [c.name(arm), decoder, *map(shares.get, numbers)]
-        for arm, decoder in product(c.arms, c.solvers)
+        for arm, decoder in product(c.arms, c.graded_decoders)
         if len(numbers) > 1 and (shares := c.values((arm, decoder, hardest)))
     ]
     columns: Any = {"arm": "text", "decoder": "text"} | {f"seed {number}": "percent" for number in numbers}
@@ -70,7 +70,7 @@ def accuracy(c: Comparison) -> Table:
 
 
 def samples(c: Comparison) -> Table:
-    by_cell = {cell: list(c.values(cell, "pass_at").values()) for cell in product(c.arms, c.solvers, c.strata)}
+    by_cell = {cell: list(c.values(cell, "pass_at").values()) for cell in product(c.arms, c.graded_decoders, c.strata)}
     ks = sorted({int(k) for seeds in by_cell.values() for each in seeds for k in each})
     ks = [k for k in ks if k.bit_count() == 1 or k == ks[-1]]
     rows = [
@@ -107,7 +107,7 @@ def differences(c: Comparison) -> Table:
     verdicts = {1: "ahead", -1: "behind", 0: "undecided"}
     rows = [
         [c.name(arm), decoder, stratum, difference, verdicts[difference.sign]]
-        for arm, decoder, stratum in product(others, c.solvers, c.strata)
+        for arm, decoder, stratum in product(others, c.graded_decoders, c.strata)
         for theirs in [c.decoder_of(first) if decoder == c.decoder_of(arm) else decoder]  # each arm by its own
         if (difference := c.difference((arm, decoder, stratum), (first, theirs, stratum)))
     ]
@@ -123,7 +123,7 @@ def differences(c: Comparison) -> Table:
 
 def diagnosis(c: Comparison) -> Table:
     def rows() -> Iterator[list[Any]]:
-        for cell in product(c.arms, c.solvers, c.strata):
+        for cell in product(c.arms, c.graded_decoders, c.strata):
             if gap := c.gap(cell):
                 kinds = ("trajectory_failures", "representation_failures", "premature_errors", "confident_errors")
                 trajectory, representation, *errors = (sum(c.values(cell, k, "diagnosis").values()) for k in kinds)

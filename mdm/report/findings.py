@@ -70,7 +70,7 @@ def _accuracy(c: Comparison) -> Iterator[str]:
 
 def _paper(c: Comparison) -> Iterator[str]:
     if measure := paper_measure_of(c.results):
-        for decoder, stratum in product(c.solvers, c.strata):
+        for decoder, stratum in product(c.graded_decoders, c.strata):
             cells = [(arm, decoder, stratum) for arm in c.arms if c.values((arm, decoder, stratum), measure)]
             is_headline = decoder == c.decoder and stratum in c.headline_strata
             if cells and (is_headline or any(c.published(cell) is not None for cell in cells)):

@@ -1,18 +1,15 @@
-"""A table as LaTeX that fits an article's page. It needs the package booktabs.
+"""A table as LaTeX, with its caption. It needs the packages booktabs, graphicx and longtable.
 
-A table that is too wide is cut into several, each of which repeats the columns that name a row. One that is too
-long is cut too, so that a page can break between the pieces.
+LaTeX does the measuring: a table that is wider than the text is scaled down to it. One that is longer than a page
+becomes a `longtable` of several blocks.
 """
 
-import re
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-_PAGE = 335  # points; an article's text is 345 wide
-_GAP = 8  # between two columns
-_WIDEST_TEXT, _WIDEST_NAME = 150, 65  # a longer cell wraps
-_ROWS = 45  # lines in a piece
+_LINES_A_PAGE = 40
+_HEAD_LETTERS, _CELL_LETTERS = 10, 36  # in a line of a column's title, and of a cell
 
 _ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "–": "--"}
@@ -24,63 +21,45 @@ _ESCAPES |= {
 }
 
 
-def latex_table(head: Sequence[str], rows: Sequence[Sequence[str]], is_text: Sequence[bool]) -> str:
-    names = range(min(next((i for i, text in enumerate(is_text) if not text), 1), 3))  # the columns that name a row
-    widths = []
-    for index, title in enumerate(head):
-        widest = max(map(_width, [*title.split(), *(row[index] for row in rows)]), default=0)
-        widths.append(min(widest, _WIDEST_NAME if index in names else _WIDEST_TEXT) if is_text[index] else widest)
+def latex_table(caption: str, head: Sequence[str], rows: Sequence[Sequence[str]], is_text: Sequence[bool]) -> str:
+    tallest = max((len(_lines(cell)) for row in rows for cell in row), default=1)
+    at_once = max(_LINES_A_PAGE // tallest, 1)
+    blocks = [_block(head, rows[start : start + at_once], is_text) for start in range(0, len(rows), at_once)]
+    title = rf"\caption{{{_escaped(caption)}}}"
+    if len(blocks) > 1:
+        lines = [r"\begin{longtable}{@{}c@{}}", *(rf"{row} \\" for row in (title, *blocks)), r"\end{longtable}"]
+    else:  # a float, which unlike a longtable also works on a page of two columns
+        lines = [r"\begin{table}[htbp]\centering", title + r"\smallskip", *blocks, r"\end{table}"]
+    return "\n".join([*lines, ""])
 
-    def cell(text: str, column: int, at: str = "t") -> str:
-        if _width(text) <= widths[column]:
-            return _escaped(text)
-        # TeX would not break a long word, so it may break after every few characters.
-        words = (
-            r"\allowbreak{}".join(map(_escaped, textwrap.wrap(w, 7))) if _width(w) > widths[column] else _escaped(w)
-            for w in text.split()
-        )
-        side = "right" if is_text[column] else "left"
-        return rf"\parbox[{at}]{{{widths[column]:.0f}pt}}{{\ragged{side}\strut {' '.join(words)}\strut}}"
 
-    def piece(columns: Sequence[int], own: Sequence[Sequence[str]]) -> Iterator[str]:
-        yield rf"\noindent\begin{{tabular}}{{@{{}}{''.join('l' if is_text[i] else 'r' for i in columns)}@{{}}}}"
-        yield from (r"\toprule", " & ".join(cell(head[i], i, "b") for i in columns) + r" \\", r"\midrule")
-        yield from (" & ".join(cell(row[i], i) for i in columns) + r" \\" for row in own)
-        yield from (r"\bottomrule", r"\end{tabular}\par\medskip")
-
-    tallest = max(
-        (
-            -(-_width(row[i]) // (0.8 * widths[i]))
-            for row in rows
-            for i in range(len(head))
-            if _width(row[i]) > widths[i]
-        ),
-        default=1,
-    )
-    at_once = max(int(_ROWS // tallest), 1)
+def _block(head: Sequence[str], rows: Sequence[Sequence[str]], is_text: Sequence[bool]) -> str:
+    sides = ["l" if text else "r" for text in is_text]
+    titles = [textwrap.wrap(title, _HEAD_LETTERS, break_long_words=False) for title in head]
     lines = [
-        line
-        for columns in _fitting(widths, names)
-        for start in range(0, max(len(rows), 1), at_once)
-        for line in piece(columns, rows[start : start + at_once])
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\footnotesize\setlength{\tabcolsep}{3pt}%",
+        rf"\begin{{tabular}}{{@{{}}{''.join(sides)}@{{}}}}",
+        r"\toprule",
+        _row(titles, sides, align="b"),
+        r"\midrule",
+        *(_row([_lines(cell) for cell in row], sides, align="t") for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}}",
     ]
-    return "\n".join([rf"{{\footnotesize\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}", *lines, "}", ""])
+    return "\n".join(lines)
 
 
-def _fitting(widths: Sequence[float], names: range) -> Iterator[list[int]]:
-    columns = list(names)
-    for index in range(len(names), len(widths)):
-        if len(columns) > len(names) and sum(widths[i] + _GAP for i in [*columns, index]) - _GAP > _PAGE:
-            yield columns
-            columns = list(names)
-        columns.append(index)
-    yield columns
+def _row(cells: Sequence[Sequence[str]], sides: Sequence[str], align: str) -> str:
+    """A cell of several lines is a table of its own, aligned at its top or its bottom."""
+    parts = []
+    for lines, side in zip(cells, sides, strict=True):
+        text = r" \\ ".join(map(_escaped, lines))
+        parts.append(rf"\begin{{tabular}}[{align}]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}" if lines[1:] else text)
+    return " & ".join(parts) + r" \\"
 
 
-def _width(text: str) -> float:
-    """In points, in the footnote size, and never too little."""
-    narrow, wide = (len(re.findall(kind, text)) for kind in (r"[ .,:;'!()\[\]\-iljft]", r"[^ -~]|[A-Zmw%&#@=+<>]"))
-    return 4.75 * len(text) - 1.6 * narrow + 2.6 * wide + 1.5 * len(re.findall("[MW]", text))
+def _lines(cell: str) -> list[str]:
+    return textwrap.wrap(cell, _CELL_LETTERS) or [""]
 
 
 def _escaped(text: str) -> str:

@@ -43,7 +43,8 @@ class Table:
         return text.getvalue()
 
     def latex(self) -> str:
-        return latex_table(list(self.columns), self.formatted(), [kind == "text" for kind in self.columns.values()])
+        is_text = [kind == "text" for kind in self.columns.values()]
+        return latex_table(f"{self.title}. {self.note}", list(self.columns), self.formatted(), is_text)
 
     def texts(self) -> list[str]:
         """Its distinct labels."""

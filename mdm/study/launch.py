@@ -84,8 +84,9 @@ def local_slots(gpus: Sequence[str] | None, devices: int, jobs: int | None, runs
     count = jobs or groups * (1 if gpus is None else runs_per_gpu)
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(cores // (count * devices), 1))
     slots = [{"OMP_NUM_THREADS": threads} for _ in range(count)]
-    for index, slot in enumerate(slots) if gpus is not None else ():
-        slot["CUDA_VISIBLE_DEVICES"] = ",".join((gpus or [])[index % groups * devices :][:devices])
+    if gpus is not None:
+        for index, slot in enumerate(slots):
+            slot["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[index % groups * devices :][:devices])
     return slots
 
 

@@ -5,96 +5,31 @@ The runs are the only state: what is finished is skipped, and the rest is starte
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 
-from mdm.config.building import build_layout, decoder_plugins, training_plugins
-from mdm.config.comparing import changed_settings
-from mdm.config.resolve import to_yaml
-from mdm.evaluation.methods import methods_from, possible_for
+from mdm.evaluation.methods import methods_from
+from mdm.report.page import write_report
+from mdm.report.section import Section
 from mdm.report.sources import STUDY_FILE, study_entry
 from mdm.run.folder import RunFolder
-from mdm.run.results import read_results
 from mdm.run.schemas import STUDY_FORMAT, FailedRun, StudySummary
-from mdm.study.design import Job, Study
+from mdm.study.design import Job, Study, jobs_of, load_study
+from mdm.study.folder import StudyFolder
 from mdm.study.launch import Command, gpus_to_use, local_slots, run_locally, run_on_slurm
 from mdm.system.cluster import hardware
 from mdm.system.console import progress, say, warn
-from mdm.system.errors import UserError, quote
-from mdm.system.storage import write_atomically
-from mdm.system.trust import trusts_remote_code
+from mdm.system.errors import RunFailure, UserError, quote
+from mdm.system.storage import file_name, write_atomically
 from mdm.training.setup import TrainingSetup
 
-_LOCK = ".study.lock"
 _BAR = 1000  # the steps of the progress bar
-
-
-@dataclass(frozen=True)
-class StudyFolder:
-    path: Path
-
-    def run(self, job: Job) -> RunFolder:
-        return RunFolder(self.path / "runs" / job.name)
-
-    def state(self, job: Job) -> str:
-        """`new`, `begun`, `finished`, or `stale` if it was trained by a plug-in whose source has changed since."""
-        run = self.run(job)
-        if not run.config.exists():
-            return "new"
-        if changes := changed_settings(run.settings(), job.settings):
-            raise UserError(f"{run.path} began with other settings: {changes}. Undo that, or choose another --out.")
-        try:
-            results = read_results(run.path / "eval")
-        except UserError:
-            return "begun"
-        # `mdm evaluate` may have written these results, for other weights or decoders.
-        training = results.get("training")
-        trained = training is not None and training["steps"] == job.settings.trainer.max_steps
-        sources = results.get("plugins", {})  # older results do not say
-        if trained and any(sources.get(key, now) != now for key, now in training_plugins(job.settings).items()):
-            return "stale"
-        weights = ("best.ckpt", "ema" if job.settings.optimizer.ema_decay else "raw")
-        task = build_layout(job.settings).task
-        decoders = {
-            method.label: method.options for method in possible_for(task, methods_from(job.settings.evaluation))
-        }
-        as_planned = (results["checkpoint"], results["weights"]) == weights and results["decoders"] == decoders
-        as_planned &= bool(results.get("diagnosis")) == (job.settings.evaluation.diagnose and task.can("order"))
-        measured = results["config"]["evaluation"]
-        as_planned &= all(measured.get(key, 0) == getattr(job.settings.evaluation, key) for key in ("samples", "elbo"))
-        as_planned &= all(sources.get(key, now) == now for key, now in decoder_plugins(job.settings).items())
-        # If a file is another one, or has been saved since, the resume finds out whether its problems changed.
-        data, written = job.settings.data, (run.path / "eval/results.json").stat().st_mtime
-        files = [Path(file) for file in (data.train_file, data.test_file) if file]
-        same_files = data.train_file == results["config"]["data"]["train_file"]
-        same_files &= not any(file.exists() and file.stat().st_mtime > written for file in files)
-        return "finished" if trained and as_planned and same_files else "begun"
-
-    def command(self, job: Job, plugins: Sequence[Path]) -> Command:
-        config = self.path.absolute() / "jobs" / f"{job.name}.yaml"
-        write_atomically(config, to_yaml(job.settings).encode())
-        return Command(config, self.run(job).path.absolute(), config.with_suffix(".log"), plugins, trusts_remote_code())
-
-    @contextmanager
-    def claim(self) -> Iterator[None]:
-        ours = any((self.path / name).exists() for name in (_LOCK, STUDY_FILE, "jobs"))
-        if self.path.is_file() or (not ours and any(self.path.glob("*"))):
-            raise UserError(f"{self.path} exists, and is not a study. Choose another --out.")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / _LOCK).acquire(timeout=0)
-        except Timeout:
-            raise UserError(f"Another study is running in {self.path} now.") from None
-        except OSError as error:
-            raise UserError(f"Cannot create {self.path}: {error.strerror}. Choose another --out.") from None
-        with lock:
-            yield
 
 
 @dataclass(frozen=True)
@@ -114,10 +49,28 @@ class Machines:
             gpus_to_use(self.gpus, torch.cuda.device_count())
 
 
-def run_study(
-    study: Study, jobs: Sequence[Job], folder: StudyFolder, machines: Machines, plugins: Sequence[Path]
-) -> list[FailedRun]:
-    """Writes study.json, and returns the runs that failed."""
+def plan(
+    config: str | Path | Mapping[str, Any],
+    out: str | Path | None,
+    seeds: Sequence[Any] | None,
+    overrides: Mapping[str, Any],
+    slurm: bool | Mapping[str, Any],
+) -> tuple[Study, list[Job], StudyFolder]:
+    study = load_study(config, **({"seeds": list(seeds)} if seeds else {}))
+    study.slurm |= {} if isinstance(slurm, bool) else slurm
+    return study, jobs_of(study, overrides), StudyFolder(Path(out or Path("runs", f"study-{file_name(study.name)}")))
+
+
+def run_and_report(
+    study: Study,
+    jobs: Sequence[Job],
+    folder: StudyFolder,
+    machines: Machines,
+    *,
+    plugins: Sequence[Path],
+    show: Callable[[list[Section]], None] = lambda _: None,
+) -> None:
+    """Writes study.json and the report. `show` is handed the report's sections, even if some runs have failed."""
     for job in {(job.task, job.arm): job for job in jobs}.values():
         _check(job, machines.slurm)
     with folder.claim():
@@ -131,15 +84,19 @@ def run_study(
         say(f"Study {study.name} in {folder.path}: {len(jobs)} runs, of which {len(jobs) - len(left)} are finished.")
         failed: list[FailedRun] = []
         try:
-            for job, cause in _carry_out(study, left, folder, machines, plugins):
+            for job, cause in _launch(study, left, folder, machines, plugins):
                 failed.append({"task": job.task, "arm": job.arm, "seed": job.settings.seed, "cause": cause})
         finally:  # a study that is stopped can be reported on as far as it got
             if finished := [job for job in jobs if folder.state(job) == "finished"]:
                 _write_summary(study, folder, finished, failed)
-    return failed
+    if len(failed) < len(jobs):
+        say("Writing the report.")
+        show(write_report([folder.path], folder.path / "report.html"))
+    if failed:
+        raise RunFailure(f"{len(failed)} of {len(jobs)} runs failed. The same command tries them again.")
 
 
-def _carry_out(
+def _launch(
     study: Study, jobs: Sequence[Job], folder: StudyFolder, machines: Machines, plugins: Sequence[Path]
 ) -> Iterator[tuple[Job, str]]:
     """Yields the runs that fail, each with its cause."""
