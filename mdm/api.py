@@ -16,6 +16,7 @@ from mdm.data.held_out import HeldOut
 from mdm.evaluation.methods import Method, methods_from
 from mdm.run.assessment import assess
 from mdm.run.audit_schemas import Audit
+from mdm.run.contents import data_contents
 from mdm.run.exporting import write_export
 from mdm.run.folder import RunFolder
 from mdm.run.loading import LoadedCheckpoint, StoredRun
@@ -122,6 +123,8 @@ def train(
         stack.enter_context(training.logging())
         training.fit(_listed(callbacks), only_save=skip_training)
         model = LoadedCheckpoint(StoredRun(folder, folder.find_checkpoint(None), setup.settings))
+        # A resume has found the same problems in the training file, even if it was saved again.
+        model.record["contents"] = model.record.get("contents", {}) | data_contents(setup.settings)
         if not skip_evaluation:
             results_folder = folder_for(folder.path, TestSetChoice())
             training.log_results(_assess(model, training.test, setup.test_methods, cluster, results_folder))

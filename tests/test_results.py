@@ -5,7 +5,7 @@ import runpy
 import pytest
 from tiny import ROOT
 
-from mdm.config.comparing import complete_keys
+from mdm.config.identity import with_every_option
 from mdm.config.resolve import validate
 from mdm.report.sources import read_sources
 from mdm.study.design import jobs_of, load_study
@@ -23,6 +23,6 @@ def test_the_committed_results_are_those_of_the_whole_shipped_study(name):
         (e.task, e.arm, e.seed): e.results["config"] for e in read_sources([ROOT / f"docs/results/{name}.json"]).entries
     }
     planned = {(job.task, job.arm, job.settings.seed): job.settings for job in jobs_of(load_study(name), {})}
-    assert {run: complete_keys(validate(config)) for run, config in stored.items()} == {
-        run: complete_keys(settings) for run, settings in planned.items()
+    assert {run: with_every_option(validate(config)) for run, config in stored.items()} == {
+        run: with_every_option(settings) for run, settings in planned.items()
     }

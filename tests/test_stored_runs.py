@@ -41,8 +41,8 @@ def test_newer_formats_are_refused(cli, run):
         mdm.load_run(run).results()
     torch.save({"mdm": {"format": 3}}, run / "checkpoints/best.ckpt")
     assert "best.ckpt has format 3, and this version of mdm reads up to 2" in cli("evaluate", run)[2]
-    (run / "config.yaml").write_text("format: 2\nsomething: new")
-    assert "config.yaml has format 2" in cli("evaluate", run)[2]
+    (run / "config.yaml").write_text("format: 3\nsomething: new")
+    assert "config.yaml has format 3" in cli("evaluate", run)[2]
 
 
 def test_a_truncated_checkpoint_is_named_and_the_other_still_loads(cli, run):

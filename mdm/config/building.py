@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mdm.config import registry
+from mdm.config.code import code_digest
 from mdm.config.resolve import COMPONENTS
 from mdm.config.settings import Settings
 from mdm.problem.layout import Layout
@@ -34,5 +35,5 @@ def decoder_plugins(settings: Settings) -> dict[str, str]:
 
 def _digests(parts: Iterable[tuple[str, str]]) -> dict[str, str]:
     named = ((kind, name) for kind, name in parts if not name.startswith("<"))
-    digests = {f"{kind} {name}": registry.source_digest(registry.lookup(kind, name)) for kind, name in named}
+    digests = {f"{kind} {name}": code_digest(registry.lookup(kind, name), with_built_in=False) for kind, name in named}
     return {key: digest for key, digest in digests.items() if digest}

@@ -5,7 +5,6 @@ an installed entry point, or a class from a plug-in file that the user named.
 """
 
 import dataclasses
-import hashlib
 import inspect
 import sys
 import traceback
@@ -20,6 +19,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import BaseModel, Field, ValidationError, create_model
 
+from mdm.config.code import code_digest, file_of
 from mdm.config.numbers import WithCounts, WithLimits
 from mdm.problem.layout import COMMON_LAYOUTS, Layout
 from mdm.problem.task import Task
@@ -97,13 +97,14 @@ def register(name: str) -> Callable[[ClassT], ClassT]:
         earlier = _registered[kind].get(name)
         if earlier is not None and not _is_redefinition(cls, earlier):
             raise UserError(
-                f"There is a {kind} named {quote(name)} already, from {_file_of(earlier) or earlier.__module__}. "
+                f"There is a {kind} named {quote(name)} already, from {file_of(earlier) or earlier.__module__}. "
                 f"Give {cls.__name__} another name."
             )
         for installed in _installed(kind).select(name=name):
             if installed.module.partition(".")[0] != cls.__module__.partition(".")[0]:
                 warn(f"The {kind} {quote(name)} is now {cls.__name__}, and not the installed {installed.value}.")
-        source_digest(cls)  # of the code as it runs, whatever happens to its file later
+        for with_built_in in (False, True):  # hashes the code as it runs now, before anyone can edit it
+            code_digest(cls, with_built_in=with_built_in)
         _registered[kind][name] = cls
         return cls
 
@@ -224,14 +225,6 @@ def describe_layout(layout: Layout) -> str:
     return next((name for name, cls in layouts.items() if cls is type(layout)), f"<{type(layout).__name__}>")
 
 
-@cache
-def source_digest(cls: type) -> str | None:
-    """A hash of the user's files that define a class and its parents. None for a built-in class, or without a file."""
-    own = [base for base in cls.__mro__ if base.__module__.partition(".")[0] not in ("mdm", "torch", "abc", "typing")]
-    contents = sorted({file.read_bytes() for base in own if (file := _file_of(base))})
-    return hashlib.sha256(b"".join(contents)).hexdigest()[:16] if contents else None
-
-
 def explain(error: ValidationError, prefix: str = "") -> UserError:
     """The first of pydantic's findings, in terms of the key that the user wrote."""
     finding = error.errors()[0]
@@ -293,14 +286,8 @@ def _refuse_unnamed(kind: str, name: str) -> None:
 
 def _is_redefinition(cls: type, earlier: type) -> bool:
     """Whether one definition has run twice: in a notebook, or from a file that was imported again or copied."""
-    same_code = source_digest(cls) is not None and source_digest(cls) == source_digest(earlier)
-    same_place = (_file_of(cls) or cls.__module__) == (_file_of(earlier) or earlier.__module__)
-    return cls.__qualname__ == earlier.__qualname__ and (same_place or same_code)
-
-
-def _file_of(cls: type) -> Path | None:
-    name = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return Path(name).resolve() if name and Path(name).is_file() else None
+    new, old = (file.read_bytes() if (file := file_of(each)) else each.__module__ for each in (cls, earlier))
+    return cls.__qualname__ == earlier.__qualname__ and new == old
 
 
 def _kind_of(cls: type) -> str | None:

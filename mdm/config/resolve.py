@@ -11,6 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from mdm.config import registry
+from mdm.config.migrations import upgraded_config
 from mdm.config.settings import CONFIG_FORMAT, Section, Settings
 from mdm.problem.layout import Layout
 from mdm.system.errors import UserError, unknown
@@ -95,6 +96,7 @@ def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
 
 
 def validate(values: Mapping[str, Any]) -> Settings:
+    values = upgraded_config(dict(values))
     _check_keys(Settings, values, prefix="")
     try:
         settings = Settings.model_validate(values)
@@ -108,7 +110,7 @@ def validate(values: Mapping[str, Any]) -> Settings:
 
 
 def load_yaml(path: Path) -> dict[str, Any]:
-    return nested(read_yaml(path))
+    return upgraded_config(nested(read_yaml(path)))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -140,7 +142,7 @@ def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read(config: Config) -> dict[str, Any]:
     if isinstance(config, Mapping):
-        return nested(config)
+        return upgraded_config(nested(config))
     if str(config) in presets():
         return load_yaml(presets()[str(config)])
     if not Path(config).is_file():

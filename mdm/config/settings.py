@@ -4,6 +4,8 @@ The options of a task, layout, denoiser, masking or decoder are not listed: they
 of its constructor, and `mdm.config.registry` checks them.
 """
 
+from enum import Flag, auto
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -22,41 +24,22 @@ from pydantic import (
 
 from mdm.config.numbers import WithLimits
 
-CONFIG_FORMAT = 1
+CONFIG_FORMAT = 2
 
-# The beginnings of the keys that make another test set, and of all that an evaluation may override.
-TEST_SET_KEYS = (
-    "task.",
-    "data.test_",
-    "data.stratum_size",
-    "data.strata",
-    "data.percentile",
-    "data.by_rating",
-    "data.tier_sizes",
-    "data.kinds",
-    "data.disjoint",
-)
-REPORTING_KEYS = (  # what an evaluation measures and writes, beside the share solved
-    "evaluation.selective_reveal",
-    "evaluation.reveal_fillers",
-    "evaluation.paper_measure",
-    "evaluation.published",
-    "evaluation.diagnose",
-    "evaluation.report",
-    "evaluation.samples",
-    "evaluation.elbo",
-)
-EVALUATION_KEYS = (
-    *TEST_SET_KEYS,
-    "data.skip_invalid",
-    "data.encoding",
-    "evaluation.batch_size",
-    "evaluation.decoder",
-    *REPORTING_KEYS,
-    "trainer.accelerator",
-    "trainer.devices",
-    "trainer.num_nodes",
-)
+
+class Mark(Flag):
+    """What a setting bears on. One without a mark decides what is trained, and stays as it is for the whole run."""
+
+    INCIDENTAL = auto()  # runs that differ only in these are the same experiment
+    IN_EVALUATION = auto()  # an evaluation may override it
+    NEW_TEST_SET = auto()  # overriding it makes another test set
+    NEW_RESULTS = auto()  # it decides what an evaluation measures and writes
+
+
+TEST_SET = Mark.IN_EVALUATION | Mark.NEW_TEST_SET
+MEASURES = Mark.IN_EVALUATION | Mark.INCIDENTAL | Mark.NEW_RESULTS
+HARDWARE = Mark.IN_EVALUATION | Mark.INCIDENTAL
+INCIDENTAL, IN_EVALUATION = Mark.INCIDENTAL, Mark.IN_EVALUATION
 
 
 def _rising(values: list[float]) -> list[float]:
@@ -71,6 +54,7 @@ BatchSize = Annotated[int, Field(gt=0, le=2**20)]
 SetSize = Annotated[int, Field(ge=0, le=10**7)]
 Rising = AfterValidator(_rising)
 _PRECISION_ALIASES = {"32": "32-true", "fp32": "32-true", "bf16": "bf16-mixed"}
+_PrecisionAliases = BeforeValidator(lambda value: _PRECISION_ALIASES.get(str(value), value))
 
 
 class Section(WithLimits):
@@ -96,37 +80,37 @@ class DataSettings(Section):
     """Training problems to generate."""
     validation_size: SetSize = 100
     """Natural validation problems, and as many of the hardest stratum up to stratum_size; 0 trains on every row."""
-    test_size: Annotated[SetSize, Field(gt=0)] = 500
+    test_size: Annotated[SetSize, Field(gt=0), TEST_SET] = 500
     """Natural test problems."""
-    stratum_size: SetSize = 100
+    stratum_size: Annotated[SetSize, TEST_SET] = 100
     """Test problems of each stratum."""
-    test_seed: NonNegativeInt = 0
+    test_seed: Annotated[NonNegativeInt, TEST_SET] = 0
     """Seeds the validation and test problems, and the random decoder."""
     train_file: str | None = None
     """Train on this file instead of generated problems."""
-    test_file: str | None = None
+    test_file: Annotated[str | None, TEST_SET] = None
     """Test on this file; its problems are kept out of training."""
-    encoding: str | None = None
+    encoding: Annotated[str | None, IN_EVALUATION] = None
     """Of the files, such as windows-1252; by default the form of Unicode that their first bytes show."""
-    skip_invalid: bool = False
+    skip_invalid: Annotated[bool, IN_EVALUATION] = False
     """Count the problems of a file that cannot be used, and go on."""
     symmetries: bool = False
     """Apply a random symmetry of the task to each training problem."""
-    strata: Annotated[list[float], Rising] | None = None
+    strata: Annotated[Annotated[list[float], Rising] | None, TEST_SET] = None
     """Lower edges of the strata, instead of the task's."""
-    percentiles: Annotated[list[Annotated[float, Field(gt=0, lt=100)]], Rising] | None = None
+    percentiles: Annotated[Annotated[list[Annotated[float, Field(gt=0, lt=100)]], Rising] | None, TEST_SET] = None
     """Strata from training problems: difficulty 0, then the rest cut at these percentiles."""
-    by_rating: bool = False
+    by_rating: Annotated[bool, TEST_SET] = False
     """Take the difficulty of a file's problems from its rating column."""
     keep: list[Share] | None = None
     """For each stratum, the share of its training problems to keep."""
     extra: list[SetSize] | None = None
     """For each stratum, how many further training problems to construct for it."""
-    tier_sizes: list[SetSize] | None = None
+    tier_sizes: Annotated[list[SetSize] | None, TEST_SET] = None
     """For each stratum its test problems, up to stratum_size, and no natural ones. Of a test file, the first."""
-    kinds: dict[str, SetSize] = {}
+    kinds: Annotated[dict[str, SetSize], TEST_SET] = {}
     """By a kind of problem that the task knows, such as Sudoku's search: a further row of so many test problems."""
-    percentile_side: Literal["harder", "easier"] = "harder"
+    percentile_side: Annotated[Literal["harder", "easier"], TEST_SET] = "harder"
     """The stratum that takes the difficulty on which one of the percentiles falls."""
     probe_size: SetSize = 0
     """Validation problems that serve val/loss alone, and are not decoded; 0 takes the natural ones that are."""
@@ -134,7 +118,7 @@ class DataSettings(Section):
     """Where those come from: natural problems, so many from each stratum, or the stratum of this index."""
     whole_file: bool = False
     """Train on every row of train_file, and generate the validation and test problems."""
-    disjoint: bool = True
+    disjoint: Annotated[bool, TEST_SET] = True
     """If false, generated validation and test problems may repeat, and may occur in training."""
 
     @model_validator(mode="after")
@@ -170,23 +154,19 @@ class OptimizerSettings(Section):
 class TrainerSettings(Section):
     max_steps: PositiveInt = 1500
     """Optimiser steps. Overriding it rescales warm-up, the EMA horizon and the intervals."""
-    accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"] = "auto"
+    accelerator: Annotated[Literal["auto", "cpu", "cuda", "gpu", "mps"], HARDWARE] = "auto"
     """auto takes CUDA, then Apple's MPS, then the CPU."""
-    devices: Annotated[int, Field(gt=0, le=256)] | Literal["auto"] = 1
+    devices: Annotated[Annotated[int, Field(gt=0, le=256)] | Literal["auto"], HARDWARE] = 1
     """Processes on each node, one a GPU; auto takes every GPU."""
-    num_nodes: PositiveInt = 1
+    num_nodes: Annotated[PositiveInt, HARDWARE] = 1
     """Nodes, under torchrun or SLURM."""
-    precision: Annotated[
-        Literal["auto", "32-true", "bf16-mixed"], BeforeValidator(lambda v: _PRECISION_ALIASES.get(str(v), v))
-    ] = "auto"
+    precision: Annotated[Literal["auto", "32-true", "bf16-mixed"], _PrecisionAliases, INCIDENTAL] = "auto"
     """Of training; auto is bf16 where the hardware has it. Decoding is always float32."""
-    compile: bool = False
+    compile: Annotated[bool, INCIDENTAL] = False
     """Train through torch.compile."""
-    cuda_graphs: bool = True
-    """Replay a compiled step as a CUDA graph. It is not used with accumulation."""
-    replay: bool = False
+    replay: Annotated[bool, INCIDENTAL] = False
     """Record the whole step once, and replay it until something is to be logged or saved. Untested on a GPU."""
-    accumulate_grad_batches: PositiveInt = 1
+    accumulate_grad_batches: Annotated[PositiveInt, INCIDENTAL] = 1
     """Compute each batch in this many parts, to save memory."""
     gradient_clip_val: NonNegativeFloat = 1.0
     """The largest gradient norm; 0 does not clip."""
@@ -196,15 +176,15 @@ class TrainerSettings(Section):
     """Steps between validations."""
     early_validations: PositiveInt = 1
     """Above 1, validate before the first step, and this many times as often in the first tenth of training."""
-    save_interval: PositiveInt = 500
+    save_interval: Annotated[PositiveInt, INCIDENTAL] = 500
     """Steps between saves of last.ckpt; each validation saves it too."""
-    snapshot_interval: PositiveInt | None = None
+    snapshot_interval: Annotated[PositiveInt | None, INCIDENTAL] = None
     """Steps between checkpoints that are kept, as step-N.ckpt."""
-    log_every_n_steps: PositiveInt = 50
+    log_every_n_steps: Annotated[PositiveInt, INCIDENTAL] = 50
     """Steps between rows of metrics.csv."""
     select_by: Literal["solved", "loss", "step"] = "solved"
     """What best.ckpt is best at: solved or loss, on natural validation problems; step takes the latest."""
-    enable_progress_bar: bool = True
+    enable_progress_bar: Annotated[bool, INCIDENTAL] = True
     """Show the progress of training."""
 
 
@@ -216,29 +196,29 @@ class Published(Section):
 
 
 class EvaluationSettings(Section):
-    decoders: Annotated[list[str], Field(min_length=1)] = ["confidence", "oracle", "random"]
+    decoders: Annotated[list[str], Field(min_length=1), MEASURES] = ["confidence", "oracle", "random"]
     """Each is NAME or NAME:OPTION=VALUE,..."""
     validation_decoders: Annotated[list[str], Field(min_length=1)] = ["confidence", "oracle"]
     """The decoders of validation during training; the first one chooses best.ckpt."""
-    decoder_options: dict[str, dict[str, Any]] = {}
+    decoder_options: Annotated[dict[str, dict[str, Any]], IN_EVALUATION | Mark.NEW_RESULTS] = {}
     """Options for a decoder whenever it is used, by its name."""
-    batch_size: BatchSize = 64
+    batch_size: Annotated[BatchSize, HARDWARE] = 64
     """Problems that a device decodes at once."""
-    selective_reveal: bool = False
+    selective_reveal: Annotated[bool, MEASURES] = False
     """Also show a random half of each reference answer, and score the rest from one pass."""
-    reveal_fillers: bool = True
-    """If false, that half is of the answer alone: the end token and the fillers stay masked, and are not scored."""
-    samples: Annotated[int, Field(ge=0, le=4096)] = 0
+    reveal_fillers: Annotated[bool, MEASURES] = False
+    """Draw that half from the end token and the fillers too. They give the length away."""
+    samples: Annotated[int, Field(ge=0, le=4096), MEASURES] = 0
     """Also sample this many answers to each problem, for pass@k and the majority vote."""
-    elbo: bool = False
+    elbo: Annotated[bool, MEASURES] = False
     """Also estimate the negative ELBO of a token."""
-    diagnose: bool = True
+    diagnose: Annotated[bool, MEASURES] = True
     """Explain the failures. That takes the oracle decoder, which then runs even if it is not listed."""
-    report: bool = True
+    report: Annotated[bool, MEASURES] = True
     """Write report.html. `mdm report` can do so later."""
-    paper_measure: Literal["solved", "exact_match", "slot_match", "token_accuracy"] | None = None
+    paper_measure: Annotated[Literal["solved", "exact_match", "slot_match", "token_accuracy"] | None, MEASURES] = None
     """What the paper that the preset follows reports. The report shows it beside the share solved."""
-    published: list[Published] = []
+    published: Annotated[list[Published], MEASURES] = []
     """That paper's figures, each with its masking, decoder, stratum and value."""
 
 
@@ -252,27 +232,43 @@ class WandbSettings(Section):
 
 
 class Settings(Section):
-    format: int = CONFIG_FORMAT
-    preset: str = "custom"
+    format: Annotated[int, INCIDENTAL] = CONFIG_FORMAT
+    preset: Annotated[str, INCIDENTAL] = "custom"
     """The name that results carry."""
-    preset_steps: PositiveInt | None = None
+    preset_steps: Annotated[PositiveInt | None, INCIDENTAL] = None
     """The preset's own max_steps; a run with fewer is marked as shortened."""
     seed: NonNegativeInt = 0
     """Seeds the weights, the training problems and the masks."""
     init_from: str | None = None
     """The run, checkpoint or export whose weights training starts from."""
-    task: Component
+    task: Annotated[Component, TEST_SET]
     layout: str = "sequence"
     denoiser: Component = Component(name="transformer")
     masking: Component = Component(name="uniform")
-    masking_options: dict[str, dict[str, Any]] = {}
+    masking_options: Annotated[dict[str, dict[str, Any]], INCIDENTAL] = {}
     """Options for a masking if it is the one chosen, by its name."""
     data: DataSettings = DataSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     trainer: TrainerSettings = TrainerSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
-    wandb: WandbSettings = WandbSettings()
+    wandb: Annotated[WandbSettings, INCIDENTAL] = WandbSettings()
 
     @property
     def shortened(self) -> bool:
         return self.trainer.max_steps < (self.preset_steps or 0)
+
+
+@cache
+def keys_marked(mark: Mark) -> tuple[str, ...]:
+    """The beginnings of the dotted keys that have this mark, for `str.startswith`."""
+    keys = []
+    for name, field in Settings.model_fields.items():
+        section = type(field.default).model_fields if isinstance(field.default, Section) else {}
+        own_key = f"{name}." if field.annotation is Component else name
+        for key, each in {own_key: field, **{f"{name}.{key}": each for key, each in section.items()}}.items():
+            if any(isinstance(note, Mark) and mark in note for note in each.metadata):
+                keys.append(key)
+    return tuple(keys)
+
+
+TEST_SET_KEYS, EVALUATION_KEYS = keys_marked(Mark.NEW_TEST_SET), keys_marked(Mark.IN_EVALUATION)

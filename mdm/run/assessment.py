@@ -92,6 +92,7 @@ def assess(
         "versions": {"python": platform.python_version()}
         | {package: version(package) for package in ("mdm-reasoning", "torch", "lightning")},
         "plugins": model.record.get("plugins", {}) | decoder_plugins(settings),
+        "contents": model.record.get("contents", {}),
         "training_set": {
             "source": model.record["source"],
             "size": model.record["size"],

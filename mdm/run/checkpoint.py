@@ -33,6 +33,7 @@ class RunMetadata(TypedDict):
     solver_supervised: NotRequired[bool]  # whether the masking reads the oracle's order
     masking_description: NotRequired[str | None]
     plugins: NotRequired[dict[str, str]]  # by "KIND NAME", a hash of the source of each class of the user's
+    contents: NotRequired[dict[str, str]]  # those, and the hashes of the files: see `contents_of`
 
 
 class TrainingCost(TypedDict):
@@ -60,6 +61,7 @@ class OwnPart(TypedDict):
     vocabulary: list[str]
     record: RunMetadata
     training: TrainingProgress | None  # None if it was not saved by `fit`
+    seen: NotRequired[dict[str, Any]]  # the problems that these weights were trained on
     best_score: NotRequired[float | None]  # in a run folder: that of best.ckpt
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from mdm.config.building import build_denoiser, build_layout
-from mdm.config.comparing import changed_settings
 from mdm.config.evaluating import TestSetChoice
+from mdm.config.identity import changed_settings
 from mdm.config.resolve import validate
 from mdm.config.settings import Settings
 from mdm.data.held_out import HeldOut

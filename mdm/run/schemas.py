@@ -69,6 +69,7 @@ class Results(TypedDict):
     processes: int
     versions: dict[str, str]
     plugins: NotRequired[dict[str, str]]  # by "KIND NAME", a hash of the source of each class of the user's
+    contents: NotRequired[dict[str, str]]  # the hashes of the files and the plug-ins that it was trained with
     training_set: TrainingProblems
     training: NotRequired[TrainingSummary | None]
     test_set: TestProblems

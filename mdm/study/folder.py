@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from mdm.config.building import build_layout, decoder_plugins, training_plugins
-from mdm.config.comparing import changed_settings
+from mdm.config.identity import changed_settings
 from mdm.config.resolve import to_yaml
 from mdm.evaluation.methods import methods_from, possible_for
 from mdm.report.sources import STUDY_FILE

@@ -11,7 +11,7 @@ from lightning import Trainer
 from torch import Tensor
 
 from mdm.config.building import training_plugins
-from mdm.config.comparing import changed_settings, differences
+from mdm.config.identity import changed_settings, differences
 from mdm.config.registry import description_of
 from mdm.config.resolve import validate
 from mdm.config.settings import Settings
@@ -22,6 +22,7 @@ from mdm.denoiser.base import Denoiser
 from mdm.masking.base import Masking
 from mdm.problem.layout import Layout
 from mdm.run.checkpoint import OwnPart, RunMetadata, TrainingProgress
+from mdm.run.contents import contents_of
 from mdm.system.cluster import Cluster
 from mdm.system.console import warn
 from mdm.system.errors import RunFailure, UserError
@@ -54,6 +55,7 @@ class Fit:
             digest=digest(self.sets.training),
             tiers=asdict(self.sets.tiers) if self.sets.tiers else None,
             plugins=training_plugins(settings),
+            contents=contents_of(self.settings),
         )
         self._resumed: TrainingProgress | None = None
         self._logged_names: dict[str, float] = {}
@@ -67,7 +69,7 @@ class Fit:
             return
         with self.cluster.fail_together():
             check_same_problems(own["record"], self.record["digest"])
-        if edited := differences(own["record"].get("plugins", self.record["plugins"]), self.record["plugins"]):
+        if edited := differences(own["record"].get("contents", {}), self.record["plugins"]):
             warn(f"Resuming, but the source of a plug-in has changed, and with it its hash: {edited}.")
         self.record["run_id"] = own["record"]["run_id"]
         stored = self.settings if own["settings"] is None else validate(own["settings"])
@@ -107,7 +109,7 @@ class Fit:
 
         # A replay reuses the memory of the last one's gradients, so they cannot be accumulated.
         can_replay = self.cluster.device.type == "cuda" and len(self.rows) == 1 and not settings.trainer.replay
-        self._cuda_graphs = settings.trainer.compile and settings.trainer.cuda_graphs and can_replay
+        self._cuda_graphs = settings.trainer.compile and can_replay
         if settings.trainer.compile:
             mode = "reduce-overhead" if self._cuda_graphs else None
             self.learner.compute_loss = torch.compile(self.learner.loss_of, mode=mode)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mdm.config import registry
-from mdm.config.comparing import changed_settings
+from mdm.config.identity import changed_settings
 from mdm.config.resolve import Config, override, resolve
 from mdm.config.settings import Settings
 from mdm.run.checkpoint import load_checkpoint
