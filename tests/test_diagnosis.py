@@ -57,7 +57,7 @@ def test_failures_are_classed_and_traced_to_their_first_wrong_commit():
     task = Addition(digits=3)
     layout = build_layout("inplace", task)
     problems = [task.solve(text) for text in ("111+222", "145+255", "117+117")]
-    held_out = HeldOut("test", problems, ["x"] * 3, ["x"])
+    held_out = HeldOut("test", problems, ["x"] * 3, {"x": "difficulty"})
     evaluator, denoiser = Evaluator(layout, Cluster(torch.device("cpu")), 2, 0), Shortcut(layout.specification)
     methods = methods_from(EvaluationSettings(decoders=["confidence", "oracle", "remask"]))
     scores = {method.label: evaluator.score(denoiser, held_out, method, examine=True) for method in methods}

@@ -48,7 +48,9 @@ def score_without_carries(settings):
             return one_hot(inputs.context.sum(dim=-1) % 10, 10).float()[:, window]
 
     problems = [task.solve(text) for text in ("12+34", "15+15", "99+1")]
-    held_out = HeldOut("test", problems, ["easy", "easy", "hard"], ["all", "easy", "hard"])
+    held_out = HeldOut(
+        "test", problems, ["easy", "easy", "hard"], {"all": "all", "easy": "difficulty", "hard": "difficulty"}
+    )
     evaluator = Evaluator(ColumnLayout(task), Cluster(torch.device("cpu")), batch_size=2, seed=0)
     return evaluator.score(Forgetful(evaluator.layout.specification), held_out, methods_from(settings)[-1]), seen
 

@@ -102,7 +102,7 @@ def test_the_answers_say_who_is_best_and_how_sure_that_is_and_whether_it_is_the_
 
 
 def test_accuracy_against_passes_counts_what_is_solved_within_each_budget(tiny_run):
-    held_out = HeldOut("test", [None] * 4, ["natural"] * 4, ["natural"])
+    held_out = HeldOut("test", [None] * 4, ["natural"] * 4, {"natural": "natural"})
     attempts = [
         Attempt(i, "", solved, solved, 0, 1, passes, False)
         for i, (solved, passes) in enumerate([(True, 9), (False, 2), (True, 3), (True, 3)])

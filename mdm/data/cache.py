@@ -61,7 +61,7 @@ def unpack(content: bytes) -> Any:
 
 
 @dataclass
-class Source:
+class CachedGenerator:
     """Generates a task's problems, each set only once."""
 
     task: Task

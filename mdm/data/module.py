@@ -82,7 +82,7 @@ class TaskDataModule(LightningDataModule):
     @cached_property
     def _probe(self) -> list[HeldOutBatch] | None:
         """The batches over which val/loss is taken, if they are not the natural validation problems."""
-        return list(self._batches_of(self._sets.probe)) if self._sets.has_probe else None
+        return list(self._batches_of(probe)) if (probe := self._sets.probe) else None
 
     def _batches_of(self, held_out: HeldOut) -> HeldOutBatches:
         for note in held_out.notes:

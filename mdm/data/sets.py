@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress, islice
 from pathlib import Path
@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from mdm.config.settings import DataSettings, Settings
-from mdm.data.cache import Source, locked, reading_identity
+from mdm.data.cache import CachedGenerator, locked, reading_identity
+from mdm.data.descriptions import SetDescription, Source, describe_probe, describe_test, describe_validation, source_of
 from mdm.data.held_out import HeldOut, digest
 from mdm.data.reader import ProblemFile, read_problems
-from mdm.data.splits import Split, in_split, keys_of, stream
+from mdm.data.splits import SPLITS, in_split, keys_of, stream
 from mdm.problem.layout import Layout
-from mdm.problem.strata import ALL, NATURAL, Stratum, strata_from, without_nesting
+from mdm.problem.strata import ALL, NATURAL, Stratum, strata_from
 from mdm.problem.task import Problem
 from mdm.system.console import say, warn
 from mdm.system.errors import UserError
@@ -47,8 +48,9 @@ class ProblemSets:
         tiers: Tiers | None = None,
     ) -> None:
         self.layout, self.task, self.data, self.seed = layout, layout.task, data, seed
-        self.source = Source(self.task, task_options, data.disjoint)
+        self._generator = CachedGenerator(self.task, task_options, data.disjoint)
         self._stored_tiers = tiers
+        self._files: dict[str, ProblemFile] = {}
 
     @classmethod
     def of(cls, settings: Settings, layout: Layout, tiers: Tiers | None = None) -> ProblemSets:
@@ -58,14 +60,14 @@ class ProblemSets:
 
     @cached_property
     def training(self) -> list[Problem]:
+        source = source_of("train", self.data, self.task)
         if file := self._train_file:
             problems = file.take(self._training_rows)
         else:
-            problems = self._without_test_file(self.source.problems("train", self.seed, self.data.train_size))
+            problems = self._generate(source, self.data.train_size)
             problems = list(compress(problems, self._kept([problem.difficulty for problem in problems])))
-        for stratum, count in zip(self.strata, self.data.extra, strict=False) if self.data.extra else ():
-            if count:
-                problems += self._without_test_file(self.source.problems("train", self.seed, count, stratum))
+        for stratum, count in zip(self.strata, self.data.extra or (), strict=False):
+            problems += self._generate(source, count, stratum)
         if not problems:
             raise UserError("No training problems are left after the split and --data.keep. Supply more.")
         return problems
@@ -81,7 +83,7 @@ class ProblemSets:
         if self._train_file is None or isinstance(self._train_file.problems, list):
             return None
         difficulties = hash(tuple(problem.difficulty for problem in self.training))
-        return self.source.path_for("tensors", ".pt", digest(self.training), difficulties, self._reading_identity)
+        return self._generator.path_for("tensors", ".pt", digest(self.training), difficulties, self._reading_identity)
 
     @property
     def skipped_in_training(self) -> int:
@@ -90,8 +92,13 @@ class ProblemSets:
     @cached_property
     def _training_rows(self) -> np.ndarray:
         assert self._train_file is not None
-        shares = self._file_shares
-        say(f"{self.data.train_file}: " + ", ".join(f"{len(part):,} for {split}" for split, part in shares.items()))
+        sources = [source_of(split, self.data, self.task) for split in SPLITS]
+        shares = {source.split: self._rows(source) for source in sources if source.file == self.data.train_file}
+        say(f"{self.data.train_file}: " + ", ".join(f"{len(rows):,} for {split}" for split, rows in shares.items()))
+        if self.data.test_file and (
+            tested := np.isin(self._train_file.keys, self._file(self.data.test_file).keys).sum()
+        ):
+            say(f"Left {tested:,} problems out of training or validation: they are in the test file.")
         return shares["train"][self._kept(self._train_file.difficulties[shares["train"]])]
 
     def _kept(self, difficulties: Sequence[float] | np.ndarray) -> np.ndarray:
@@ -108,87 +115,90 @@ class ProblemSets:
     @cached_property
     def validation(self) -> HeldOut:
         """Natural problems, and those of the hardest stratum."""
-        hardest, size = self.strata[0 if self.task.fewer_is_harder else -1], self.data.validation_size
-        if size == 0:
+        if not self.data.validation_size:
             return HeldOut("none")
-        return self._held_out("validation", {None: size, hardest: min(size, self.data.stratum_size)})
+        return self._held_out(describe_validation(self.data, self.task, self.strata))
 
     @cached_property
-    def probe(self) -> HeldOut:
-        """The problems of val/loss, if `has_probe`."""
-        which = self.data.probe_stratum
-        strata = [None] if which == "natural" else self.strata if which == "each" else self.strata[: which + 1][-1:]
-        return self._held_out("validation", dict.fromkeys(strata, self.data.probe_size))
-
-    @property
-    def has_probe(self) -> bool:
-        return bool(self.data.probe_size and self.data.validation_size)
+    def probe(self) -> HeldOut | None:
+        """The problems of val/loss, if they are not the natural validation problems."""
+        if not (self.data.probe_size and self.data.validation_size):
+            return None
+        return self._held_out(describe_probe(self.data, self.task, self.strata))
 
     @cached_property
     def test(self) -> HeldOut:
-        data, strata = self.data, self._strata_for(self._test_file) if self.data.test_file else self.strata
-        if data.test_file and (data.tier_sizes is None or not data.stratum_size):
-            test = HeldOut.of_file(self._test_file, Path(data.test_file), strata)
-        elif data.tier_sizes is None or not data.stratum_size:
-            test = self._held_out("test", {None: data.test_size} | dict.fromkeys(strata, data.stratum_size))
+        file = self._file(self.data.test_file) if self.data.test_file else None
+        strata = self._strata_for(file) if file else self.strata
+        wanted = describe_test(self.data, self.task, strata)
+        if file and wanted.counts is None:
+            test = HeldOut.of_file(file, Path(str(self.data.test_file)), strata)
         else:
-            sizes = [min(size, data.stratum_size) for size in data.tier_sizes]
-            test = self._held_out("test", dict(zip(without_nesting(strata), sizes, strict=False)))
-            test.rows.insert(0, ALL)
-        candidates = self._test_file.problems if data.test_file else list(test.problems)
-        for kind, most in data.kinds.items():
-            count = min(most, data.stratum_size)
-            test.add(kind, list(islice((p for p in candidates if self.task.is_of_kind(p, kind)), count)), count)
-            test.kinds.append(kind)
+            test = self._held_out(wanted)
+            test.skipped = [entry._asdict() for entry in file.skipped] if file else []
+        if NATURAL not in test.rows:
+            test.rows = {ALL: "all", **test.rows}
+        candidates = file.problems if file else list(test.problems)
+        for kind, count in wanted.kinds.items():
+            of_kind = (problem for problem in candidates if self.task.is_of_kind(problem, kind))
+            test.add(kind, "category", list(islice(of_kind, count)), count)
         return test
 
-    def _held_out(self, split: Split, counts: Mapping[Stratum | None, int]) -> HeldOut:
-        """So many problems of each stratum; None stands for natural ones."""
-        held_out, file, rows = self._supply(split)
-        for stratum, count in counts.items():
-            if file is not None:
-                difficulties = file.difficulties[rows]
-                own = rows[(stratum.low <= difficulties) & (difficulties < stratum.high)] if stratum else rows
-                problems = file.take(own[:count])
+    def _held_out(self, wanted: SetDescription) -> HeldOut:
+        source = self._with_problems(wanted.source)
+        held_out = HeldOut(source.name)
+        for stratum, count in (wanted.counts or {}).items():
+            problems = self._take(source, count, stratum) if source.file else self._generate(source, count, stratum)
+            if stratum:
+                held_out.add(stratum.label, "difficulty", problems, count)
             else:
-                problems = self._generated(split, count, stratum) if count else []
-            held_out.add(stratum.label if stratum else NATURAL, problems, count)
+                held_out.add(NATURAL, "natural", problems, count)
         if not held_out.problems:
-            raise UserError(f"The task has too few distinct problems to spare any for {split}. Make it larger.")
+            raise UserError(f"The task has too few distinct problems to spare any for {source.split}. Make it larger.")
         return held_out
 
-    def _supply(self, split: Split) -> tuple[HeldOut, ProblemFile | None, np.ndarray]:
-        """An empty set that names its source; the file that it comes from, if any, and the rows that it may take."""
-        data, file = self.data, self._train_file
-        if split == "test" and data.test_file:
-            skipped = [entry._asdict() for entry in self._test_file.skipped]
-            return (
-                HeldOut(str(Path(data.test_file).resolve()), skipped=skipped),
-                self._test_file,
-                np.arange(len(self._test_file.keys)),
+    def _with_problems(self, source: Source) -> Source:
+        """The generator stands in for a file that has no rows to spare."""
+        if source.file is None or len(self._rows(source)):
+            return source
+        if not self.task.can("generate"):
+            raise UserError(
+                f"{source.file} is too small to spare any {source.split} problems. "
+                "Add rows, or set --data.validation_size 0."
             )
-        generated = HeldOut("generated"), None, np.arange(0)
-        if file is None or data.whole_file or (not data.validation_size and self.task.can("generate")):
-            return generated
-        rows = self._file_shares[split if data.validation_size else "train"]
-        if not len(rows):
-            if not self.task.can("generate"):
-                raise UserError(
-                    f"{data.train_file} is too small to spare any {split} problems. "
-                    "Add rows, or set --data.validation_size 0."
-                )
-            warn(f"{data.train_file} is too small to spare {split} problems, so those are generated.")
-            return generated
-        # In the order of their hashes: a file may be sorted by difficulty. Of a problem that it repeats, the last.
-        rows = rows[::-1][np.unique(file.keys[rows[::-1]], return_index=True)[1]]
-        how = "held out from" if data.validation_size else "the training rows of"
-        return HeldOut(f"{how} {data.train_file}"), file, rows
+        warn(f"{source.file} is too small to spare {source.split} problems, so those are generated.")
+        return replace(source, file=None)
 
-    def _generated(self, split: Split, count: int, stratum: Stratum | None) -> list[Problem]:
-        if not (self.data.whole_file and self._train_file):
-            return self._without_test_file(self.source.problems(split, self.data.test_seed, count, stratum))
-        problems = self._without_test_file(self.source.problems(split, self.data.test_seed, 2 * count, stratum))
-        return list(compress(problems, ~np.isin(keys_of(self.task, problems), self._train_file.keys)))[:count]
+    # From a source to its problems
+
+    def _generate(self, source: Source, count: int, stratum: Stratum | None = None) -> list[Problem]:
+        if count == 0:
+            return []
+        seed = self.seed if source.split == "train" else self.data.test_seed
+        if not source.without:
+            return self._generator.problems(source.split, seed, count, stratum)
+        with_spares = count if source.split == "train" else 2 * count
+        problems = self._generator.problems(source.split, seed, with_spares, stratum)
+        return list(compress(problems, self._allowed(source, keys_of(self.task, problems))))[:count]
+
+    def _take(self, source: Source, count: int, stratum: Stratum | None) -> list[Problem]:
+        """Held-out problems from a file."""
+        file, rows = self._file(source.file), self._rows(source)
+        if source.file != self.data.test_file:
+            # In the order of their hashes: a file may be sorted by difficulty. Of a problem that it repeats, the last.
+            rows = rows[::-1][np.unique(file.keys[rows[::-1]], return_index=True)[1]]
+        if stratum:
+            rows = rows[(stratum.low <= file.difficulties[rows]) & (file.difficulties[rows] < stratum.high)]
+        return file.take(rows[:count])
+
+    def _rows(self, source: Source) -> np.ndarray:
+        """Those of its file that a source may take."""
+        keys = self._file(source.file).keys
+        in_shares = np.any([in_split(keys, share) for share in source.shares], axis=0)
+        return np.flatnonzero(in_shares & self._allowed(source, keys))
+
+    def _allowed(self, source: Source, keys: np.ndarray) -> np.ndarray:
+        return np.all([~np.isin(keys, self._file(other).keys) for other in source.without], axis=0)
 
     # Strata
 
@@ -201,9 +211,10 @@ class ProblemSets:
         if self.data.percentiles is None or self._stored_tiers:
             return self._stored_tiers
         if file := self._train_file:
-            return Tiers(self._cut(file.difficulties[self._file_shares["train"]]), file.rated)
+            rows = self._rows(source_of("train", self.data, self.task))
+            return Tiers(self._cut(file.difficulties[rows]), file.rated)
         # Not this run's own training set: the runs of a study must agree on the strata, whatever their seeds.
-        sample = self.source.problems("train", self.data.test_seed, min(self.data.train_size, _TIER_SAMPLE))
+        sample = self._generator.problems("train", self.data.test_seed, min(self.data.train_size, _TIER_SAMPLE))
         return Tiers(self._cut(np.array([problem.difficulty for problem in sample])), rated=False)
 
     def _strata_for(self, file: ProblemFile | None) -> list[Stratum]:
@@ -232,38 +243,16 @@ class ProblemSets:
 
     # Files
 
-    @cached_property
-    def _file_shares(self) -> dict[Split, np.ndarray]:
-        """The training file's rows by split. With a test file the test share trains too; without validation all do."""
-        assert self._train_file is not None
-        keys, data = self._train_file.keys, self.data
-        usable, spares = self._outside_test_file(keys), bool(data.validation_size and not data.whole_file)
-        validation, test = (
-            in_split(keys, "validation") & spares,
-            in_split(keys, "test") & (spares and not data.test_file),
-        )
-        shares: dict[Split, np.ndarray] = {"train": ~validation & ~test, "validation": validation, "test": test}
-        return {split: np.flatnonzero(usable & share) for split, share in shares.items()}
-
-    def _without_test_file(self, problems: list[Problem]) -> list[Problem]:
-        if self.data.test_file is None:
-            return problems
-        return list(compress(problems, self._outside_test_file(keys_of(self.task, problems))))
-
-    def _outside_test_file(self, keys: np.ndarray) -> np.ndarray:
-        outside = ~np.isin(keys, self._test_file.keys) if self.data.test_file else np.ones(len(keys), bool)
-        if not outside.all():
-            say(f"Left {(~outside).sum():,} problems out of training or validation: they are in the test file.")
-        return outside
-
-    @cached_property
+    @property
     def _train_file(self) -> ProblemFile | None:
-        return None if self.data.train_file is None else self._read(Path(self.data.train_file))
+        return self._file(self.data.train_file) if self.data.train_file else None
 
-    @cached_property
-    def _test_file(self) -> ProblemFile:
-        assert self.data.test_file is not None
-        return self._read(Path(self.data.test_file))
+    def _file(self, path: str | None) -> ProblemFile:
+        """Each file is read once."""
+        assert path is not None
+        if path not in self._files:
+            self._files[path] = self._read(Path(path))
+        return self._files[path]
 
     def _read(self, path: Path) -> ProblemFile:
         options: dict[str, Any] = {"skip_invalid": self.data.skip_invalid, "by_rating": self.data.by_rating}
@@ -272,7 +261,7 @@ class ProblemSets:
         if (
             is_large
             and self._reading_identity
-            and (kept := self.source.path_for("file", ".arrow", file_digest(path), options, self._reading_identity))
+            and (kept := self._generator.path_for("file", ".arrow", file_digest(path), options, self._reading_identity))
         ):
             from mdm.data.large_files import kept_file  # it imports Arrow
 

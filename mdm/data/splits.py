@@ -15,6 +15,7 @@ from mdm.problem.strata import Stratum
 from mdm.problem.task import Problem, Task
 
 Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 
 _PATIENCE = 20_000  # misses in a row, after which there is taken to be nothing more to find
 

@@ -1,11 +1,14 @@
 """Strata: ranges of difficulty, given by their lower edges."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 NATURAL, ALL = "natural", "all"  # the labels of the training distribution, and of a whole file
+# What a row of results covers: those two, a stratum, or one of `data.kinds`, which does not count in `all`.
+RowKind = Literal["natural", "all", "difficulty", "category"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,12 @@ def strata_from(edges: Sequence[float], *, whole_numbers: bool = True) -> list[S
 
     ends = [*edges[1:], math.inf]
     return [Stratum(label(low, high), low, high) for low, high in zip(edges, ends, strict=True)]
+
+
+def kinds_of_rows(labels: Iterable[str], categories: Collection[str]) -> dict[str, RowKind]:
+    """For stored rows from before they had a kind."""
+    known: dict[str, RowKind] = {NATURAL: "natural", ALL: "all"}
+    return {label: "category" if label in categories else known.get(label, "difficulty") for label in labels}
 
 
 def label_of(difficulty: float, strata: Sequence[Stratum]) -> str:

@@ -48,7 +48,7 @@ class FolderTraining:
             checkpoint = load_checkpoint(self.resume_from) if self.resume_from else None
             self.sets = self.data._sets
             self.test, self.validation = self.sets.test, self.sets.validation
-            self.probe = self.sets.probe if self.sets.has_probe else None
+            self.probe = self.sets.probe
             self.data._training_set_on(cluster.device)
             if checkpoint is not None:
                 check_same_problems(checkpoint["mdm"]["record"], digest(self.sets.training))
