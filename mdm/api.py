@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mdm.config import registry
 from mdm.config.evaluating import TestSetChoice, settings_to_evaluate
-from mdm.config.resolve import Config, flatten
+from mdm.config.resolve import Config, flatten, validate
 from mdm.config.settings import TrainerSettings
 from mdm.data.fitting import Rows, file_of
 from mdm.data.held_out import HeldOut
@@ -261,7 +261,7 @@ def run_audit(
         found = audit_run(loaded, choice, decoder, checked, device_named(device, loaded.settings.trainer), folder)
         beside = list(folder_for(loaded.folder.path, choice).glob("results.json"))  # of the same problems
     else:
-        skip_invalid = bool(keys.pop("data.skip_invalid", False))
+        reading = {key: keys.pop(f"data.{key}") for key in ("skip_invalid", "encoding") if f"data.{key}" in keys}
         for key, value in {**keys, "decoder": decoder, "checkpoint": checkpoint, "weights": weights}.items():
             if value is not None:
                 raise UserError(f"--{key} is for a run, not for --model.")
@@ -269,7 +269,8 @@ def run_audit(
             raise UserError("--model needs --data, a file of problems with `question` and `answer`.")
         folder = Path(out or Path("runs", f"audit-{file_name(Path(str(model)).resolve().name.lower())}"))
         chosen = device_named(device, TrainerSettings())
-        found = audit_language_model(str(model), Path(data), skip_invalid, checked, chosen, folder)
+        problems = validate({"task": {"name": ""}, "data": {"test_file": str(data), **reading}}).data
+        found = audit_language_model(str(model), problems, checked, chosen, folder)
     page.write_report([*beside, folder / "audit.json"], folder / "report.html")
     return found
 

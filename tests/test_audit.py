@@ -101,7 +101,8 @@ def flags_of(task):
 
 def test_the_modes_take_one_pass_four_and_one_a_position_and_record_each_commit(tiny_run):
     run = mdm.load_run(tiny_run)
-    subject, problem = DiffusionSubject(run._model, run.denoiser, "confidence", None), run.task.solve("958+47")
+    problem = run.task.solve("958+47")
+    subject = DiffusionSubject(run._model, run.denoiser, "confidence", None, problem)
     recorded = {mode: subject.answer([problem], mode)[0] for mode in ("implicit", "concise", "explicit")}
     assert [each.path[2:] for each in recorded.values()] == [(0, 0, 0, 0, 0), (2, 1, 1, 0, 0), (4, 3, 2, 1, 0)]
     assert subject.steps(problem) == 3  # two columns sum to 9

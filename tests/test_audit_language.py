@@ -13,7 +13,7 @@ from tiny import json_lines
 import mdm
 from mdm.audit.language import load_subject
 from mdm.audit.options import Options
-from mdm.audit.word_problems import read_material
+from mdm.audit.word_problems import read_word_problems
 from mdm.problem.task import Problem
 
 ROWS = [
@@ -96,14 +96,15 @@ def test_noise_reaches_a_language_models_answers(monkeypatch):
     monkeypatch.setattr("mdm.audit.language.final_number", lambda text: text)
     subject = load_subject(save_model("model", 2), Options(max_new_tokens=8), torch.device("cpu"))
     asked = [Problem(row["question"], "", 2) for row in ROWS[:4]]
-    own = [Problem(p.prompt, r.text, 2) for p, r in zip(asked, subject.answer(asked, "graded"), strict=True)]
-    assert [sum(subject.solved_under_noise(own, 2, sigma, seed=0)) for sigma in (0, 3)] == [4, 0]
+    own = [recording.text for recording in subject.answer(asked, "graded")]
+    assert subject.answers_under_noise(asked, 2, 0, seed=0) == own
+    assert all(map(str.__ne__, subject.answers_under_noise(asked, 2, 3, seed=0), own))
 
 
 def test_a_spreadsheets_file_reads_as_the_json_does(data):
     lines = ["Question;Answer", *(f'{row["question"]};"{row["answer"]}"' for row in ROWS)]
     Path("words.csv").write_text("\n".join(lines), encoding="utf-16", newline="\r\n")
-    first, second = (read_material(Path(name), Options(), False).held_out.problems for name in (data, "words.csv"))
+    first, second = (read_word_problems(Path(name), Options(), False).held_out.problems for name in (data, "words.csv"))
     assert first == second
     assert first[0] == Problem(ROWS[0]["question"], "1000", 2)
 

@@ -13,15 +13,13 @@ from mdm.audit.detection import accuracy_of_the_rest, auroc, detection
 from mdm.audit.options import Options
 from mdm.audit.subject import Recording, add_noise, profiles
 from mdm.audit.summary import entropies
-from mdm.audit.word_problems import final_number, read_material
+from mdm.audit.word_problems import final_number, read_word_problems
 
 
 def run(vectors=((1, 0),), path=0, norms=(), updates=()):
     """`vectors` has one vector a layer."""
     vectors = np.array(vectors, float)[:, None]
-    return Recording(
-        "", "", True, path, 1.0, vectors, np.ones(1, bool), np.array(norms, float), np.array(updates), 0.25
-    )
+    return Recording("", "", path, 1.0, vectors, np.ones(1, bool), np.array(norms, float), np.array(updates), 0.25)
 
 
 def test_stability():
@@ -137,7 +135,7 @@ def test_the_number_that_a_reply_gives(text, number):
 
 def test_our_forms_give_the_reference_figures_on_gsm8k(public):
     """For k = 7, 28 layers and D = 0.514, on the first 500 test problems."""
-    problems = read_material(public / "gsm8k/test.jsonl", Options(), skip_invalid=False).held_out.problems
+    problems = read_word_problems(public / "gsm8k/test.jsonl", Options(), skip_invalid=False).held_out.problems
     assert len(problems) == 1319
     steps = [problem.difficulty for problem in problems[:500]]
     a, e = np.array([(measures.alignment(7, s), measures.efficiency(0.514, s, 28)) for s in steps]).T

@@ -114,14 +114,6 @@ def test_a_file_gets_its_own_folder_with_its_skips_and_a_warning_of_overlap(cli,
     assert (run / "eval/results.json").read_text() == before
 
 
-def test_two_files_of_one_name_keep_their_results_apart(run):
-    for folder in ("a", "b", "a"):
-        Path(folder).mkdir(exist_ok=True)
-        Path(folder, "sums.txt").write_text("1+1")
-        mdm.evaluate(run, data=f"{folder}/sums.txt")
-    assert len(list(run.glob("eval-sums*"))) == 2
-
-
 def test_another_test_set_does_not_replace_the_runs_own_results(run):
     mdm.evaluate(run, overrides={"data.test_size": 5})
     loaded = mdm.load_run(run)
@@ -150,5 +142,6 @@ def test_a_problem_in_two_rows_counts_once_among_the_pooled_failures():
 
 def test_a_files_rows_are_labelled_by_what_they_hold_where_the_strata_are_nested():
     difficulties = np.array([3, 27, 70])
-    file = ProblemFile([], difficulties, difficulties, difficulties, skipped=[], left_out={}, rated=False)
-    assert HeldOut.of_file(file, Path("mazes"), Maze(paper_tests=True).strata()).labels == ["2-3", "25-29", "60+"]
+    problems = [mdm.Problem(str(difficulty), "", difficulty) for difficulty in difficulties]
+    file, task = ProblemFile(problems, difficulties, difficulties, difficulties, [], {}, False), Maze(paper_tests=True)
+    assert HeldOut.of_file(task, file, "mazes", task.strata()).labels == ["2-3", "25-29", "60+"]

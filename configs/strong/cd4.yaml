@@ -1,6 +1,6 @@
 # Countdown with four numbers up to 99, as in the public CD4 file. docs/revision.md has its time and score.
 preset: strong/cd4
-task: {name: countdown, numbers: 4, max_number: 99, max_result: 200, avoid_public_tests: true,
+task: {name: countdown, numbers: 4, max_number: 99, max_result: 200,
        targets: by_ways, easier: 0.4}
 layout: capped
 denoiser: {name: transformer, layers: 3, heads: 6, width: 96, expansion: 3, gated: true, qk_norm: true}

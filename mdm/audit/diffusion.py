@@ -4,21 +4,14 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mdm.audit.options import Options
-from mdm.audit.procedure import Material
 from mdm.audit.subject import Mode, Recording, Subject, add_noise, profiles
 from mdm.config.building import build_denoiser
-from mdm.config.evaluating import TestSetChoice
-from mdm.data.held_out import HeldOut
 from mdm.data.held_out_batches import problem_noise
-from mdm.data.sets import ProblemSets
-from mdm.data.splits import stream
 from mdm.decoding.base import Decoder, DecodingState, Move
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.loop import Decoded, decode
@@ -29,7 +22,7 @@ from mdm.denoiser.scores import rank_among_masked
 from mdm.evaluation.methods import method_from
 from mdm.problem.batch import Batch, Inputs, encode
 from mdm.problem.task import Problem
-from mdm.run.loading import LoadedCheckpoint
+from mdm.run.loading import TrainedModel
 from mdm.system.errors import UserError
 
 _BLOCKS = 4  # passes of the concise mode
@@ -45,14 +38,16 @@ class _InBlocks(Oracle):
 
 
 class DiffusionSubject(Subject):
-    def __init__(self, model: LoadedCheckpoint, denoiser: Denoiser, decoder: str, temperature: float | None) -> None:
+    def __init__(
+        self, model: TrainedModel, denoiser: Denoiser, decoder: str, temperature: float | None, example: Problem
+    ) -> None:
         if type(denoiser).advance is not Denoiser.advance and not denoiser.is_causal:
             raise UserError(
                 f"An audit follows single passes, and {type(denoiser).__name__} carries a state between them."
             )
         self.model, self.layout, self.denoiser = model, model.layout, denoiser.eval()
         self.device = next(denoiser.parameters()).device
-        self.label, self.temperature = decoder, temperature or 1.0
+        self.label, self.temperature, self.example = decoder, temperature or 1.0, example
         self.decoders: dict[Mode, Decoder] = {
             "graded": method_from(decoder, model.settings.evaluation).decoder,
             "implicit": Confidence(threshold=0.0),
@@ -86,7 +81,7 @@ class DiffusionSubject(Subject):
         perturbed.priority = priority  # type: ignore[method-assign]
         return self._record(problems, perturbed, seed)
 
-    def solved_under_noise(self, problems: Sequence[Problem], layer: int, sigma: float, seed: int) -> list[bool]:
+    def answers_under_noise(self, problems: Sequence[Problem], layer: int, sigma: float, seed: int) -> list[str]:
         generator = torch.Generator(self.device).manual_seed(seed)
 
         def predict(inputs: Inputs) -> Tensor:
@@ -94,8 +89,7 @@ class DiffusionSubject(Subject):
 
         batch = self._batch(problems)
         noise = problem_noise(self.layout.task, problems, self.model.settings.data.test_seed, self.device)
-        answers = self._answers(problems, batch, decode(predict, self.decoders["graded"], batch, noise))
-        return [bool(self.layout.task.verify(*pair)) for pair in zip(problems, answers, strict=True)]
+        return self._answers(problems, batch, decode(predict, self.decoders["graded"], batch, noise))
 
     def steps(self, problem: Problem) -> int:
         """The longest chain of dependencies."""
@@ -111,7 +105,7 @@ class DiffusionSubject(Subject):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             denoiser = build_denoiser(self.model.settings, self.layout)
-        return DiffusionSubject(self.model, denoiser.to(self.device), self.label, self.temperature)
+        return DiffusionSubject(self.model, denoiser.to(self.device), self.label, self.temperature, self.example)
 
     @torch.no_grad()
     def _record(self, problems: Sequence[Problem], decoder: Decoder, seed: int) -> list[Recording]:
@@ -150,7 +144,6 @@ class DiffusionSubject(Subject):
                 Recording(
                     answer=answer,
                     text=answer,
-                    solved=bool(self.layout.task.verify(problem, answer)),
                     path=(problem.prompt, answer, *steps[row].tolist()),
                     confidence=(-surprise[row, present].max().cpu().double()).sigmoid().item(),
                     vectors=layers[1:].float().cpu().numpy(),
@@ -167,17 +160,9 @@ class DiffusionSubject(Subject):
         written = zip(problems, decoded.tokens.cpu(), batch.maskable.cpu(), strict=True)
         return [self.layout.decode(problem.prompt, tokens[slots].tolist()) for problem, tokens, slots in written]
 
-    def _any_problem(self) -> Problem:
-        task = self.layout.task
-        return (
-            task.generate(stream(0, "audit"))
-            if task.can("generate")
-            else self.model.test_set(TestSetChoice()).problems[0]
-        )
-
     @torch.no_grad()
     def _count_layers(self) -> int:
-        batch, seen = self._batch([self._any_problem()]), [0]
+        batch, seen = self._batch([self.example]), [0]
 
         def note(layer: int, hidden: Tensor) -> Tensor:
             seen.append(layer)
@@ -185,17 +170,3 @@ class DiffusionSubject(Subject):
 
         self.denoiser.probe(batch.inputs(batch.maskable), note)
         return max(seen)
-
-
-def material_of(model: LoadedCheckpoint, held_out: HeldOut, options: Options) -> Material:
-    """A seeded sample of the test set, and the run's own kind of validation problems."""
-    if not model.layout.task.can("order"):
-        held_out.notes.append("The task has no oracle order, so the explicit mode is by confidence, and s is 1.")
-    ids = stream(options.seed, "audit sample").permutation(len(held_out.problems))[: options.limit].tolist()
-    natural = {"validation_size": options.calibration, "stratum_size": 0, "percentiles": None}
-    data = model.settings.data.model_copy(update=natural)
-    if (file := model.settings.data.train_file) and not Path(file).exists() and model.layout.task.can("generate"):
-        held_out.notes.append(f"The training file {file} is gone, so generated problems calibrate the measures.")
-        data.train_file = None
-    validation = ProblemSets(model.layout, data, model.settings.seed, model.settings.task.options).validation.problems
-    return Material(held_out, ids, validation, model.layout.task.fewer_is_harder)

@@ -46,7 +46,7 @@ class LanguageSubject(Subject):
         self.lens = lens_of(name, model, self.blocks, sample)
         self.takes_batches = ignores_padding(model, sample, tokenizer.pad_token_id)
         self.description = {
-            "name": name,
+            "name": Path(name).name if Path(name).is_absolute() else name,
             "kind": "causal language model",
             "parameters": sum(map(torch.numel, model.parameters())),
             "checksum": f"{sum(weight.detach().float().abs().mean().item() for weight in model.parameters()):.6g}",
@@ -71,11 +71,11 @@ class LanguageSubject(Subject):
         torch.manual_seed(seed)
         return self._record(problems, "graded", do_sample=True, temperature=self.options.temperature or 0.7, top_k=0)
 
-    def solved_under_noise(self, problems: Sequence[Problem], layer: int, sigma: float, seed: int) -> list[bool]:
+    def answers_under_noise(self, problems: Sequence[Problem], layer: int, sigma: float, seed: int) -> list[str]:
         generator = torch.Generator(self.model.device).manual_seed(seed)
         with self._visiting(lambda at, hidden: add_noise(hidden, sigma, generator) if at == layer else hidden):
             replies = self._generate(problems, "graded", do_sample=False)
-        return [final_number(self._text(reply)) == p.answer for p, reply in zip(problems, replies, strict=True)]
+        return [final_number(text) or text for text in map(self._text, replies)]
 
     def steps(self, problem: Problem) -> int:
         return int(problem.difficulty)
@@ -118,7 +118,6 @@ class LanguageSubject(Subject):
                 Recording(
                     answer=final_number(text) or text,
                     text=text,
-                    solved=final_number(text) == problem.answer,
                     path=(problem.prompt, *reply),
                     confidence=confidences[row, : len(reply)].min().item(),
                     vectors=streams[row][1:].float().mean(dim=1, keepdim=True).cpu().numpy(),

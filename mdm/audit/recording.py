@@ -19,7 +19,7 @@ from mdm.audit.options import Options
 from mdm.audit.subject import REASONING, Mode, Recording, Subject
 from mdm.data.splits import stream
 from mdm.problem.task import Problem
-from mdm.run.audit_schemas import Form, Measured, ModeRecord, ProblemRecord
+from mdm.run.audit_schemas import Measured, ModeRecord, ProblemRecord
 from mdm.system.console import progress
 from mdm.system.storage import is_intact_zip, write_atomically
 
@@ -38,6 +38,7 @@ class Calibration:
 @dataclass
 class Recorder:
     subject: Subject
+    accepts: Callable[[Problem, str], bool]  # whether an answer is right
     options: Options
     batch_size: int
     store: Path  # of the batches that are done
@@ -77,7 +78,7 @@ class Recorder:
             runs = list(zip(*(self.subject.independent_run(batch, seed) for seed in seeds), strict=True))
             records = [
                 self._measure(problem, graded[row], runs[row], runs[row - 1] if len(batch) > 1 else (), calibration)
-                | {"modes": {mode: _brief(of_mode[row]) for mode, of_mode in by_mode.items()}}
+                | {"modes": {mode: self._brief(problem, of_mode[row]) for mode, of_mode in by_mode.items()}}
                 for row, problem in enumerate(batch)
             ]
             kept = (run.vectors[:, run.present] for run in graded[: max(_ENTROPY_PROBLEMS - start, 0)])
@@ -95,7 +96,8 @@ class Recorder:
 
         def verdicts(layer: int, sigma: float) -> Iterator[list[bool]]:
             def ask(batch: Sequence[Problem], start: int) -> list[bool]:
-                return self.subject.solved_under_noise(batch, layer, sigma, self._seed("noise", start))
+                answers = self.subject.answers_under_noise(batch, layer, sigma, self._seed("noise", start))
+                return list(map(self.accepts, batch, answers))
 
             return self._batches(f"Noise {layer} {sigma}", problems, ask, show=False)
 
@@ -109,7 +111,7 @@ class Recorder:
     def control(self, problems: Sequence[Problem], validation: Sequence[Problem]) -> list[ProblemRecord]:
         """The records of an untrained network, on a few problems, under a calibration of its own."""
         untrained = self.subject.untrained(self._seed("untrained", 0))
-        recorder = Recorder(untrained, self.options, self.batch_size, self.store, modes=(), title=" the control")
+        recorder = replace(self, subject=untrained, modes=(), title=" the control")
         return recorder.record(problems[:_CONTROL_PROBLEMS], recorder.calibrate(validation[:_CONTROL_PROBLEMS]))[0]
 
     def _measure(
@@ -120,7 +122,7 @@ class Recorder:
         of_another_problem: Sequence[Recording],
         calibration: Calibration,
     ) -> ProblemRecord:
-        steps = self.subject.steps(problem)
+        steps, solved = self.subject.steps(problem), self.accepts(problem, graded.answer)
 
         def measured(calibrated: bool) -> Measured:
             centre, usual = (calibration.centre, calibration.usual_updates) if calibrated else (None, None)
@@ -137,7 +139,7 @@ class Recorder:
                 "efficiency": e,
                 "faithfulness": f,
                 "faithful": measures.is_faithful(f, s, e),
-                "outcome": measures.outcome(graded.solved, s),
+                "outcome": measures.outcome(solved, s),
             }
 
         return {
@@ -145,7 +147,7 @@ class Recorder:
             "difficulty": float(problem.difficulty),
             "steps": steps,
             "answer": graded.text,
-            "solved": graded.solved,
+            "solved": solved,
             "cut_off": graded.cut_off,
             "confidence": graded.confidence,
             "agreement": fmean(run.answer == graded.answer for run in runs),
@@ -154,6 +156,13 @@ class Recorder:
             "norms": graded.norms.tolist(),
             "updates": graded.updates.tolist(),
             "modes": {},
+        }
+
+    def _brief(self, problem: Problem, run: Recording) -> ModeRecord:
+        return {
+            "solved": self.accepts(problem, run.answer),
+            "depth": {"paper": measures.depth(run), "calibrated": measures.depth(run, calibrated=True)},
+            "norms": run.norms.tolist(),
         }
 
     def _answers(self, batch: Sequence[Problem]) -> tuple[list[Recording], dict[str, list[Recording]]]:
@@ -188,11 +197,3 @@ class Recorder:
                     write_atomically(path, buffer.getvalue())
                 yield result
                 update(start := stop)
-
-
-def _brief(run: Recording) -> ModeRecord:
-    depths: dict[Form, float | None] = {
-        "paper": measures.depth(run),
-        "calibrated": measures.depth(run, calibrated=True),
-    }
-    return {"solved": run.solved, "depth": depths, "norms": run.norms.tolist()}

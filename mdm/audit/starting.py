@@ -4,37 +4,37 @@ from pathlib import Path
 
 import torch
 
-from mdm.audit.diffusion import DiffusionSubject, material_of
+from mdm.audit.diffusion import DiffusionSubject
 from mdm.audit.language import load_subject
 from mdm.audit.options import Options
+from mdm.audit.problems import problems_of_run
 from mdm.audit.procedure import audit
-from mdm.audit.word_problems import read_material
+from mdm.audit.word_problems import read_word_problems
 from mdm.config.evaluating import TestSetChoice
+from mdm.config.settings import DataSettings
 from mdm.run.audit_schemas import Audit
-from mdm.run.loading import LoadedCheckpoint
+from mdm.run.loading import TrainedModel
+from mdm.run.results import audit_output
 from mdm.system.errors import UserError
 
 _LANGUAGE_BATCH = 16
 
 
 def audit_run(
-    model: LoadedCheckpoint,
-    choice: TestSetChoice,
-    decoder: str | None,
-    options: Options,
-    device: torch.device,
-    out: Path,
+    model: TrainedModel, choice: TestSetChoice, decoder: str | None, options: Options, device: torch.device, out: Path
 ) -> Audit:
-    settings = model.settings
+    settings, output = model.settings, audit_output(out)
     if settings.trainer.devices != 1 or settings.trainer.num_nodes != 1:
         raise UserError("An audit runs on one device.")
-    subject = DiffusionSubject(model, model.denoiser.to(device), decoder or model.usual_decoder, options.temperature)
-    material = material_of(model, model.test_set(choice), options)
-    return audit(subject, material, options, options.batch_size or settings.evaluation.batch_size, out)
+    problems = problems_of_run(model, model.test_set(choice), options)
+    output.check(model.data_files)
+    decoder, example = decoder or model.usual_decoder, problems.held_out.problems[0]
+    subject = DiffusionSubject(model, model.denoiser.to(device), decoder, options.temperature, example)
+    return audit(subject, problems, options, options.batch_size or settings.evaluation.batch_size, output)
 
 
-def audit_language_model(
-    name: str, data: Path, skip_invalid: bool, options: Options, device: torch.device, out: Path
-) -> Audit:
-    material = read_material(data, options, skip_invalid)  # before the model, which takes longer to load
-    return audit(load_subject(name, options, device), material, options, options.batch_size or _LANGUAGE_BATCH, out)
+def audit_language_model(name: str, data: DataSettings, options: Options, device: torch.device, out: Path) -> Audit:
+    file, output = Path(str(data.test_file)), audit_output(out)
+    problems = read_word_problems(file, options, data.skip_invalid, data.encoding)
+    output.check([file])  # both before the model, which takes longer to load
+    return audit(load_subject(name, options, device), problems, options, options.batch_size or _LANGUAGE_BATCH, output)

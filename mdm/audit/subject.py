@@ -23,7 +23,6 @@ class Recording:
 
     answer: str  # in a form in which equal answers are equal text
     text: str  # as the model wrote it
-    solved: bool
     path: Hashable  # two runs with the same path are one computation, done twice
     confidence: float  # the probability of its least likely commit
     vectors: np.ndarray  # (layers, places, width): what is compared between runs
@@ -53,8 +52,8 @@ class Subject(ABC):
         """Like the graded answer, but perturbed."""
 
     @abstractmethod
-    def solved_under_noise(self, problems: Sequence[Problem], layer: int, sigma: float, seed: int) -> list[bool]:
-        """The graded verdicts, with `add_noise` on the output of `layer`, counted from 1."""
+    def answers_under_noise(self, problems: Sequence[Problem], layer: int, sigma: float, seed: int) -> list[str]:
+        """The graded answers, with `add_noise` on the output of `layer`, counted from 1."""
 
     @abstractmethod
     def steps(self, problem: Problem) -> int:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from mdm.audit.options import Options
-from mdm.audit.procedure import Material
+from mdm.audit.problems import AuditProblems, first_problems
 from mdm.data.held_out import HeldOut
 from mdm.data.reader import read_problems
 from mdm.problem.strata import strata_from
@@ -42,16 +42,11 @@ def final_number(text: str) -> str | None:
     return plain.rstrip("0").rstrip(".") if "." in plain else plain
 
 
-def read_material(path: Path, options: Options, skip_invalid: bool) -> Material:
-    """The first `limit` problems are audited, and the next ones calibrate."""
-    file = read_problems(_Form(), path, skip_invalid=skip_invalid, parse=_problem_from)
-    held_out = HeldOut.of_file(file, path, STRATA)
-    ids = range(len(file.problems))[: options.limit]
-    validation = file.problems[len(ids) :][: options.calibration]
-    if len(validation) < 2:
-        validation = file.problems[: options.calibration]
-        held_out.notes.append("No problems are left beyond --limit, so the audited ones also calibrate the measures.")
-    return Material(held_out, ids, validation)
+def read_word_problems(path: Path, options: Options, skip_invalid: bool, encoding: str | None = None) -> AuditProblems:
+    task = _Form()
+    file = read_problems(task, path, encoding=encoding, skip_invalid=skip_invalid, parse=_problem_from)
+    held_out = HeldOut.of_file(task, file, path.name, STRATA)
+    return first_problems(task, held_out, range(len(held_out.problems)), options)
 
 
 def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:

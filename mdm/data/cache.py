@@ -2,23 +2,22 @@
 
 import gzip
 import hashlib
-import inspect
 import json
 import os
 import zlib
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock
 
+from mdm.config.code import code_digest
 from mdm.data.generation import generate
-from mdm.data.splits import Split, draw
-from mdm.problem.layout import Layout
+from mdm.data.splits import Split
 from mdm.problem.strata import Stratum
 from mdm.problem.task import Problem, Task
 from mdm.system.console import warn
@@ -40,16 +39,6 @@ def locked(path: Path) -> AbstractContextManager[Any]:
         return FileLock(path.with_suffix(".lock")).acquire()
     except OSError as error:
         raise UserError(f"Cannot use {path.parent} as the cache: {error.strerror}. Set MDM_CACHE.") from None
-
-
-def reading_identity(layout: Layout) -> tuple[str, str] | None:
-    """Beside the task, what a file's problems and their tensors depend on: the layout, and the code that reads."""
-    files = {*Path(__file__).parent.glob("*.py"), *Path(inspect.getfile(Layout)).parent.glob("*.py")}
-    code = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
-    try:
-        return code, "".join(inspect.getsource(cls) for cls in type(layout).__mro__ if issubclass(cls, Layout))
-    except (OSError, TypeError):  # a class without a file, as in a notebook
-        return None
 
 
 def pack(value: Any) -> bytes:
@@ -87,23 +76,19 @@ class CachedGenerator:
 
     def path_for(self, kind: str, suffix: str, *identity: Any) -> Path | None:
         """Where to keep something that depends on the task and on `identity`; None if the task cannot be told again."""
-        if self._code is None or self.options is None:
+        code = code_digest(type(self.task), with_built_in=True)  # None for a class without a file, as in a notebook
+        if code is None or self.options is None:
             return None
-        key = hashlib.sha256(repr((self._code, sorted(self.options.items()), identity)).encode()).hexdigest()[:20]
-        return cache_folder() / f"{type(self.task).__name__.lower()}-{kind}-{key}{suffix}"
+        key = hashlib.sha256(repr((code, _own_code(), sorted(self.options.items()), identity)).encode()).hexdigest()
+        return cache_folder() / f"{type(self.task).__name__.lower()}-{kind}-{key[:20]}{suffix}"
 
-    @cached_property
-    def _code(self) -> str | None:
-        """A hash of the code that makes the problems; None for a class that has no file, as in a notebook."""
-        try:
-            classes = [cls for cls in type(self.task).__mro__ if issubclass(cls, Task)]
-            files = {Path(inspect.getfile(item)) for item in (*classes, draw, generate)}  # type: ignore[arg-type]
-            packages = [file.parent for file in files if file.name == "task.py" and file != Path(inspect.getfile(Task))]
-            files.update(sibling for package in packages for sibling in package.glob("*.py"))
-            contents = sorted(file.read_bytes() for file in files)
-        except (OSError, TypeError):
-            return None
-        return hashlib.sha256(b"".join([type(self.task).__qualname__.encode(), *contents])).hexdigest()
+
+@cache
+def _own_code() -> str:
+    """A hash of the packages of mdm that generate, read and encode problems."""
+    root = Path(__file__).parents[1]
+    files = sorted(file for package in ("data", "problem", "system") for file in (root / package).glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def plain(value: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,8 @@ def options_from(task: Task, data: DataSettings) -> Mapping[str, Any]:
     def read() -> list[Problem]:
         if data.train_file is None:
             raise UserError(f"The task {type(task).__name__} learns from a file. Pass one as --data.train_file.")
-        return list(read_problems(task, Path(data.train_file), skip_invalid=data.skip_invalid, quiet=True).problems)
+        options: dict[str, Any] = {"encoding": data.encoding, "skip_invalid": data.skip_invalid, "quiet": True}
+        return list(read_problems(task, Path(data.train_file), **options).problems)
 
     return task.options_from_data(read)
 
@@ -51,3 +53,25 @@ def file_of(rows: Rows) -> Path:
     if not (path.exists() and path.read_bytes() == content):
         write_atomically(path, content)
     return path
+
+
+def keep_rows(settings: Settings, folder: Path) -> Settings:
+    """The cache may be deleted, so the files that `file_of` made are copied into a run's folder, and named there."""
+    for _, file in _files_of_rows(settings):
+        if not (folder / file.name).exists():
+            write_atomically(folder / file.name, file.read_bytes())
+    return with_kept_rows(settings, folder)
+
+
+def with_kept_rows(settings: Settings, folder: Path) -> Settings:
+    """The settings with the copies that the folder has, wherever it has been moved."""
+    copies = {key: folder.absolute() / file.name for key, file in _files_of_rows(settings)}
+    kept = {key: str(copy) for key, copy in copies.items() if copy.exists()}
+    return settings.model_copy(update={"data": settings.data.model_copy(update=kept)})
+
+
+def _files_of_rows(settings: Settings) -> Iterator[tuple[str, Path]]:
+    for key in ("train_file", "test_file"):
+        file = Path(getattr(settings.data, key) or "")
+        if re.fullmatch(r"rows-[0-9a-f]{16}\.jsonl", file.name):
+            yield key, file

@@ -14,6 +14,7 @@ from mdm.system.console import progress
 from mdm.system.workers import on_all_cores
 
 _PART = 1000  # problems
+_SECONDS_BETWEEN_LINES = 10  # of progress, in a log file
 
 # Tuples cross between processes several times as fast as Problems.
 Part = list[tuple[str, str, float, Mapping[str, Any]]]
@@ -28,15 +29,16 @@ def generate(
         problems = islice(draw(task, seed, split, stratum, part, disjoint=disjoint), min(_PART, count - part * _PART))
         return [(problem.prompt, problem.answer, problem.difficulty, problem.metadata) for problem in problems]
 
+    part_size = _PART if split == "train" else count  # held-out problems are distinct, which takes one stream
     problems: list[Problem] = []
-    title = f"Generating {split} problems" + (f" of difficulty {stratum.label}" if stratum else "")
-    with progress(title, count) as update:
-        if split == "train":
-            for part in on_all_cores(make_part, range(-(-count // _PART))):
-                problems += [Problem(*row) for row in part]
-                update(len(problems))
-        else:  # held-out problems are distinct, which takes one stream
-            for problem in islice(draw(task, seed, split, stratum, disjoint=disjoint), count):
-                problems.append(problem)
-                update(len(problems))
+    title = f"Generating {count:,} {split} problems" + (f" of difficulty {stratum.label}" if stratum else "")
+    with progress(title, count, every=_SECONDS_BETWEEN_LINES) as update:
+        # The first part reports each problem: those of a rare stratum can take a second each.
+        for problem in islice(draw(task, seed, split, stratum, disjoint=disjoint), min(part_size, count)):
+            problems.append(problem)
+            update(len(problems), f"({len(problems):,})")
+        starts = range(part_size, count, part_size) if problems else ()  # an empty stratum is not searched again
+        for start, part in zip(starts, on_all_cores(make_part, range(1, len(starts) + 1)), strict=True):
+            problems += [Problem(*row) for row in part]
+            update(start + len(part), f"({len(problems):,})")
     return problems

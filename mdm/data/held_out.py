@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from mdm.data.cache import DAMAGE, pack, unpack
 from mdm.data.reader import ProblemFile
+from mdm.data.repeats import distinct_rows, other_answers
+from mdm.data.seen import SeenProblems
 from mdm.problem.strata import ALL, RowKind, Stratum, kinds_of_rows, label_of, without_nesting
 from mdm.problem.task import Problem, Task
 from mdm.system.errors import UserError
@@ -20,33 +24,30 @@ FORMAT = 2
 
 @dataclass
 class HeldOut:
-    source: str  # "generated", or the file that the problems came from
+    source: str  # "generated", or the name of the file that the problems came from
     problems: list[Problem] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # one a problem
     rows: dict[str, RowKind] = field(default_factory=dict)  # by label, in the table's order
     lines: list[int] = field(default_factory=list)  # one a problem, if they are a whole file
     skipped: list[Any] = field(default_factory=list)  # the `line` and `cause` of each unusable problem
     notes: list[str] = field(default_factory=list)
+    other_answers: dict[str, list[Problem]] = field(default_factory=dict)  # by prompt, the file's further right ones
+    file_digest: str | None = None  # of the test file, as it was read
+    seen: list[bool] = field(default_factory=list)  # one a problem, once they are `marked`
 
     @classmethod
-    def of_file(cls, file: ProblemFile, path: Path, strata: Sequence[Stratum]) -> HeldOut:
-        strata = without_nesting(strata)
-        labels = [label_of(difficulty, strata) for difficulty in file.difficulties]
+    def of_file(cls, task: Task, file: ProblemFile, name: str, strata: Sequence[Stratum]) -> HeldOut:
+        """Every problem of the file, once."""
+        strata, distinct = without_nesting(strata), distinct_rows(task, file)
+        labels = [label_of(difficulty, strata) for difficulty in file.difficulties[distinct]]
         order = [label_of(-float("inf"), strata), *(stratum.label for stratum in strata)]
         rows: dict[str, RowKind] = {ALL: "all", **dict.fromkeys(sorted(set(labels), key=order.index), "difficulty")}
-        skipped = [entry._asdict() for entry in file.skipped]
-        return cls(str(path.resolve()), list(file.problems), labels, rows, file.lines.tolist(), skipped)
-
-    def counts_in(self, row: str, index: int) -> bool:
-        label = self.labels[index]
-        return label == row or (row == ALL and self.rows[label] != "category")
-
-    def is_seen(self, index: int) -> bool:
-        """Whether the model was trained on this problem."""
-        return False
-
-    def is_right(self, task: Task, index: int, answer: str) -> bool:
-        return bool(task.verify(self.problems[index], answer))
+        whole = cls(name, file.take(distinct), labels, rows, file.lines[distinct].tolist())
+        whole.skipped = [entry._asdict() for entry in file.skipped]
+        if repeated := len(file.keys) - len(distinct):
+            whole.other_answers = other_answers(task, file, whole.problems)
+            whole.notes.append(f"{repeated:,} of the {len(file.keys):,} rows repeat a prompt, which counts once.")
+        return whole
 
     def add(self, label: str, kind: RowKind, problems: list[Problem], wanted: int) -> None:
         if len(problems) < wanted:
@@ -57,8 +58,57 @@ class HeldOut:
             self.rows[label] = kind
             self.lines = []  # it is no longer just one whole file
 
+    def counts_in(self, row: str, index: int) -> bool:
+        label = self.labels[index]
+        return label == row or (row == ALL and self.rows[label] != "category")
+
+    @property
+    def hash(self) -> str:
+        return digest(chain(self.problems, *self.other_answers.values()))
+
+    # Which answers are right
+
+    def references(self, problem: Problem) -> list[Problem]:
+        """The problem with each answer that is given for it."""
+        return [problem, *self.other_answers.get(problem.prompt, ())]
+
+    def accepts(self, task: Task, problem: Problem, answer: str) -> bool:
+        return any(task.verify(reference, answer) for reference in self.references(problem))
+
+    def is_right(self, task: Task, index: int, answer: str) -> bool:
+        return self.accepts(task, self.problems[index], answer)
+
+    # Which problems are held out
+
+    def marked(self, task: Task, seen: SeenProblems) -> HeldOut:
+        """A copy that knows which of its problems a model was trained on."""
+        return replace(self, seen=seen.among(task, self.problems))
+
+    def is_seen(self, index: int) -> bool:
+        return bool(self.seen) and self.seen[index]
+
+    @property
+    def unseen_ids(self) -> list[int]:
+        return [index for index in range(len(self.problems)) if not self.is_seen(index)]
+
+    def without_seen(self) -> HeldOut:
+        ids = self.unseen_ids
+        problems, labels = [self.problems[index] for index in ids], [self.labels[index] for index in ids]
+        rows = {label: kind for label, kind in self.rows.items() if label in labels}
+        return replace(self, problems=problems, labels=labels, rows=rows, lines=[], seen=[])
+
+    @property
+    def seen_note(self) -> str | None:
+        seen, size = sum(self.seen), len(self.problems)
+        if not seen:
+            return None
+        outcome = "So there is no held-out score" if seen == size else "They are left out of every held-out score"
+        return f"{seen:,} of these {size:,} problems were in the training set. {outcome}; they are scored as `seen`."
+
+    # A run's own copy
+
     def save(self, path: Path) -> None:
-        write_atomically(path, pack({"format": FORMAT, **vars(self)}))
+        write_atomically(path, pack({"format": FORMAT, **vars(self), "seen": []}))
 
     @classmethod
     def load(cls, path: Path) -> HeldOut:
@@ -69,7 +119,12 @@ class HeldOut:
         check_format(stored, FORMAT, path)
         if stored.pop("format") == 1:
             stored["rows"] = kinds_of_rows(stored["rows"], stored.pop("kinds", ()))
-        return cls(**stored | {"problems": [Problem(*row) for row in stored["problems"]]})
+            stored["source"] = without_folder(stored["source"])
+        loaded = cls(**stored)
+        loaded.problems = [Problem(*row) for row in stored["problems"]]
+        for prompt, rows in stored.get("other_answers", {}).items():
+            loaded.other_answers[prompt] = [Problem(*row) for row in rows]
+        return loaded
 
 
 def digest(problems: Iterable[Problem]) -> str:
@@ -78,3 +133,8 @@ def digest(problems: Iterable[Problem]) -> str:
     for problem in problems:
         sha.update(f"{problem.prompt}\0{problem.answer}\0".encode())
     return sha.hexdigest()[:16]
+
+
+def without_folder(source: str) -> str:
+    """`held out from /home/me/sums.csv` becomes `held out from sums.csv`."""
+    return re.sub(r"(^|(?<= ))(/|[A-Z]:\\)(?=\S)(.*[/\\])?", "", source, count=1)

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import compress, islice
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mdm.config.code import code_digest
 from mdm.config.settings import DataSettings, Settings
-from mdm.data.cache import CachedGenerator, locked, reading_identity
+from mdm.data.cache import CachedGenerator, locked
 from mdm.data.descriptions import SetDescription, Source, describe_probe, describe_test, describe_validation, source_of
 from mdm.data.held_out import HeldOut, digest
 from mdm.data.reader import ProblemFile, read_problems
+from mdm.data.repeats import distinct_rows, first_distinct, other_answers
+from mdm.data.seen import SeenProblems
 from mdm.data.splits import SPLITS, in_split, keys_of, stream
 from mdm.problem.layout import Layout
 from mdm.problem.strata import ALL, NATURAL, Stratum, strata_from
@@ -50,6 +53,7 @@ class ProblemSets:
         self.layout, self.task, self.data, self.seed = layout, layout.task, data, seed
         self._generator = CachedGenerator(self.task, task_options, data.disjoint)
         self._stored_tiers = tiers
+        self.seen = SeenProblems()  # what the model that is to be scored has been trained on; its module sets this
         self._files: dict[str, ProblemFile] = {}
 
     @classmethod
@@ -72,6 +76,10 @@ class ProblemSets:
             raise UserError("No training problems are left after the split and --data.keep. Supply more.")
         return problems
 
+    @cached_property
+    def seen_in_training(self) -> SeenProblems:
+        return SeenProblems(np.unique(self.training_keys))
+
     @property
     def training_keys(self) -> np.ndarray:
         known = self._train_file.keys[self._training_rows] if self._train_file else np.zeros(0, np.int64)
@@ -83,7 +91,7 @@ class ProblemSets:
         if self._train_file is None or isinstance(self._train_file.problems, list):
             return None
         difficulties = hash(tuple(problem.difficulty for problem in self.training))
-        return self._generator.path_for("tensors", ".pt", digest(self.training), difficulties, self._reading_identity)
+        return self._cache_path("tensors", ".pt", digest(self.training), difficulties)
 
     @property
     def skipped_in_training(self) -> int:
@@ -95,9 +103,7 @@ class ProblemSets:
         sources = [source_of(split, self.data, self.task) for split in SPLITS]
         shares = {source.split: self._rows(source) for source in sources if source.file == self.data.train_file}
         say(f"{self.data.train_file}: " + ", ".join(f"{len(rows):,} for {split}" for split, rows in shares.items()))
-        if self.data.test_file and (
-            tested := np.isin(self._train_file.keys, self._file(self.data.test_file).keys).sum()
-        ):
+        if tested := np.count_nonzero(~self._allowed(sources[0], self._train_file.keys)):
             say(f"Left {tested:,} problems out of training or validation: they are in the test file.")
         return shares["train"][self._kept(self._train_file.difficulties[shares["train"]])]
 
@@ -112,36 +118,57 @@ class ProblemSets:
 
     # Validation and test
 
-    @cached_property
+    @property
     def validation(self) -> HeldOut:
-        """Natural problems, and those of the hardest stratum."""
+        """Natural problems, and those of the hardest stratum. It is empty if the run does not validate."""
+        unseen = self._unseen(self._validation)
+        return unseen if NATURAL in unseen.rows else HeldOut("none")
+
+    @property
+    def probe(self) -> HeldOut | None:
+        """The problems of val/loss, if they are not the natural validation problems."""
+        unseen = self._unseen(self._probe)
+        return unseen if unseen.problems else None
+
+    @property
+    def test(self) -> HeldOut:
+        return self._test.marked(self.task, self.seen)
+
+    def _unseen(self, held_out: HeldOut) -> HeldOut:
+        """A run that these weights started from may have trained on this one's validation problems."""
+        return held_out.marked(self.task, self.seen).without_seen() if self.data.disjoint else held_out
+
+    @cached_property
+    def _validation(self) -> HeldOut:
         if not self.data.validation_size:
             return HeldOut("none")
         return self._held_out(describe_validation(self.data, self.task, self.strata))
 
     @cached_property
-    def probe(self) -> HeldOut | None:
-        """The problems of val/loss, if they are not the natural validation problems."""
+    def _probe(self) -> HeldOut:
         if not (self.data.probe_size and self.data.validation_size):
-            return None
+            return HeldOut("none")
         return self._held_out(describe_probe(self.data, self.task, self.strata))
 
     @cached_property
-    def test(self) -> HeldOut:
+    def _test(self) -> HeldOut:
         file = self._file(self.data.test_file) if self.data.test_file else None
         strata = self._strata_for(file) if file else self.strata
         wanted = describe_test(self.data, self.task, strata)
         if file and wanted.counts is None:
-            test = HeldOut.of_file(file, Path(str(self.data.test_file)), strata)
+            test = HeldOut.of_file(self.task, file, wanted.source.name, strata)
         else:
             test = self._held_out(wanted)
-            test.skipped = [entry._asdict() for entry in file.skipped] if file else []
         if NATURAL not in test.rows:
             test.rows = {ALL: "all", **test.rows}
         candidates = file.problems if file else list(test.problems)
         for kind, count in wanted.kinds.items():
             of_kind = (problem for problem in candidates if self.task.is_of_kind(problem, kind))
-            test.add(kind, "category", list(islice(of_kind, count)), count)
+            test.add(kind, "category", first_distinct(self.task, of_kind, count), count)
+        if file:
+            test.skipped = [entry._asdict() for entry in file.skipped]
+            test.other_answers = other_answers(self.task, file, test.problems)
+            test.file_digest = file_digest(Path(str(self.data.test_file)))
         return test
 
     def _held_out(self, wanted: SetDescription) -> HeldOut:
@@ -155,6 +182,8 @@ class ProblemSets:
                 held_out.add(NATURAL, "natural", problems, count)
         if not held_out.problems:
             raise UserError(f"The task has too few distinct problems to spare any for {source.split}. Make it larger.")
+        if source.file:
+            held_out.other_answers = other_answers(self.task, self._file(source.file), held_out.problems)
         return held_out
 
     def _with_problems(self, source: Source) -> Source:
@@ -184,7 +213,9 @@ class ProblemSets:
     def _take(self, source: Source, count: int, stratum: Stratum | None) -> list[Problem]:
         """Held-out problems from a file."""
         file, rows = self._file(source.file), self._rows(source)
-        if source.file != self.data.test_file:
+        if source.file == self.data.test_file:
+            rows = distinct_rows(self.task, file)
+        else:
             # In the order of their hashes: a file may be sorted by difficulty. Of a problem that it repeats, the last.
             rows = rows[::-1][np.unique(file.keys[rows[::-1]], return_index=True)[1]]
         if stratum:
@@ -257,21 +288,20 @@ class ProblemSets:
     def _read(self, path: Path) -> ProblemFile:
         options: dict[str, Any] = {"skip_invalid": self.data.skip_invalid, "by_rating": self.data.by_rating}
         options["encoding"] = self.data.encoding
-        is_large = path.is_file() and _LARGE_FILE <= path.stat().st_size <= MAX_FILE_SIZE
-        if (
-            is_large
-            and self._reading_identity
-            and (kept := self._generator.path_for("file", ".arrow", file_digest(path), options, self._reading_identity))
-        ):
-            from mdm.data.large_files import kept_file  # it imports Arrow
+        cached_at = None
+        if path.is_file() and _LARGE_FILE <= path.stat().st_size <= MAX_FILE_SIZE:
+            cached_at = self._cache_path("file", ".arrow", file_digest(path), options)
+        if cached_at is None:
+            return read_problems(self.task, path, layout=self.layout, **options)
+        from mdm.data.large_files import kept_file  # it imports Arrow
 
-            with locked(kept):
-                return read_problems(self.task, path, layout=self.layout, keep=partial(kept_file, kept), **options)
-        return read_problems(self.task, path, layout=self.layout, **options)
+        with locked(cached_at):
+            return read_problems(self.task, path, layout=self.layout, keep=partial(kept_file, cached_at), **options)
 
-    @cached_property
-    def _reading_identity(self) -> tuple[str, str] | None:
-        return reading_identity(self.layout)
+    def _cache_path(self, kind: str, suffix: str, *identity: Any) -> Path | None:
+        """For what depends on the layout too."""
+        layout = code_digest(type(self.layout), with_built_in=True)
+        return self._generator.path_for(kind, suffix, layout, *identity) if layout else None
 
 
 def check_data(data: DataSettings, layout: Layout) -> None:

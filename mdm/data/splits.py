@@ -22,8 +22,11 @@ _PATIENCE = 20_000  # misses in a row, after which there is taken to be nothing 
 
 def key_of(task: Task, problem: Problem) -> int:
     """The problem's identity, as a signed 64-bit number."""
-    digest = hashlib.blake2b(task.canonical(problem.prompt).encode(), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True)
+    return hash_of(task.canonical(problem.prompt))
+
+
+def hash_of(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 def keys_of(task: Task, problems: Sequence[Problem]) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit
 from mdm.run.metrics import read_metrics
+from mdm.run.results import audit_from, results_from
 from mdm.run.schemas import RESULTS_FORMAT, STUDY_FORMAT, Curves, FailedRun, Results, StudyRun, StudySummary, checked
 from mdm.system.console import warn
 from mdm.system.errors import UserError
@@ -72,7 +73,7 @@ def read_sources(paths: Sequence[Path]) -> Sources:
 def sources_of_evaluation(folder: Path, run: Path) -> Sources:
     """One evaluation, wherever it lies, with the curves of its run."""
     path = folder / "results.json"
-    return Sources(entries=[Entry(checked(Results, _load(path), path), _curves(run), folder)])
+    return Sources(entries=[Entry(results_from(_load(path), path), _curves(run), folder)])
 
 
 def study_entry(task: str, arm: str, study: Path, run: Path) -> StudyRun:
@@ -103,6 +104,8 @@ _NAMES = (STUDY_FILE, "results.json", "eval/results.json", AUDIT_FILE, f"audit/{
 def _add(sources: Sources, file: Path) -> None:
     stored = _load(file)
     if "runs" in stored:
+        with reading(file):
+            stored["runs"] = [run | {"results": results_from(run["results"], file)} for run in stored["runs"]]
         study = checked(StudySummary, stored, file)
         sources.name = study["name"]
         sources.failed += study["failed"]
@@ -110,10 +113,10 @@ def _add(sources: Sources, file: Path) -> None:
             folder = file.parent / run["run"] / "eval"
             sources.entries.append(Entry(run["results"], run["curves"], folder, run["task"], run["arm"]))
     elif "rows" in stored:
-        results = checked(Results, stored, file)
+        results = results_from(stored, file)
         sources.entries.append(Entry(results, _curves(file.absolute().parent.parent), file.parent))
     else:
-        sources.audits.append(checked(Audit, stored, file))
+        sources.audits.append(audit_from(stored, file))
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Evaluates a stored run on a test set, and writes what was found."""
+"""Evaluates a trained model on a test set, and writes what was found."""
 
 import platform
 import time
@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from mdm.config.building import decoder_plugins
+from mdm.config.identity import without_paths
 from mdm.config.registry import BUILT_IN, description_of, lookup
-from mdm.data.held_out import HeldOut, digest
-from mdm.data.splits import keys_of
+from mdm.data.held_out import HeldOut
 from mdm.decoding.base import Decoder
 from mdm.evaluation.diagnosis import REPLAYS, Diagnosis
 from mdm.evaluation.evaluator import Evaluator, Scores
@@ -20,43 +19,39 @@ from mdm.evaluation.methods import Method, method_from, possible_for
 from mdm.evaluation.replays import replays
 from mdm.evaluation.sampling import add_sampled_measures, elbo_of
 from mdm.evaluation.schemas import ORACLE, Replay
-from mdm.run.checkpoint import load_checkpoint
-from mdm.run.loading import LoadedCheckpoint
-from mdm.run.results import evaluation_output, write_results
+from mdm.run.loading import TrainedModel
+from mdm.run.results import evaluation_output, keep_earlier, write_results
 from mdm.run.schemas import RESULTS_FORMAT, Results, TrainingSummary
 from mdm.system.cluster import Cluster, explaining_failures
 from mdm.system.console import say, warn
-from mdm.system.errors import UserError
+
+# An evaluation that differs in one of these from the one that replaces it is kept.
+_TELLING_KEYS = ("step", "weights", "decoders", "training_set", "test_set", "seed", "rows", "seen", "diagnosis", "elbo")
 
 
 def assess(
-    model: LoadedCheckpoint,
-    held_out: HeldOut,
+    model: TrainedModel,
+    test_set: HeldOut,
     methods: Sequence[Method],
     cluster: Cluster,
-    out: Path,
+    out: Path | None,
     add_report: Callable[[Path], None] | None,
 ) -> Results:
     """Returns the contents of results.json, on every process. `add_report` is handed the folder of the new files."""
     settings, task = model.settings, model.layout.task
     with cluster.fail_together():
         methods = possible_for(task, methods)
-        if cluster.is_first:
-            evaluation_output(out).check()
-    overlap, notes = _seen_in_training(model, held_out), list(held_out.notes)
-    if overlap is None:
-        notes.append("The record of the training problems is missing, so overlap with them was not checked.")
-    elif overlap:
-        notes.append(f"{overlap:,} of these {len(held_out.problems):,} problems were in the training set.")
-    if settings.init_from:
-        notes.append(f"Training began from {settings.init_from}, whose own problems were not checked for overlap.")
+        if out and cluster.is_first:
+            evaluation_output(out).check(model.data_files)
+    held_out = test_set.marked(task, model.seen)
+    notes, has_unseen = model.notes_on(held_out), bool(held_out.unseen_ids)
     if not task.can("order"):
         notes.append("The task has no oracle order, so there is no oracle decoding, and failures are not diagnosed.")
     for note in notes:
         warn(note)
 
     evaluator = Evaluator(model.layout, cluster, settings.evaluation.batch_size, settings.data.test_seed)
-    diagnose, scores, seconds = settings.evaluation.diagnose and task.can("order"), {}, {}
+    diagnose, scores, seconds = settings.evaluation.diagnose and task.can("order") and has_unseen, {}, {}
     with explaining_failures("--evaluation.batch_size"):
         denoiser = model.denoiser.to(cluster.device)
         for method in methods:
@@ -65,13 +60,13 @@ def assess(
             seconds[method.label] = round(time.monotonic() - start, 2)
             if settings.evaluation.paper_measure == "slot_match":
                 scores[method.label].add_slot_match()
-            if (samples := settings.evaluation.samples) and method.solves_alone:
+            if (samples := settings.evaluation.samples) and method.solves_alone and has_unseen:
                 add_sampled_measures(scores[method.label].rows, evaluator, denoiser, held_out, method, samples)
             if budget_note := scores[method.label].budget_note:
                 warn(budget_note)
                 notes.append(budget_note)
         diagnosis, shown = Diagnosis(held_out, {}, []), list[Replay]()
-        elbo = elbo_of(evaluator, denoiser, held_out) if settings.evaluation.elbo else None
+        elbo = elbo_of(evaluator, denoiser, held_out) if settings.evaluation.elbo and has_unseen else None
         if diagnose:
             diagnosis, shown = _diagnose(model, evaluator, held_out, methods, scores)
 
@@ -82,10 +77,11 @@ def assess(
         "preset": settings.preset,
         "masking": settings.masking.name,
         "solver_supervised": model.record.get("solver_supervised", False),
+        "optimizer": model.record.get("optimizer") or _optimizer_of_earlier_run(model),
         "seed": settings.seed,
         "step": model.step,
         "shortened": settings.shortened,
-        "checkpoint": model.checkpoint.name,
+        "checkpoint": model.name,
         "weights": model.weights,
         "device": torch.cuda.get_device_name(cluster.device) if on_gpu else cluster.device.type,
         "processes": cluster.size,
@@ -94,21 +90,21 @@ def assess(
         "plugins": model.record.get("plugins", {}) | decoder_plugins(settings),
         "contents": model.record.get("contents", {}),
         "training_set": {
-            "source": model.record["source"],
+            "source": Path(model.record["source"]).name,
             "size": model.record["size"],
             "skipped": model.record["skipped"],
         },
         "training": _training_summary(model),
         "test_set": {
             "source": held_out.source,
-            "hash": digest(held_out.problems),
+            "hash": held_out.hash,
             "size": len(held_out.problems),
-            "seen_in_training": overlap,
+            "seen_in_training": sum(held_out.seen) if any(held_out.seen) or model.seen.is_complete else None,
             "skipped": len(held_out.skipped),
             "skipped_problems": held_out.skipped,
         },
         "fewer_is_harder": task.fewer_is_harder,
-        "description": task.description if isinstance(task.description, str) else description_of(type(task)),
+        "description": task.description or description_of(type(task)),
         "descriptions": {
             "masking": model.record.get("masking_description") or _built_in_description(settings.masking.name),
             "decoders": {method.label: method.description for method in methods},
@@ -119,27 +115,34 @@ def assess(
         "decoders": {method.label: method.options for method in methods},
         "roles": {method.label: method.role for method in methods},
         "rows": [row for scored in scores.values() for row in scored.rows],
+        "seen": [],
         "by_passes": [row for scored in scores.values() for row in scored.by_passes()],
         "diagnosis": diagnosis.rows(),
         "pooled": diagnosis.pooled(),
         "seconds": seconds,
-        "config": settings.model_dump(mode="json"),
+        "config": without_paths(settings.model_dump(mode="json")),
     }
     if elbo is not None:
         results["elbo"] = elbo
+    if out is None:
+        return results
     with cluster.fail_together():
         if cluster.is_first:
-            predictions = (line for scored in scores.values() for line in scored.predictions())
-            with evaluation_output(out).replacing() as new:
+            output, predictions = (
+                evaluation_output(out),
+                (line for each in scores.values() for line in each.predictions()),
+            )
+            with output.replacing() as new:
                 write_results(new, results, predictions=predictions, failures=diagnosis.failures(), replays=shown)
                 if add_report is not None:
                     add_report(new)
-    say(f"Results are in {out}" + f", and the report is {out / 'report.html'}" * (add_report is not None))
+                keep_earlier(output, new, _TELLING_KEYS)
+    say(f"Results are in {out}" + (f", and the report is {out / 'report.html'}" if add_report else ""))
     return results
 
 
 def _diagnose(
-    model: LoadedCheckpoint,
+    model: TrainedModel,
     evaluator: Evaluator,
     held_out: HeldOut,
     methods: Sequence[Method],
@@ -165,26 +168,18 @@ def _built_in_description(masking: str) -> str | None:
     return description_of(lookup("masking", masking)) if masking in BUILT_IN["masking"] else None
 
 
-def _training_summary(model: LoadedCheckpoint) -> TrainingSummary | None:
-    """Of the whole run, whichever of its checkpoints is evaluated."""
-    try:
-        last = load_checkpoint(
-            model.folder.checkpoint("last") if model.folder.checkpoint("last").exists() else model.checkpoint
-        )
-    except UserError:
-        return None
-    progress = last["mdm"]["training"]
-    if not (progress and (cost := progress["cost"])):
+def _optimizer_of_earlier_run(model: TrainedModel) -> str:
+    """For a run from before it was recorded. Muon left a denoiser without hidden matrices to AdamW."""
+    return model.settings.optimizer.name if model.denoiser.hidden_matrices() else "adamw"
+
+
+def _training_summary(model: TrainedModel) -> TrainingSummary | None:
+    if not (model.progress and (cost := model.progress["cost"])):
         return None
     sums = zip(cost["strata"], cost["coverage"].sum(dim=0).tolist(), strict=True)
     return {
-        "steps": last["global_step"],
+        "steps": model.steps_trained,
         "passes": cost["passes"],
         "seconds": round(cost["seconds"], 2),
         "coverage": {label: ready / weight for label, (ready, weight) in sums if weight},
     }
-
-
-def _seen_in_training(model: LoadedCheckpoint, held_out: HeldOut) -> int | None:
-    trained = model.folder.training_keys()
-    return None if trained is None else int(np.isin(keys_of(model.layout.task, held_out.problems), trained).sum())

@@ -59,6 +59,7 @@ class ProblemRecord(TypedDict):
     id: NotRequired[int]  # the untrained control's records have no place in the test set
     line: NotRequired[int]
     stratum: NotRequired[str]
+    seen: NotRequired[bool]  # the model was trained on it
 
 
 class Described(TypedDict):
@@ -165,6 +166,7 @@ class Audit(TypedDict):
     problems: AuditedProblems
     notes: list[str]
     strata: dict[str, StratumSummary]
+    seen: NotRequired[StratumSummary]  # of the problems that the model was trained on, which count nowhere else
     untrained: StratumSummary
     noise: NoiseSummary
     entropy: Entropies

@@ -1,8 +1,11 @@
 """A run or a lone checkpoint, opened without Lightning: its settings, task and trained denoiser."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,14 +14,19 @@ from mdm.config.building import build_denoiser, build_layout
 from mdm.config.evaluating import TestSetChoice
 from mdm.config.identity import changed_settings
 from mdm.config.resolve import validate
-from mdm.config.settings import Settings
-from mdm.data.held_out import HeldOut
+from mdm.config.settings import DataSettings, Settings
+from mdm.data.descriptions import source_of
+from mdm.data.held_out import HeldOut, digest
+from mdm.data.seen import SeenProblems
 from mdm.data.sets import ProblemSets, Tiers
 from mdm.denoiser.base import Denoiser
-from mdm.run.checkpoint import Checkpoint, load_checkpoint, weights_of
+from mdm.problem.layout import Layout
+from mdm.run.checkpoint import Checkpoint, RunMetadata, TrainingProgress, load_checkpoint, weights_of
 from mdm.run.folder import RunFolder
 from mdm.run.schemas import Weights
+from mdm.system.console import say
 from mdm.system.errors import UserError
+from mdm.system.storage import file_digest
 
 
 @dataclass(frozen=True)
@@ -62,8 +70,64 @@ def _checkpoint_of(folder: RunFolder, wanted: str | Path | None) -> Path:
     return path
 
 
-class LoadedCheckpoint:
-    """A checkpoint's weights in their denoiser, ready to decode."""
+@dataclass(eq=False, repr=False)
+class TrainedModel:
+    """A denoiser with its trained weights, ready to decode, and all that is known of its training."""
+
+    settings: Settings
+    layout: Layout
+    denoiser: Denoiser
+    weights: Weights
+    step: int
+    record: RunMetadata
+    seen: SeenProblems
+    progress: TrainingProgress | None
+
+    def with_settings(self, settings: Settings) -> "TrainedModel":
+        """For an evaluation's overrides."""
+        if changes := changed_settings(self.settings, settings, within=("task.",)):
+            raise UserError(f"A module in memory keeps its task ({changes}). Save a checkpoint, and evaluate that.")
+        return TrainedModel(**vars(self) | {"settings": settings})
+
+    @property
+    def name(self) -> str:
+        """Of its checkpoint."""
+        return "memory"
+
+    @property
+    def steps_trained(self) -> int:
+        """Those that `progress` covers."""
+        return self.step
+
+    @property
+    def data_files(self) -> list[Path]:
+        return [Path(file) for file in (self.settings.data.train_file, self.settings.data.test_file) if file]
+
+    @property
+    def usual_decoder(self) -> str:
+        """`confidence`, unless the run was neither validated nor tested with it."""
+        evaluation = self.settings.evaluation
+        names = [label.partition(":")[0] for label in (*evaluation.decoders, *evaluation.validation_decoders)]
+        return "confidence" if "confidence" in names or names[0] == "oracle" else evaluation.decoders[0]
+
+    def problem_sets(self, data: DataSettings, tiers: Tiers | None = None) -> ProblemSets:
+        return ProblemSets(self.layout, data, self.settings.seed, None, tiers)  # its task may be known to no cache
+
+    def test_set(self, choice: TestSetChoice) -> HeldOut:
+        data, tiers = self.settings.data, None if choice.has_own_percentiles else self.record["tiers"]
+        file = source_of("test", data, self.layout.task).file
+        if file and choice.file is None and not Path(file).exists():
+            raise UserError(f"The test problems came from {file}, which is not there. Pass some as --data.")
+        return self.problem_sets(data, Tiers(**tiers) if tiers else None).test
+
+    def notes_on(self, marked: HeldOut) -> list[str]:
+        """What a reader must know about a set's scores."""
+        lost = "The record of some training problems is lost, so these may include problems that the model has seen."
+        return [*marked.notes, *filter(None, [marked.seen_note, None if self.seen.is_complete else lost])]
+
+
+class LoadedCheckpoint(TrainedModel):
+    """A trained model that is stored: in a run, an export or a lone checkpoint."""
 
     def __init__(self, run: StoredRun, weights: Weights | None = None, settings: Settings | None = None) -> None:
         """`settings` are those of an evaluation; by default the run's own."""
@@ -72,13 +136,14 @@ class LoadedCheckpoint:
         self.layout = build_layout(self.settings)
         stored = load_checkpoint(self.checkpoint)
         self.step, self.record = stored["global_step"], stored["mdm"]["record"]
-        self.weights: Weights = weights or ("ema" if weights_of(stored, "ema") else "raw")
+        self._seen = stored["mdm"].get("seen", {})
+        self.weights = weights or ("ema" if weights_of(stored, "ema") else "raw")
         if self.weights not in ("ema", "raw") or not (state := weights_of(stored, self.weights)):
             raise UserError(
                 f"{self.checkpoint} has no {self.weights} weights. Leave --weights out, or pass --weights raw."
             )
         with torch.random.fork_rng(devices=[]):  # opening a run should not disturb the caller's seed
-            self.denoiser: Denoiser = build_denoiser(self.settings, self.layout).eval()
+            self.denoiser = build_denoiser(self.settings, self.layout).eval()
         misfit = difference_in_shape(state, self.denoiser.state_dict())
         if misfit or stored["mdm"]["vocabulary"] != list(self.layout.token_ids):
             changes = changed_settings(run.settings, self.settings, within=("task.",))
@@ -90,18 +155,74 @@ class LoadedCheckpoint:
         self.vocabulary = stored["mdm"]["vocabulary"]
         self.denoiser.load_state_dict(state)
 
-    def test_set(self, choice: TestSetChoice) -> HeldOut:
-        if self.folder.test_set.exists() and choice == TestSetChoice():
-            return HeldOut.load(self.folder.test_set)
-        tiers = None if choice.has_own_percentiles else self.record["tiers"]
-        return ProblemSets.of(self.settings, self.layout, Tiers(**tiers) if tiers else None).test
+    @property
+    def name(self) -> str:
+        return self.checkpoint.name
+
+    @cached_property
+    def seen(self) -> SeenProblems:  # type: ignore[override]
+        return seen_by(self.run, self._seen)
+
+    @cached_property
+    def progress(self) -> TrainingProgress | None:  # type: ignore[override]
+        return self._latest[1]
 
     @property
-    def usual_decoder(self) -> str:
-        """`confidence`, unless the run was neither validated nor tested with it."""
-        evaluation = self.run.settings.evaluation
-        names = [label.partition(":")[0] for label in (*evaluation.decoders, *evaluation.validation_decoders)]
-        return "confidence" if "confidence" in names or names[0] == "oracle" else evaluation.decoders[0]
+    def steps_trained(self) -> int:
+        return self._latest[0]
+
+    @cached_property
+    def _latest(self) -> tuple[int, TrainingProgress | None]:
+        """The step and the progress of the whole run, whichever of its checkpoints this is."""
+        last = self.folder.checkpoint("last")
+        try:
+            stored = load_checkpoint(last if last.exists() else self.checkpoint)
+        except UserError:  # a damaged last.ckpt does not keep the others from being scored
+            return self.step, None
+        return stored["global_step"], stored["mdm"]["training"]
+
+    def problem_sets(self, data: DataSettings, tiers: Tiers | None = None) -> ProblemSets:
+        return ProblemSets.of(self.settings.model_copy(update={"data": data}), self.layout, tiers)
+
+    def test_set(self, choice: TestSetChoice) -> HeldOut:
+        """The run's own copy, unless its test file has changed since."""
+        if choice != TestSetChoice() or not self.folder.test_set.exists():
+            return super().test_set(choice)
+        copy, file = HeldOut.load(self.folder.test_set), Path(self.settings.data.test_file or "")
+        # An export knows only the file's name, which here may be another file's.
+        can_tell = copy.file_digest and file.is_file() and self.checkpoint != self.folder.export
+        if can_tell and file_digest(file) != copy.file_digest:
+            say(f"{file} has changed since the run read it, and is read again.")
+            return super().test_set(choice)
+        return copy
+
+
+def seen_by(run: StoredRun, stored: Mapping[str, Any] | None = None, heirs: Sequence[Path] = ()) -> SeenProblems:
+    """What the weights of a checkpoint were trained on. `stored` is its key `seen`, if that has been read."""
+    if stored is None:
+        stored = load_checkpoint(run.checkpoint)["mdm"].get("seen", {})
+    if "keys" in stored:
+        return SeenProblems.from_state_dict(stored)
+    keys, lost = run.folder.training_keys(), SeenProblems(is_complete=False)  # exports and earlier releases have a file
+    if keys is not None and stored:
+        return SeenProblems(keys, stored["is_complete"])
+    # Those releases did not record what the runs before had seen.
+    own = _training_problems_again(run) if keys is None else SeenProblems(keys)
+    if run.settings.init_from is None:
+        return own
+    try:
+        earlier = StoredRun.at(run.settings.init_from)
+        return own | (lost if earlier.checkpoint in heirs else seen_by(earlier, heirs=[*heirs, earlier.checkpoint]))
+    except UserError:
+        return own | lost
+
+
+def _training_problems_again(run: StoredRun) -> SeenProblems:
+    with suppress(UserError):  # its file may be gone
+        sets = ProblemSets.of(run.settings, build_layout(run.settings))
+        if digest(sets.training) == load_checkpoint(run.checkpoint)["mdm"]["record"]["digest"]:
+            return sets.seen_in_training
+    return SeenProblems(is_complete=False)
 
 
 def difference_in_shape(stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> str | None:

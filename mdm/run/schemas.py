@@ -1,5 +1,7 @@
-"""What results.json and study.json hold. A key that older results lack is `NotRequired`."""
+"""What results.json and study.json hold."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypeVar
@@ -59,7 +61,8 @@ class Results(TypedDict):
     task: str
     preset: str
     masking: str
-    solver_supervised: NotRequired[bool]
+    solver_supervised: bool
+    optimizer: str  # the one that ran
     seed: int
     step: int
     shortened: bool
@@ -68,24 +71,25 @@ class Results(TypedDict):
     device: str
     processes: int
     versions: dict[str, str]
-    plugins: NotRequired[dict[str, str]]  # by "KIND NAME", a hash of the source of each class of the user's
-    contents: NotRequired[dict[str, str]]  # the hashes of the files and the plug-ins that it was trained with
+    plugins: dict[str, str]  # by "KIND NAME", a hash of the source of each class of the user's
+    contents: dict[str, str]  # the hashes of the files and the plug-ins that it was trained with
     training_set: TrainingProblems
-    training: NotRequired[TrainingSummary | None]
+    training: TrainingSummary | None
     test_set: TestProblems
-    fewer_is_harder: NotRequired[bool]
-    description: NotRequired[str | None]
-    descriptions: NotRequired[Descriptions]
+    fewer_is_harder: bool
+    description: str | None
+    descriptions: Descriptions
     notes: list[str]
-    caveat: NotRequired[str | None]
+    caveat: str | None
     decoders: dict[str, dict[str, Any]]  # by label, each one's options
-    roles: NotRequired[dict[str, Role]]
-    rows: list[ResultRow]
-    by_passes: NotRequired[list[PassesRow]]
-    diagnosis: NotRequired[list[DiagnosisRow]]
+    roles: dict[str, Role]
+    rows: list[ResultRow]  # like all that follows `seen`, of the problems that the model was not trained on
+    seen: list[ResultRow]  # of the others
+    by_passes: list[PassesRow]
+    diagnosis: list[DiagnosisRow]
     elbo: NotRequired[Elbo]
-    pooled: NotRequired[list[DiagnosisRow]]  # a row a decoder, over the distinct problems of all strata
-    seconds: NotRequired[dict[str, float]]
+    pooled: list[DiagnosisRow]  # a row a decoder, over the distinct problems of all strata
+    seconds: dict[str, float]
     config: dict[str, Any]
 
 
@@ -95,6 +99,7 @@ class StudyRun(TypedDict):
     run: str  # its folder, within the study's
     results: Results
     curves: Curves
+    sweep: NotRequired[dict[str, Any]]  # if a sweep made its arm: that arm's label as "arm", and the "values" by key
 
 
 class FailedRun(TypedDict):
@@ -125,8 +130,10 @@ def paper_measure_of(results: Results) -> str | None:
     return results["config"]["evaluation"].get("paper_measure")
 
 
-def checked(schema: type[Schema], stored: Any, path: Path) -> Schema:
-    """What was read from `path`, unchanged, once it is known to fit the schema."""
+def checked(schema: type[Schema], stored: Any, path: Path, upgrade: Callable[[Any], Any] = dict) -> Schema:
+    """What was read from `path`, once it is upgraded and known to fit the schema."""
+    with suppress(KeyError, TypeError, AttributeError):  # it is damaged, and the schema will tell where
+        stored = upgrade(stored)
     try:
         _adapter(schema).validate_python(stored)  # type: ignore[arg-type]
     except ValidationError as error:

@@ -132,7 +132,7 @@ class Countdown(Task):
     targets: Literal["uniform", "by_ways"] = "uniform"
     chains: Literal["simplest", "random"] = "simplest"
     easier: Annotated[float, Field(ge=0, le=1)] = 0.0
-    avoid_public_tests: bool = False
+    avoid_public_tests: bool = True
 
     description = "Reach a target with + − × ÷, using each number once. Difficulty counts the ways; fewer is harder."
     error_facts: ClassVar = {

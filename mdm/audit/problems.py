@@ -1,0 +1,65 @@
+"""Which problems an audit measures, and which calibrate its measures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mdm.audit.options import Options
+from mdm.data.held_out import HeldOut
+from mdm.data.splits import stream
+from mdm.problem.task import Problem, Task
+from mdm.run.loading import TrainedModel
+from mdm.system.errors import UserError
+
+
+@dataclass(frozen=True)
+class AuditProblems:
+    task: Task
+    held_out: HeldOut
+    ids: Sequence[int]  # those to audit. Some stages take only the first few, so they come in no telling order.
+    seen_ids: Sequence[int]  # the model was trained on these, so they are summed up apart
+    validation: Sequence[Problem]
+
+    def accepts(self, problem: Problem, answer: str) -> bool:
+        return self.held_out.accepts(self.task, problem, answer)
+
+
+def first_problems(
+    task: Task, held_out: HeldOut, order: Sequence[int], options: Options, validation: Sequence[Problem] = ()
+) -> AuditProblems:
+    """The first `limit` problems in that order. Without `validation`, the next ones calibrate."""
+    unseen = [index for index in order if not held_out.is_seen(index)]
+    seen = [index for index in order if held_out.is_seen(index)]
+    if not unseen:
+        raise UserError(
+            f"All {len(seen):,} problems ({held_out.source}) were in the training set, so an audit would measure "
+            "only memory. Pass others as --data."
+        )
+    ids = unseen[: options.limit]
+    if not validation:
+        spare = unseen[len(ids) :]
+        if len(spare) < 2:
+            spare = unseen
+            held_out.notes.append(
+                "No problems are left beyond --limit, so the audited ones also calibrate the measures."
+            )
+        validation = [held_out.problems[index] for index in spare[: options.calibration]]
+    return AuditProblems(task, held_out, ids, seen[: options.limit], validation)
+
+
+def problems_of_run(model: TrainedModel, test_set: HeldOut, options: Options) -> AuditProblems:
+    """A seeded sample of the test set, and the run's own kind of validation problems."""
+    task, natural = model.layout.task, {"validation_size": options.calibration, "stratum_size": 0, "percentiles": None}
+    held_out, data = test_set.marked(task, model.seen), model.settings.data.model_copy(update=natural)
+    held_out.notes = model.notes_on(held_out)
+    if not task.can("order"):
+        held_out.notes.append("The task has no oracle order, so the explicit mode is by confidence, and s is 1.")
+    if data.test_file and not Path(data.test_file).exists():
+        data.test_file = None
+    if data.train_file and not Path(data.train_file).exists():
+        held_out.notes.append(f"The training file {Path(data.train_file).name} is gone, so other problems calibrate.")
+        data.train_file = None
+    has_own = task.can("generate") or (data.train_file and model.settings.data.validation_size)
+    validation = model.problem_sets(data).validation.problems if has_own else ()
+    order = stream(options.seed, "audit sample").permutation(len(held_out.problems)).tolist()
+    return first_problems(task, held_out, order, options, validation)
