@@ -90,7 +90,7 @@ def test_a_mistake_gets_a_message_and_status_2_before_any_work(cli, tiny_run, mo
         ("- a list", "keys and values"),
         ("task: addition\ntrainer: {max_stpes: 5}", "Did you mean 'trainer.max_steps'"),
         ("task: addition\ntrainer: 5", "trainer"),
-        ("task: addition\nformat: 2", "Upgrade"),
+        ("task: addition\nformat: 3", "Upgrade"),
         ("task: !!python/object/apply:os.mkdir [made]", "not plain, valid YAML"),
         ("task: os:mkdir", "Unknown task"),
     ],

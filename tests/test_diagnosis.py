@@ -4,8 +4,7 @@ import json
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from mdm.tasks.addition import Addition
 from mdm.tasks.countdown import Countdown
 from mdm.tasks.listops import ListOps

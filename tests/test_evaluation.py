@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from mdm.tasks.addition import Addition, ColumnLayout
 from mdm.tasks.maze import Maze
 from scipy.stats import binomtest

@@ -86,6 +86,7 @@ def test_an_installed_entry_point_needs_no_flag(tmp_path, monkeypatch):
     [
         ("import mdm\n1 / 0", "bad.py, line 2 failed: ZeroDivisionError"),
         ("import mdm\n@mdm.register('maze')\nclass Mine(mdm.Task): pass", "named 'maze' already"),
+        ("import mdm\n@mdm.register('checked')\nclass Mine(mdm.Decoder): pass", "named 'checked' already"),
         ("import mdm\n@mdm.register('bad')\nclass Mine: pass", "must subclass"),
         (
             "import mdm\n@mdm.register('bad')\nclass Mine(mdm.Task): pass",

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from mdm.tasks.maze import Maze
 from pyarrow import parquet
 from tiny import SMALL_TASKS, json_lines

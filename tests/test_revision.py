@@ -3,7 +3,6 @@
 import shutil
 from itertools import islice
 from math import log
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from processes import Job, die
 from test_decoding import order_of, scripted
 from test_diagnosis import Shortcut, trace_of
 from test_masking import logits_for_token_zero, step_at
-from tiny import SMALL_TASKS, TINY, assert_same_weights, batch_of, json_lines, noise_for, tiny_config
+from tiny import SMALL_TASKS, TINY, assert_same_weights, batch_of, json_lines, noise_for
 from torch.nn.functional import one_hot
 
 import mdm
@@ -249,25 +248,6 @@ def test_episodes_resume_exactly_and_are_the_same_on_two_processes(feedback):
     Job(*command, ranks=2, faults=dict.fromkeys([0, 1], (8, die))).wait()
     Job(*command, "--resume", ranks=2).succeed()
     assert_same_weights("whole", "two", tolerance=1e-4)
-
-
-def test_a_plugin_from_before_a_built_in_name_keeps_that_name():
-    Path("old.py").write_text(
-        "import mdm\n@mdm.register('checked')\nclass Mine(mdm.Decoder): priority = lambda _, s, x: x[..., 0]"
-    )
-    words = [
-        "train",
-        "--config",
-        tiny_config(),
-        "--plugin",
-        "old.py",
-        "--evaluation.decoders",
-        "[checked]",
-        "--out",
-        "run",
-    ]
-    Job(*words).succeed()
-    assert mdm.load_run("run").results()["rows"][0]["passes"] == 5
 
 
 def test_extra_problems_are_added_to_their_strata():

@@ -6,8 +6,7 @@ from itertools import combinations, islice, product
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from mdm.tasks.addition import Addition
 from mdm.tasks.countdown import Countdown
 from mdm.tasks.countdown.solver import search

@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip-training", action="store_true", help="save and evaluate the weights that training would start from")
     add("--skip-evaluation", action="store_true", help="stop after training")
     add_skip_invalid(parser)
-    add("--print-config", "--print_config", action="store_true", help="print the complete config, and stop")
+    add("--print-config", action="store_true", help="print the complete config, and stop")
     parser.epilog = describe_keys("")
 
 

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 MAX_COUNT = 10**15  # for any count without a smaller limit of its own; float64 holds it exactly
 
@@ -18,15 +18,15 @@ def parse_count(value: Any) -> Any:
     return value
 
 
-class WithCounts(BaseModel):
+class WithLimits(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     @field_validator("*", mode="before")
     @classmethod
     def _read_counts(cls, value: Any, info: ValidationInfo) -> Any:
         types = _leaves(cls.model_fields[info.field_name or ""].annotation)
         return parse_count(value) if int in types and not {str, float} & types else value
 
-
-class WithLimits(WithCounts):
     @field_validator("*")
     @classmethod
     def _limit_counts(cls, value: Any, info: ValidationInfo) -> Any:

@@ -12,15 +12,16 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from importlib.metadata import EntryPoints, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, TypeVar, get_type_hints
 
 from pydantic import BaseModel, Field, ValidationError, create_model
 
 from mdm.config.code import code_digest, file_of
-from mdm.config.numbers import WithCounts, WithLimits
+from mdm.config.numbers import WithLimits
 from mdm.problem.layout import COMMON_LAYOUTS, Layout
 from mdm.problem.task import Task
 from mdm.system.console import warn
@@ -75,13 +76,6 @@ BUILT_IN = {
         "pretrained": "mdm.denoiser.pretrained:Pretrained",
     },
 }
-# A plug-in may take the name of a later built-in class, and then wins: it may be the older of the two.
-_RESERVED = {
-    "task": ("addition", "countdown", "listops", "maze", "sudoku"),
-    "masking": ("uniform", "papl", "puma", "oracle"),
-    "decoder": ("confidence", "oracle", "random", "remask"),
-    "denoiser": ("transformer",),
-}
 _registered: dict[str, dict[str, type]] = {kind: {} for kind in _BASES}
 
 
@@ -92,7 +86,7 @@ def register(name: str) -> Callable[[ClassT], ClassT]:
         kind = _kind_of(cls)
         if kind is None:
             raise UserError(f"{cls.__name__} must subclass mdm.Task, mdm.Masking, mdm.Decoder or mdm.Denoiser.")
-        if name in _RESERVED[kind]:
+        if name in BUILT_IN[kind]:
             raise UserError(f"There is a {kind} named {quote(name)} already. Give {cls.__name__} another name.")
         earlier = _registered[kind].get(name)
         if earlier is not None and not _is_redefinition(cls, earlier):
@@ -136,14 +130,15 @@ def lookup(kind: str, name: str) -> Any:
     _refuse_unnamed(kind, name)
     if name in _registered[kind]:
         return _registered[kind][name]
-    if name in _RESERVED[kind] or (name in BUILT_IN[kind] and name not in _installed(kind).names):
-        return EntryPoint(name, BUILT_IN[kind][name], kind).load()
     installed = _installed(kind)
+    sources = {entry.value for entry in installed.select(name=name)} | {BUILT_IN[kind].get(name)}
+    if len(rivals := sorted(filter(None, sources))) > 1:
+        raise UserError(f"The {kind} {quote(name)} is installed twice, as {' and '.join(rivals)}. Uninstall one.")
+    if name in BUILT_IN[kind]:
+        return resolve_name(BUILT_IN[kind][name])
     if name not in installed.names:
         error = unknown(kind, name, {*BUILT_IN[kind], *_registered[kind], *installed.names})
         raise UserError(f"{error} For a {kind} of your own, pass --plugin FILE.py or install its package.")
-    if len(rivals := sorted({entry.value for entry in installed.select(name=name)})) > 1:
-        raise UserError(f"The {kind} {quote(name)} is installed twice, as {' and '.join(rivals)}. Uninstall one.")
     try:
         cls = installed[name].load()
     except Exception as error:
@@ -212,11 +207,10 @@ def description_of(cls: type) -> str | None:
 
     A parent's does not count: a subclass of one scheme is another scheme.
     """
-    own, docstring = vars(cls).get("description"), inspect.cleandoc(vars(cls).get("__doc__") or "")
-    if isinstance(own, str):
-        return own
+    docstring = inspect.cleandoc(vars(cls).get("__doc__") or "")
     is_made_up = docstring.startswith(f"{cls.__name__}(")  # by `dataclass`
-    return None if is_made_up else " ".join(docstring.partition("\n\n")[0].split()) or None
+    summary = "" if is_made_up else " ".join(docstring.partition("\n\n")[0].split())
+    return vars(cls).get("description") or summary or None
 
 
 def describe_layout(layout: Layout) -> str:
@@ -239,30 +233,35 @@ def explain(error: ValidationError, prefix: str = "") -> UserError:
 
 
 def _check(kind: str, name: str, given: Mapping[str, Any]) -> BaseModel:
-    cls = lookup(kind, name)
-    annotated = cls if dataclasses.is_dataclass(cls) else cls.__init__
-    hints = get_type_hints(annotated, localns={"Layout": Layout}, include_extras=True)
-    parameters = list(inspect.signature(cls).parameters.values())[kind == "denoiser" :]  # less its specification
-    factories = {f.name: f.default_factory for f in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else {}
+    model = _options_of(kind, lookup(kind, name))
+    options = [field.removeprefix("option_") for field in model.model_fields]
+    for key in given:
+        if key not in options:
+            raise unknown(f"option of the {kind} {name}:", key, options)
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise explain(error, prefix=f"{kind}.") from None
+
+
+@cache
+def _options_of(kind: str, cls: Any) -> type[BaseModel]:
+    """A model with a field for each argument of the class's constructor."""
+    is_dataclass = dataclasses.is_dataclass(cls)
+    hints = get_type_hints(cls if is_dataclass else cls.__init__, localns={"Layout": Layout}, include_extras=True)
+    factories = {field.name: field.default_factory for field in dataclasses.fields(cls)} if is_dataclass else {}
+    parameters = list(inspect.signature(cls).parameters.values())
     fields: dict[str, Any] = {}
-    for parameter in parameters:
+    for parameter in parameters[1:] if kind == "denoiser" else parameters:  # the first is its specification
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        factory = factories.get(parameter.name)
-        default = factory() if callable(factory) else ... if parameter.default is parameter.empty else parameter.default
+        default = ... if parameter.default is parameter.empty else parameter.default
+        if callable(factory := factories.get(parameter.name)):
+            default = factory()
         hint = hints.get(parameter.name, type(default) if isinstance(default, int | float | str) else Any)
         # The prefix keeps an option such as `copy` clear of pydantic's own attributes.
         fields[f"option_{parameter.name}"] = (hint, Field(default, alias=parameter.name))
-    for key in given:
-        if f"option_{key}" not in fields:
-            raise unknown(f"option of the {kind} {name}:", key, (field.removeprefix("option_") for field in fields))
-    try:
-        base = WithLimits if cls.__module__.startswith("mdm.") else WithCounts  # a plug-in sets its own limits
-        return create_model(name, __base__=base, __cls_kwargs__={"allow_inf_nan": False}, **fields).model_validate(
-            given
-        )
-    except ValidationError as error:
-        raise explain(error, prefix=f"{kind}.") from None
+    return create_model(cls.__name__, __base__=WithLimits, **fields)
 
 
 def _installed(kind: str) -> EntryPoints:

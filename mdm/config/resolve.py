@@ -1,7 +1,8 @@
 """From presets, YAML files and overrides to checked settings."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from functools import reduce
 from importlib import resources
 from math import ceil
 from pathlib import Path
@@ -12,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from mdm.config import registry
 from mdm.config.migrations import upgraded_config
-from mdm.config.settings import CONFIG_FORMAT, Section, Settings
+from mdm.config.settings import CONFIG_FORMAT, Component, Section, Settings
 from mdm.problem.layout import Layout
 from mdm.system.errors import UserError, unknown
 from mdm.system.storage import check_format
@@ -48,33 +49,24 @@ def presets() -> dict[str, Path]:
 
 def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings:
     """Each config overrides those before it, and `overrides` all of them."""
-    base, *later = [*map(_read, configs or [{}]), nested(overrides)]
+    layers = [*map(_read, configs or [{}]), nested(overrides)]
     if configs and not isinstance(configs[0], Mapping):
-        base.setdefault("preset", Path(configs[0]).stem)
-    merged = base
-    changes: dict[str, Any] = {}
-    for layer in later:
-        merged, changes = _merge(merged, layer), changes | flatten(layer)
+        layers[0].setdefault("preset", Path(configs[0]).stem)
+    merged = reduce(_merge, layers)
     if "name" not in merged.get("task", {}):
         raise UserError(f"No task is named. Pass --config with a YAML file or one of: {', '.join(presets())}.")
-    merged = _with_implied(merged, chosen=changes if "denoiser.name" in changes else flatten(merged))
-    settings = validate(merged)
-    base_steps = validate({"task": merged["task"], "trainer": base.get("trainer", {})}).trainer.max_steps
+    changes = {key for layer in layers[1:] for key in flatten(layer)}
+    settings = validate(_with_implied(merged, chosen=changes if "denoiser.name" in changes else flatten(merged)))
+    base_steps = validate({"task": merged["task"], "trainer": layers[0].get("trainer", {})}).trainer.max_steps
     if configs:
         settings.preset_steps = settings.preset_steps or base_steps
-    _rescale(settings, flatten(base), base_steps, leave=changes)
-
-    chosen = settings.masking
+    _rescale(settings, flatten(layers[0]), base_steps, leave=changes)
     _check_waiting_options(settings, changes)
-    complete = settings.model_dump(mode="json")
-    waiting = settings.masking_options.get(chosen.name, {})
-    newer = [key for key in waiting if f"masking_options.{chosen.name}.{key}" in changes]
-    own = {key: value for key, value in chosen.options.items() if key not in newer or f"masking.{key}" in changes}
-    complete["masking"] = {"name": chosen.name, **waiting, **own}
+    settings.masking = _with_waiting_options(settings, changes)
     for kind in COMPONENTS:
-        name = complete[kind].pop("name")
-        complete[kind] = {"name": name, **registry.complete_options(kind, name, complete[kind])}
-    return validate(complete)
+        part = getattr(settings, kind)
+        setattr(settings, kind, Component(name=part.name, **registry.complete_options(kind, part.name, part.options)))
+    return settings
 
 
 def resolve_for_objects(layout: Layout, denoiser: Any, masking: Any, keys: Mapping[str, Any]) -> Settings:
@@ -180,17 +172,25 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
-def _with_implied(merged: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+def _with_implied(merged: dict[str, Any], chosen: Container[str]) -> dict[str, Any]:
     """With the keys that the denoiser asks for, except those that were `chosen` along with it."""
-    settings = validate(merged)
-    denoiser, task = settings.denoiser, settings.task
-    options = registry.complete_options("denoiser", denoiser.name, denoiser.options)
-    implied = registry.lookup("denoiser", denoiser.name).implied_settings(options)
-    if not implied:
-        return merged
-    of_task = {f"task.{name}" for name in inspect.signature(registry.lookup("task", task.name)).parameters}
+    options = dict(merged.get("denoiser", {}))
+    name = str(options.pop("name", "transformer"))
+    implied = registry.lookup("denoiser", name).implied_settings(registry.complete_options("denoiser", name, options))
+    task = registry.lookup("task", str(merged["task"]["name"]))
+    of_task = {f"task.{option}" for option in inspect.signature(task).parameters}
     wanted = {k: v for k, v in implied.items() if k not in chosen and (k in of_task or not k.startswith("task."))}
     return _merge(merged, nested(wanted))
+
+
+def _with_waiting_options(settings: Settings, changes: Container[str]) -> Component:
+    """The masking, with what `masking_options` holds for it. Its own options win, unless the others are newer."""
+    name, options = settings.masking.name, settings.masking.options
+    for key, value in settings.masking_options.get(name, {}).items():
+        is_newer = f"masking_options.{name}.{key}" in changes and f"masking.{key}" not in changes
+        if is_newer or key not in options:
+            options[key] = value
+    return Component(name=name, **options)
 
 
 def _check_keys(model: type[BaseModel], values: Any, prefix: str) -> None:
@@ -202,7 +202,7 @@ def _check_keys(model: type[BaseModel], values: Any, prefix: str) -> None:
             _check_keys(section, value, f"{prefix}{key}.")
 
 
-def _check_waiting_options(settings: Settings, changes: Mapping[str, Any]) -> None:
+def _check_waiting_options(settings: Settings, changes: Collection[str]) -> None:
     """A slip in the options of a masking or decoder that is not in use should not lie in wait."""
     sections = {"masking": settings.masking_options, "decoder": settings.evaluation.decoder_options}
     for kind, section in sections.items():
@@ -212,7 +212,7 @@ def _check_waiting_options(settings: Settings, changes: Mapping[str, Any]) -> No
                 registry.complete_options(kind, name, options)
 
 
-def _rescale(settings: Settings, base: Mapping[str, Any], base_steps: int, leave: Mapping[str, Any]) -> None:
+def _rescale(settings: Settings, base: Mapping[str, Any], base_steps: int, leave: Container[str]) -> None:
     """Keeps a run's shape when its length changes from `base_steps`. What is in `leave` stays as the user set it."""
     steps = settings.trainer.max_steps
     if steps == base_steps:

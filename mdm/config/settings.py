@@ -58,7 +58,7 @@ _PrecisionAliases = BeforeValidator(lambda value: _PRECISION_ALIASES.get(str(val
 
 
 class Section(WithLimits):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
 class Component(BaseModel):

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mdm.report import comparison_plots as plots
-from mdm.report import comparison_tables as tables
+from mdm.report import comparison_plots as plots, comparison_tables as tables
 from mdm.report.answers import answers
 from mdm.report.comparison import Comparison
 from mdm.report.figure_style import Plot

@@ -1,0 +1,41 @@
+# The public names. `__init__.py` reads this list, and so do editors and type checkers.
+
+from .api import (
+    build as build,
+    evaluate as evaluate,
+    export as export,
+    load_run as load_run,
+    run_audit as run_audit,
+    run_study as run_study,
+    train as train,
+    write_report as write_report,
+)
+from .config.registry import register as register
+from .data.module import TaskDataModule as TaskDataModule
+from .decoding.base import Decoder as Decoder, DecodingState as DecodingState, Move as Move
+from .decoding.network import Network as Network
+from .denoiser.base import Denoiser as Denoiser
+from .masking.base import Masking as Masking, TrainingState as TrainingState, TrainingStep as TrainingStep
+from .problem.batch import Batch as Batch, Inputs as Inputs
+from .problem.drawing import Cell as Cell, Drawing as Drawing
+from .problem.layout import (
+    Axis as Axis,
+    Frame as Frame,
+    Layout as Layout,
+    SequenceLayout as SequenceLayout,
+    Specification as Specification,
+)
+from .problem.noise import Noise as Noise
+from .problem.records import Line as Line
+from .problem.strata import Stratum as Stratum
+from .problem.task import Problem as Problem, Symmetry as Symmetry, Task as Task
+from .problem.tokenizer import Tokenizer as Tokenizer
+from .run.trained import Run as Run
+from .system.errors import (
+    InvalidProblem as InvalidProblem,
+    RunFailure as RunFailure,
+    UserError as UserError,
+    quote as quote,
+)
+from .system.trust import trusts_remote_code as trusts_remote_code
+from .training.module import DiffusionModule as DiffusionModule
