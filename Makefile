@@ -5,12 +5,18 @@ BIN := .venv/bin
 
 install: .venv/.installed
 
+# The product alone, which is all that the demo needs.
+.venv/.product: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable .
+	touch $@
+
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	touch $@ .venv/.product
 
-demo: install
+demo: .venv/.product
 	$(BIN)/mdm study --config studies/demo
 
 # It installs nothing, so it needs no network. Without .venv it takes the Python that mdm is installed in.

@@ -4,11 +4,13 @@ import argparse
 import json
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from mdm.config.numbers import parse_count
+from mdm.config.numbers import is_list, parse_count
+from mdm.config.settings import Settings
 from mdm.problem.strata import Stratum, label_of
 from mdm.system.errors import UserError
 
@@ -17,7 +19,10 @@ if TYPE_CHECKING:
 
 
 def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """Takes `--section.key VALUE` and `--section.key=VALUE` out of a command line. A bare one is true."""
+    """Takes `--section.key VALUE` and `--section.key=VALUE` out of a command line. A bare one is true.
+
+    A setting that is a list takes all the words up to the next flag.
+    """
     flags, overrides, rest = [], {}, list(argv)
     while rest:
         word = rest.pop(0)
@@ -26,14 +31,28 @@ def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
             flags.append(word)
             continue
         key, text = dotted.groups()
-        if text is None:
-            text = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
-        overrides[key] = _value(key, text)
+        if text is not None:
+            overrides[key] = _value(key, text)
+            continue
+        words = list(takewhile(lambda word: not word.startswith("--"), rest))
+        if len(words) < 2 or not _takes_list(key) or words[0].startswith(("[", "null")):
+            words = words[:1]
+        del rest[: len(words)]
+        overrides[key] = words if len(words) > 1 else _value(key, words[0] if words else "true")
     return flags, overrides
 
 
+def _takes_list(key: str) -> bool:
+    name, _, rest = key.partition(".")
+    section = Settings.model_fields[name].annotation if name in Settings.model_fields else None
+    field = getattr(section, "model_fields", {}).get(rest)
+    return field is not None and is_list(field.annotation)
+
+
 def _value(key: str, text: str) -> Any:
-    """Scalars stay text: the key's own type converts them, so a file may be called `007` or `no`."""
+    """It stays text for the key's own type to convert, so a file may be called `007` or `no`, and a template `{a}`."""
+    if text != "null" and (key.startswith(("task.", "denoiser.", "masking.")) or key.endswith("_file")):
+        return text
     try:
         return yaml.safe_load(text) if text == "null" or text.startswith(("[", "{")) else text
     except yaml.YAMLError:

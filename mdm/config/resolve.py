@@ -23,6 +23,7 @@ Config = str | Path | Mapping[str, Any]
 COMPONENTS = ("task", "denoiser", "masking")
 _STEP_COUNTS = (
     "optimizer.warmup_steps",
+    "optimizer.ema_decay",  # its horizon is the count
     "trainer.val_check_interval",
     "trainer.save_interval",
     "trainer.snapshot_interval",
@@ -55,12 +56,15 @@ def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings
     merged = reduce(_merge, layers)
     if "name" not in merged.get("task", {}):
         raise UserError(f"No task is named. Pass --config with a YAML file or one of: {', '.join(presets())}.")
-    changes = {key for layer in layers[1:] for key in flatten(layer)}
+    flat = list(map(flatten, layers))
+    changes = {key for layer in flat[1:] for key in layer}
     settings = validate(_with_implied(merged, chosen=changes if "denoiser.name" in changes else flatten(merged)))
-    base_steps = validate({"task": merged["task"], "trainer": layers[0].get("trainer", {})}).trainer.max_steps
     if configs:
-        settings.preset_steps = settings.preset_steps or base_steps
-    _rescale(settings, flatten(layers[0]), base_steps, leave=changes)
+        settings.preset_steps = _preset_steps(flat, settings.preset_steps)
+    if "trainer.max_steps" in changes:
+        _rescale(settings, flat)
+        if "trainer.extended_from" not in changes:  # the stretches of a run of another length do not apply
+            settings.trainer.extended_from = []
     _check_waiting_options(settings, changes)
     settings.masking = _with_waiting_options(settings, changes)
     for kind in COMPONENTS:
@@ -212,27 +216,38 @@ def _check_waiting_options(settings: Settings, changes: Collection[str]) -> None
                 registry.complete_options(kind, name, options)
 
 
-def _rescale(settings: Settings, base: Mapping[str, Any], base_steps: int, leave: Container[str]) -> None:
-    """Keeps a run's shape when its length changes from `base_steps`. What is in `leave` stays as the user set it."""
+def _steps_of(layer: Mapping[str, Any]) -> int:
+    given = {"max_steps": layer["trainer.max_steps"]} if "trainer.max_steps" in layer else {}
+    return validate({"task": {"name": ""}, "trainer": given}).trainer.max_steps
+
+
+def _preset_steps(layers: Sequence[Mapping[str, Any]], stated: int | None) -> int:
+    """The length of the last config that is a preset in its own right, as gpu/sudoku is on top of strong/sudoku."""
+    for layer in reversed(layers):
+        if stated and layer.get("preset_steps"):
+            return stated
+        if layer is not layers[-1] and "preset" in layer and "trainer.max_steps" in layer:
+            return _steps_of(layer)
+    return _steps_of(layers[0])
+
+
+def _rescale(settings: Settings, layers: Sequence[Mapping[str, Any]]) -> None:
+    """Keeps a run's shape when its length is overridden. A count is a share of the length that it was set beside."""
     steps = settings.trainer.max_steps
-    if steps == base_steps:
-        return
-
-    def scaled(count: float, dotted: str) -> float:
-        # A count that is a default, or longer than the whole run, was not chosen as a share of so short a run.
-        is_share = dotted in base and count < base_steps
-        if steps < base_steps or is_share:
-            return count * (steps / base_steps)
-        return count * max(steps / max(base_steps, _USUAL_STEPS), 1)
-
-    # A smoke test of a long preset should not validate after every step.
-    least_between_validations = min(settings.trainer.val_check_interval, 50, ceil(steps / 3))
     for dotted in _STEP_COUNTS:
-        section, key = dotted.split(".")
-        count = getattr(getattr(settings, section), key)
-        if count and dotted not in leave:
-            least = least_between_validations if key == "val_check_interval" else 1
-            setattr(getattr(settings, section), key, max(least, ceil(scaled(count, dotted) - 1e-9)))
-    if settings.optimizer.ema_decay and "optimizer.ema_decay" not in leave:
-        horizon = scaled(1 / (1 - settings.optimizer.ema_decay), "optimizer.ema_decay")
-        settings.optimizer.ema_decay = round(1 - 1 / max(horizon, 1), 12)
+        name, key = dotted.split(".")
+        section = getattr(settings, name)
+        origin = next((layer for layer in reversed(layers) if dotted in layer), layers[0])
+        has_length = origin is layers[0] or "trainer.max_steps" in origin
+        if not (value := getattr(section, key)) or not has_length or (meant_for := _steps_of(origin)) == steps:
+            continue
+        count = 1 / (1 - value) if key == "ema_decay" else value
+        # A count that is a default, or longer than the whole run, was not chosen as a share of so short a run.
+        is_share = dotted in origin and count < meant_for
+        count *= steps / meant_for if is_share or steps < meant_for else max(steps / max(meant_for, _USUAL_STEPS), 1)
+        if key == "ema_decay":
+            section.ema_decay = round(1 - 1 / max(count, 1), 12)
+        else:
+            # A smoke test of a long preset should not validate after every step.
+            least = min(value, 50, ceil(steps / 3)) if key == "val_check_interval" else 1
+            setattr(section, key, max(least, ceil(count - 1e-9)))

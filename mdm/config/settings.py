@@ -154,6 +154,8 @@ class OptimizerSettings(Section):
 class TrainerSettings(Section):
     max_steps: PositiveInt = 1500
     """Optimiser steps. Overriding it rescales warm-up, the EMA horizon and the intervals."""
+    extended_from: Annotated[list[PositiveInt], Field(max_length=1000)] = []
+    """The lengths that the run had before each --extend. Training goes through the schedule of each in turn."""
     accelerator: Annotated[Literal["auto", "cpu", "cuda", "gpu", "mps"], HARDWARE] = "auto"
     """auto takes CUDA, then Apple's MPS, then the CPU."""
     devices: Annotated[Annotated[int, Field(gt=0, le=256)] | Literal["auto"], HARDWARE] = 1

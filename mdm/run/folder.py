@@ -1,6 +1,7 @@
 """Where a run keeps what, and the lock that lets only one process train in a folder."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -27,7 +28,7 @@ class RunFolder:
     @classmethod
     def named_after(cls, settings: Settings) -> "RunFolder":
         """Creates runs/PRESET-MASKING-seedN, with a further number if that is taken."""
-        stem = f"{settings.preset}-{settings.masking.name}-seed{settings.seed}".replace("/", "-")
+        stem = re.sub(r"[^\w.-]", "-", f"{settings.preset}-{settings.masking.name}-seed{settings.seed}")
         for number in count(1):
             path = Path("runs", stem if number == 1 else f"{stem}-{number}")
             with _creating(path), suppress(FileExistsError):

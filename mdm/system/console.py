@@ -5,13 +5,32 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.segment import Segment
 from rich.text import Text
 
+# Each control character but the line feed and the tab becomes its picture, such as ␛, or else �.
+_CONTROLS = {code: 0x2400 + code for code in range(32) if chr(code) not in "\n\t"}
+_CONTROLS |= dict.fromkeys(range(127, 160), 0xFFFD)
+
+
+def visible(text: str) -> str:
+    """A user's text with nothing in it that a terminal would obey."""
+    return text.translate(_CONTROLS)
+
+
+class _SafeConsole(Console):
+    """Prints any text as text. Only rich's own styles and cursor moves reach the terminal as escapes."""
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterator[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else segment._replace(text=visible(segment.text))
+
+
 # Markup is off everywhere: "[MAX 2 1 ]" and file names are the user's text, not styling.
-stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-stdout = Console(markup=False, emoji=False, highlight=False, width=None if os.isatty(1) else 160)
+stderr = _SafeConsole(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+stdout = _SafeConsole(markup=False, emoji=False, highlight=False, width=None if os.isatty(1) else 160)
 
 
 def is_first_process() -> bool:
