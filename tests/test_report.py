@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from scipy import stats
 from tiny import HOSTILE, ROOT
 
 import mdm
@@ -24,7 +23,7 @@ from mdm.report.answers import answers
 from mdm.report.audit import audit_sections
 from mdm.report.comparison import comparisons
 from mdm.report.comparison_tables import remedies
-from mdm.report.findings import caveats, findings
+from mdm.report.findings import caveats
 from mdm.report.sources import Entry, read_sources
 from mdm.report.table_formats import Table
 
@@ -42,23 +41,6 @@ def entries_with(run, n=1000, **arms):
             yield Entry(results, {}, Path("gone"), "sums", arm)
 
 
-def test_a_difference_is_called_only_if_its_seed_paired_interval_excludes_zero(tiny_run):
-    """`steady` overlaps `base` widely, but is behind on every seed. `erratic` is further behind on average."""
-    arms = {"base": [0.3, 0.6, 0.9], "steady": [0.21, 0.5, 0.79], "erratic": [0.5, 0.1, 0.3]}
-    (compared,) = comparisons(list(entries_with(tiny_run, **arms)))
-    low, high = stats.ttest_rel(arms["base"], arms["steady"]).confidence_interval()
-    sentences = findings(compared)
-    assert (
-        f"On natural problems, steady is behind base by 10.0 points [{100 * low:.1f}, {100 * high:.1f}]." in sentences
-    )
-    assert not any("erratic is" in sentence for sentence in sentences)
-    assert re.search(r"base solves 60.0% \[.*steady solves 50.0% \[.* and erratic solves 30.0% \[", sentences[0])
-    assert any("no difference from base is shown for erratic" in sentence for sentence in sentences)
-
-    (single,) = comparisons(list(entries_with(tiny_run, base=[0.9], other=[0.1])))
-    assert "Comparing the arms takes at least two seeds that they share." in findings(single)
-
-
 def test_a_note_that_many_runs_have_stands_once(tiny_run):
     entries = list(entries_with(tiny_run, base=[0.3, 0.6, 0.9]))
     for entry, count in zip(entries, ("7", "1,200", "7"), strict=True):
@@ -71,11 +53,6 @@ def test_a_note_that_many_runs_have_stands_once(tiny_run):
         "Stratum 4 could be filled with only 0 of 8 problems.",
         "Stratum 5 could be filled with only 0 of 8 problems.",
     ]
-
-
-def test_seeds_that_agree_on_one_problem_of_eight_show_no_difference(tiny_run):
-    (compared,) = comparisons(list(entries_with(tiny_run, n=8, base=[7 / 8] * 3, other=[1.0] * 3)))
-    assert any(sentence.startswith("No arm is shown to differ") for sentence in findings(compared))
 
 
 def test_the_share_of_a_gap_is_given_only_where_there_is_a_gap(tiny_run):

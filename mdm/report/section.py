@@ -8,7 +8,7 @@ from mdm.report import comparison_plots as plots, comparison_tables as tables
 from mdm.report.answers import answers
 from mdm.report.comparison import Comparison
 from mdm.report.figure_style import Plot
-from mdm.report.findings import caveats, findings
+from mdm.report.findings import caveats
 from mdm.report.table_formats import Table
 
 _REPLAYS_AN_ARM = 3
@@ -53,9 +53,7 @@ def comparison_section(c: Comparison) -> Section:
     filled = [table for make in makers if (table := make(c)).rows]
     task = f"The task: {results.get('description') or results['task'] + ', which gives no description.'}"
     drawn = list(filter(None, figures))
-    return Section(
-        c.label, about, findings(c), caveats(c), drawn, filled, _replays(c), task, answers(c), c.descriptions
-    )
+    return Section(c.label, about, [], caveats(c), drawn, filled, _replays(c), task, answers(c), c.descriptions)
 
 
 def _replays(c: Comparison) -> list[dict[str, Any]]:
