@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from mdm.report.answers import answers
+from mdm.report.findings import caveats
 from tiny import HOSTILE, ROOT
 
 import mdm
@@ -19,11 +21,9 @@ from mdm.data.held_out import HeldOut
 from mdm.evaluation.evaluator import Attempt, Scores
 from mdm.masking.uniform import Uniform
 from mdm.report import comparison_tables
-from mdm.report.answers import answers
 from mdm.report.audit import audit_sections
 from mdm.report.comparison import comparisons
 from mdm.report.comparison_tables import remedies
-from mdm.report.findings import caveats
 from mdm.report.sources import Entry, read_sources
 from mdm.report.table_formats import Table
 

@@ -222,6 +222,8 @@ class EvaluationSettings(Section):
     """What the paper that the preset follows reports. The report shows it beside the share solved."""
     published: Annotated[list[Published], MEASURES] = []
     """That paper's figures, each with its masking, decoder, stratum and value."""
+    differences: Annotated[list[str], MEASURES] = []
+    """How this set-up differs from that paper's, a sentence each. The report lists them."""
 
 
 class WandbSettings(Section):

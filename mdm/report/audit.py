@@ -9,9 +9,9 @@ from mdm.evaluation.statistics import Estimate
 from mdm.problem.strata import ALL
 from mdm.report import audit_plots
 from mdm.report.audit_plots import FORMS, signal_name
-from mdm.report.findings import listed
 from mdm.report.section import Section
 from mdm.report.table_formats import Table, shown
+from mdm.report.wording import listed
 from mdm.run.audit_schemas import OUTCOMES, STABLE, Audit, Measure
 
 _SYMBOLS: dict[Measure, str] = {
@@ -53,13 +53,12 @@ def _section(name: str, audit: Audit, with_plots: bool) -> Section:
     tables = [make(audit) for make in (_outcome_table, _measure_table, _detection_table, _mode_table, _noise_table)]
     plots = audit_plots.of_audit(audit) if with_plots else []
     return Section(
-        f"Audit of {name}",
-        about,
-        findings,
-        [*audit["notes"], _RECONSTRUCTED],
-        plots,
-        [t for t in tables if t.rows],
-        task=_PURPOSE,
+        title=f"Audit of {name}",
+        introduction=_PURPOSE,
+        plots=plots,
+        findings=findings,
+        notes=[about, *audit["notes"], _RECONSTRUCTED],
+        tables=[table for table in tables if table.rows],
     )
 
 
@@ -241,4 +240,5 @@ def _side_by_side(audits: dict[str, Audit]) -> Section:
     same = len({audit["problems"]["hash"] for audit in audits.values()}) == 1
     caveat = "They were audited on the same problems." if same else "They were audited on different problems."
     table = Table("scale", "Accuracy, depth and entropy", "", columns, rows)
-    return Section("Audits side by side", "", findings, [caveat], [audit_plots.side_by_side(audits)], [table])
+    plot = audit_plots.side_by_side(audits)
+    return Section(title="Audits side by side", plots=[plot], findings=findings, notes=[caveat], tables=[table])

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mdm.problem.strata import ALL
-from mdm.report.figure_style import COLOURS, Plot, category_axis, key, look, percent_axis, plot
+from mdm.report.figure_style import COLOURS, GREY, Plot, category_axis, key, look, percent_axis, plot
 from mdm.run.audit_schemas import OUTCOMES, Audit, Form
 
 _PROFILES: tuple[Literal["norms", "updates"], ...] = ("norms", "updates")
@@ -69,7 +69,7 @@ def _profiles(audit: Audit) -> Plot:
         if entropy["by_layer"]:
             _band(panels[2], layers, entropy["by_layer"], 0)
         for layer in entropy["bottlenecks"] or ():
-            panels[2].axvline(layer, color="#555555", linestyle=":")
+            panels[2].axvline(layer, color=GREY, linestyle=":")
         for panel, title in zip(panels, ("mean norm", "relative update", "entropy"), strict=True):
             panel.set(title=title, xlabel="layer")
             panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -105,7 +105,7 @@ def _detection(audit: Audit) -> Plot | None:
             if name in flagging["accuracy"]:
                 (line,) = panels[1].plot(flagging["shares"], flagging["accuracy"][name], markevery=3, **look(index))
                 key(line, signal_name(name))
-        panels[0].axvline(0.5, color="#555555", linestyle=":")
+        panels[0].axvline(0.5, color=GREY, linestyle=":")
         panels[0].set_yticks(range(len(scores)), map(signal_name, scores))
         panels[0].set(xlabel="AUROC", xlim=(-0.02, 1.02), ylim=(len(scores) - 0.5, -0.5))
         panels[1].set(xlabel="flagged for review", ylabel="solved, of the rest")

@@ -8,16 +8,21 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from graphlib import TopologicalSorter
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 from mdm.evaluation.schemas import ORACLE, Role
-from mdm.evaluation.statistics import Estimate, mean_over_seeds
+from mdm.evaluation.statistics import Estimate, mean_over_seeds, wilson_interval
 from mdm.problem.strata import ALL, NATURAL
+from mdm.report.arms import arms_of, differences
 from mdm.report.sources import Entry, Part
+from mdm.report.wording import listed
 from mdm.run.schemas import Results, roles_of
 
 Cell = tuple[str, str, str]  # an arm, a decoder and a stratum
+GOOD = 0.9  # a run has learned the natural problems, or kept the hardest, if it solves this share of them
 
 
 @dataclass
@@ -49,17 +54,26 @@ class Comparison:
 
     @property
     def decoder(self) -> str:
-        """The one under study, which is set against the oracle."""
-        return next(
-            (decoder for decoder in self.graded_decoders if self.roles[decoder] == "solver_free"),
-            self.graded_decoders[0],
-        )
+        """The usual one, which is set against the oracle: `confidence`, or else the first that no solver helps."""
+        free = [decoder for decoder in self.graded_decoders if self.roles[decoder] == "solver_free"]
+        return "confidence" if "confidence" in free else (free or self.graded_decoders)[0]
+
+    def own_decoders(self, arm: str) -> list[str]:
+        """Those that the arm was evaluated with and that no solver helps; without any, the helped ones."""
+        own = dict.fromkeys(d for e in self.arms[arm] for d in e.results["decoders"] if d in self.graded_decoders)
+        return [decoder for decoder in own if self.roles[decoder] == "solver_free"] or list(own)
 
     def decoder_of(self, arm: str) -> str:
-        """The one under study if the arm has it, and otherwise the arm's own first."""
-        own = [decoder for decoder in self.arms[arm][0].results["decoders"] if decoder in self.graded_decoders]
-        free = [decoder for decoder in own if self.roles[decoder] == "solver_free"]
-        return self.decoder if self.decoder in own else (free or own)[0]
+        """The usual one if the arm has it, and otherwise the arm's own first."""
+        own = self.own_decoders(arm)
+        return self.decoder if self.decoder in own else own[0]
+
+    def best_decoder(self, arm: str) -> str:
+        """What the arm's user would take for hard problems: its first decoder, unless another is clearly better."""
+        first, *_ = own = self.own_decoders(arm)
+        shares = {decoder: self.mean((arm, decoder, self.hardest)) or 0 for decoder in own}
+        best = max(own, key=shares.__getitem__)
+        return best if shares[best] > (self.mean((arm, first, self.hardest), "ci_high") or 0) else first
 
     def cell(self, arm: str, stratum: str) -> Cell:
         return arm, self.decoder_of(arm), stratum
@@ -71,14 +85,38 @@ class Comparison:
 
     @cached_property
     def strata(self) -> list[str]:
-        """The first is `natural` or `all`."""
-        return list(dict.fromkeys(row["stratum"] for row in self.results["rows"]))
+        """Those with a held-out score in any run. The first is `natural` or `all`."""
+        order = TopologicalSorter[str]()
+        for entry in self.entries:
+            own = list(dict.fromkeys(row["stratum"] for row in entry.results["rows"]))
+            for earlier, later in pairwise([None, *own]):
+                order.add(later, *filter(None, [earlier]))
+        return list(order.static_order())
+
+    @cached_property
+    def difficulties(self) -> list[str]:
+        """The strata that are ranges of difficulty, rising. A row of `data.kinds` is none."""
+        others = (NATURAL, ALL, *self.results["config"]["data"].get("kinds", ()))
+        return [stratum for stratum in self.strata if stratum not in others]
+
+    @property
+    def hardest(self) -> str:
+        ranges = self.difficulties or self.strata[:1]
+        return ranges[0] if self.results.get("fewer_is_harder") else ranges[-1]
 
     @property
     def headline_strata(self) -> list[str]:
         """The first, and the hardest."""
-        ranges = [stratum for stratum in self.strata if stratum not in (NATURAL, ALL)]
-        return [self.strata[0], *(ranges[:1] if self.results.get("fewer_is_harder") else ranges[-1:])]
+        return list(dict.fromkeys([self.strata[0], self.hardest]))
+
+    def learned(self) -> "Comparison":
+        """Only the runs that learned the natural problems: the others say nothing about hard ones."""
+        arms = {}
+        for arm, entries in self.arms.items():
+            scores = (self.values((arm, decoder, self.strata[0])) for decoder in self.own_decoders(arm))
+            seeds = {seed for by_seed in scores for seed, share in by_seed.items() if share >= GOOD}
+            arms[arm] = [entry for entry in entries if entry.seed in seeds]
+        return Comparison(self.label, arms)
 
     def name(self, arm: str) -> str:
         return f"{arm} (solver-supervised)" if self.arms[arm][0].results.get("solver_supervised") else arm
@@ -103,8 +141,20 @@ class Comparison:
         return Estimate(found.value, min(found.low, low), max(found.high, high))
 
     def gap(self, cell: Cell) -> Estimate | None:
-        """The oracle's share solved, less the decoder's."""
+        """The oracle's share solved, less the decoder's. The oracle has none to itself."""
+        if cell[1] == ORACLE:
+            return None
         return self._estimate(cell, "diagnosis", ("oracle_gap", "gap_low", "gap_high"), least=-1)
+
+    def behind_oracle(self, arm: str, decoder: str) -> dict[int, bool]:
+        """For each seed with a diagnosis of that decoder: whether the oracle is shown to lead on the hardest."""
+        lows = self.values((arm, decoder, self.hardest), "gap_low", "diagnosis")
+        return {seed: low > 0 for seed, low in lows.items()}
+
+    def share_lost(self, cell: Cell) -> Estimate | None:
+        """The share of the seeds that solve less than `GOOD`, with Wilson's interval."""
+        lost = [share < GOOD for share in self.values(cell).values()]
+        return Estimate(fmean(lost), *wilson_interval(sum(lost), len(lost))) if lost else None
 
     def difference(self, cell: Cell, reference: Cell, key: str = "solved") -> Estimate | None:
         ours, theirs = self.values(cell, key), self.values(reference, key)
@@ -135,26 +185,32 @@ class Comparison:
         """What each decoder and arm is, by its label."""
         decoders: dict[str, str] = {}
         arms: dict[str, str] = {}
+        first = self.entries[0]
         for arm, (entry, *_) in self.arms.items():
             stored: Any = entry.results.get("descriptions", {})
-            silent = "It gives no description." if stored else "`mdm evaluate` adds its description to these results."
             for label in entry.results["decoders"]:
-                if stored or label != ORACLE:  # the page's own terms have that one
-                    decoders[label] = stored.get("decoders", {}).get(label) or f"A decoder. {silent}"
+                decoders[label] = stored.get("decoders", {}).get(label) or "A decoder."
             masking = entry.results["masking"]
-            arms[arm] = f"An arm with the scheme {masking}. " * (arm != masking) + (stored.get("masking") or silent)
-        both = {label: f"{decoders[label]} As an arm: {arms[label]}" for label in decoders.keys() & arms.keys()}
+            sentences = [f"An arm with the masking {masking}.", stored.get("masking")]
+            if changes := [f"{k} is {v}" for k, v in differences(first, entry).items() if k != "masking.name"]:
+                sentences.append(f"Unlike in the first arm, {listed(changes)}.")
+            arms[self.name(arm)] = " ".join(filter(None, sentences))
+        both = {label: f"{decoders[label]} Also: {arms[label]}" for label in decoders.keys() & arms.keys()}
         return decoders | arms | both
 
     def total(self, arm: str, decoder: str, key: str) -> int:
         """A count of the diagnosis, over all seeds and test problems."""
         return sum(row[key] for row in self._pooled(arm, decoder))
 
-    def errors(self, arm: str, decoder: str) -> dict[str, Counter[str]]:
-        """The task's own facts about the failures, likewise."""
+    def errors(self, arm: str, decoder: str, stratum: str | None = None) -> dict[str, Counter[str]]:
+        """The task's own facts about the failures, over all seeds: in one stratum, or in all test problems."""
+        if stratum is None:
+            found = [row["errors"] for row in self._pooled(arm, decoder)]
+        else:
+            found = list(self.values((arm, decoder, stratum), "errors", "diagnosis").values())
         counts: dict[str, Counter[str]] = defaultdict(Counter)
-        for row in self._pooled(arm, decoder):
-            for fact, values in row["errors"].items():
+        for errors in found:
+            for fact, values in errors.items():
                 counts[fact].update(values)
         return counts
 
@@ -191,35 +247,6 @@ def comparisons(entries: Sequence[Entry]) -> list[Comparison]:
         groups[entry.task or entry.results["preset"], entry.results["test_set"]["hash"]].append(entry)
     labels = Counter(label for label, _ in groups)
     return [
-        Comparison(label if labels[label] == 1 else f"{label}, test set {digest[:6]}", _arms(group))
+        Comparison(label if labels[label] == 1 else f"{label}, test set {digest[:6]}", arms_of(group))
         for (label, digest), group in groups.items()
     ]
-
-
-def _arms(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """Evaluations are seeds of one arm only if nothing else sets them apart."""
-
-    def experiment(entry: Entry) -> Any:
-        config = entry.results["config"]
-        parts = [config[key] for key in ("task", "layout", "denoiser", "masking", "data", "optimizer")]
-        parts += [config["trainer"][key] for key in ("max_steps", "gradient_clip_val", "select_by")]
-        return parts, entry.results["checkpoint"], entry.results["weights"], sorted(entry.results["decoders"].items())
-
-    arms: dict[str, list[Entry]] = {}
-    for entry in entries:
-        name = entry.arm or entry.results["masking"]
-        for label in [*(label for label in arms if label == name or label.startswith(f"{name} in ")), name, None]:
-            others = arms.get(label or "", [])
-            if all(other.seed != entry.seed and _agree(experiment(other), experiment(entry)) for other in others):
-                arms.setdefault(label or f"{name} in {entry.folder}", []).append(entry)
-                break
-    return arms
-
-
-def _agree(first: Any, second: Any) -> bool:
-    """Equal, but for keys that only one side has: older results lack the options that came after them."""
-    if isinstance(first, dict) and isinstance(second, dict):
-        return all(_agree(first[key], second[key]) for key in first.keys() & second.keys())
-    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
-        return len(first) == len(second) and all(map(_agree, first, second))
-    return first == second

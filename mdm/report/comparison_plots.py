@@ -1,29 +1,29 @@
 """The figures of a comparison."""
 
 from collections import defaultdict
+from itertools import product
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from mdm.problem.strata import ALL, NATURAL
-from mdm.report.comparison import Comparison
-from mdm.report.figure_style import COLOURS, Plot, category_axis, key, look, percent_axis, plot
-from mdm.report.findings import listed, on
+from mdm.evaluation.statistics import Estimate
+from mdm.report.comparison import GOOD, Comparison
+from mdm.report.figure_style import COLOURS, GREY, Plot, category_axis, key, look, percent_axis, plot
 from mdm.report.sources import Entry
+from mdm.report.wording import listed, problems_of
 
 
 def accuracy(c: Comparison) -> Plot:
     def draw(panels: list[Axes]) -> None:
         for panel, decoder in zip(panels, c.graded_decoders, strict=True):
             for index, arm in enumerate(c.arms):
-                estimates = [c.solved((arm, decoder, stratum)) or (np.nan,) * 3 for stratum in c.strata]
-                value, low, high = np.array(estimates, float).T
-                x = np.arange(len(value)) + (index - (len(c.arms) - 1) / 2) * 0.4 / len(c.arms)
-                panel.vlines(x, low, high, color=look(index)["color"], alpha=0.45, linewidth=1.2)
-                panel.plot(x[:1], value[:1], **look(index))  # natural problems are no point on the scale
-                key(panel.plot(x[1:], value[1:], **look(index))[0], c.name(arm))
+                x = np.arange(len(c.strata)) + (index - (len(c.arms) - 1) / 2) * 0.4 / len(c.arms)
+                value = _intervals(panel, x, [c.solved((arm, decoder, stratum)) for stratum in c.strata], index)
+                on_scale = np.isin(c.strata, c.difficulties)  # natural problems are no point on it
+                panel.plot(x[~on_scale], value[~on_scale], linestyle="", **look(index))
+                key(panel.plot(x[on_scale], value[on_scale], **look(index))[0], c.name(arm))
             panel.set_title(f"{decoder} decoding")
             percent_axis(panel)
             category_axis(panel, c.strata, _difficulty(c))
@@ -33,8 +33,68 @@ def accuracy(c: Comparison) -> Plot:
     return plot("accuracy", "Accuracy against difficulty", note, len(c.graded_decoders), draw, share=True)
 
 
+def sweep(c: Comparison) -> Plot | None:
+    swept = {arm: entries[0].sweep for arm, entries in c.arms.items() if entries[0].sweep}
+    axes = list(dict.fromkeys((each["arm"], setting) for each in swept.values() for setting in each["values"]))
+    if not axes:
+        return None
+
+    def draw(panels: list[Axes]) -> None:
+        styles: dict[str, int] = {}
+        for panel, ((family, setting), stratum) in zip(panels, product(axes, c.headline_strata), strict=True):
+            # A line for each decoder, and for each combination of the other settings that are swept.
+            lines: dict[str, dict[str, Estimate | None]] = defaultdict(dict)
+            for arm, each in swept.items():
+                if each["arm"] == family:
+                    others = [f"{other}={value}" for other, value in each["values"].items() if other != setting]
+                    for decoder in c.own_decoders(arm):
+                        line = lines[", ".join([decoder, *others])]
+                        line[str(each["values"][setting])] = c.solved((arm, decoder, stratum))
+            ticks = list(dict.fromkeys(value for line in lines.values() for value in line))
+            for place, (label, line) in enumerate(lines.items()):
+                index = styles.setdefault(label, len(styles))
+                x = np.arange(len(ticks)) + (place - (len(lines) - 1) / 2) * 0.2 / len(lines)
+                key(panel.plot(x, _intervals(panel, x, list(map(line.get, ticks)), index), **look(index))[0], label)
+            panel.set_title(f"{family}: stratum {stratum}")
+            percent_axis(panel)
+            category_axis(panel, ticks, setting)
+        panels[0].set_ylabel("solved")
+
+    title, across = "Accuracy against the swept value", len(c.headline_strata)
+    return plot("sweep", title, "Bars are 95% intervals.", len(axes) * across, draw, share=True, across=across)
+
+
+def curves(c: Comparison) -> Plot | None:
+    """A mean over the seeds would hide that one of them learns the hardest problems and then loses them."""
+    prefix, seeds = "val/hardest/", sorted({entry.seed for entry in c.entries})
+    names = dict.fromkeys(name for entry in c.entries for name in entry.curves if name.startswith(prefix))
+    drawn = [(arm, name) for name in names for arm in c.arms if any(name in entry.curves for entry in c.arms[arm])]
+    if len(seeds) < 2 or not drawn:
+        return None
+    learned = c.learned()
+
+    def draw(panels: list[Axes]) -> None:
+        for panel, (arm, name) in zip(panels, drawn, strict=True):
+            for entry in c.arms[arm]:
+                if points := entry.curves.get(name):
+                    style = look(seeds.index(entry.seed)) | {"markevery": max(len(points) // 5, 1)}
+                    dashes = "-" if entry in learned.arms[arm] else ":"
+                    panel.plot(*zip(*points, strict=True), linestyle=dashes, **style)
+                    key(panel.plot([], **style)[0], f"seed {entry.seed}")
+            panel.set(title=f"{c.name(arm)}, {name.removeprefix(prefix)}", xlabel="step", xlim=(0, None))
+            panel.locator_params(axis="x", nbins=3)
+            percent_axis(panel)
+        panels[0].set_ylabel("solved")
+
+    title = "Validation accuracy on the hardest stratum over training, for each seed"
+    note = f"A dotted line is a run that in the end solves less than {GOOD:.0%} of {problems_of(c.strata[0])}."
+    return plot(
+        "curves", title, note, len(drawn), draw, share=True, across=min(len(c.arms), 4) if len(c.arms) > 1 else None
+    )
+
+
 def seeds(c: Comparison) -> Plot | None:
-    hardest = c.headline_strata[-1]
+    hardest = c.hardest
     if all(len(entries) == 1 for entries in c.arms.values()):
         return None
 
@@ -45,7 +105,7 @@ def seeds(c: Comparison) -> Plot | None:
                     aside = (index - (len(c.graded_decoders) - 1) / 2) * 0.5 / len(c.graded_decoders)
                     x = [place + aside for place, entry in enumerate(entries) if entry.seed in shares]
                     key(
-                        panel.plot(x, list(shares.values()), linestyle="", markersize=6, **_decoder_look(index))[0],
+                        panel.plot(x, list(shares.values()), linestyle="", markersize=4.5, **_decoder_look(index))[0],
                         decoder,
                     )
             panel.set(title=c.name(arm), xlim=(-0.5, len(entries) - 0.5))
@@ -55,7 +115,7 @@ def seeds(c: Comparison) -> Plot | None:
 
     return plot(
         "seeds",
-        f"Each run on {on(hardest)}",
+        f"Each run on {problems_of(hardest)}",
         "The marks above one seed are one model under each decoder.",
         len(c.arms),
         draw,
@@ -64,7 +124,7 @@ def seeds(c: Comparison) -> Plot | None:
 
 
 def passes(c: Comparison) -> Plot | None:
-    hardest = c.headline_strata[-1]
+    hardest = c.hardest
     curves = {(arm, decoder): c.by_passes((arm, decoder, hardest)) for arm in c.arms for decoder in c.graded_decoders}
     costs = [cost for curve in curves.values() for cost in curve]
     if not costs:
@@ -80,7 +140,7 @@ def passes(c: Comparison) -> Plot | None:
                     key(panel.step(x, y, where="post", markevery=[-2], **_decoder_look(index))[0], decoder)
             panel.set(
                 title=c.name(arm),
-                xlabel="passes allowed for a problem",
+                xlabel="passes allowed",
                 xscale="log" if most > 20 * least else "linear",
             )
             panel.xaxis.set_major_formatter("{x:g}")
@@ -90,13 +150,13 @@ def passes(c: Comparison) -> Plot | None:
     note = (
         "A line is the share that a decoder has finished and got right within so many passes, as a mean over the seeds."
     )
-    return plot("passes", f"Accuracy against cost, on {on(hardest)}", note, len(c.arms), draw, share=True)
+    return plot("passes", f"Accuracy against cost, on {problems_of(hardest)}", note, len(c.arms), draw, share=True)
 
 
 def failures(c: Comparison) -> Plot | None:
     kinds = {
         "trajectory_failures": ("trajectory failure: the oracle solves it", COLOURS[4]),
-        "representation_failures": ("representation failure: the oracle fails too", "#555555"),
+        "representation_failures": ("representation failure: the oracle fails too", GREY),
     }
     if not any(c.total(arm, c.decoder, kind) for arm in c.arms for kind in kinds):
         return None
@@ -125,7 +185,7 @@ def training(c: Comparison) -> Plot | None:
         if decoders := {name.removeprefix(prefix) for entry in c.entries if (name := _first_curve(entry, prefix))}:
             titles[prefix] = f"validation: {part}" + (f", {decoders.pop()}" if len(decoders) == 1 else "")
     covered = [stratum for stratum in c.strata if any(stratum in c.coverage(arm) for arm in c.arms)]
-    unmet = [s for s in c.strata if s not in (*covered, NATURAL, ALL)]
+    unmet = [s for s in c.difficulties if s not in covered]
     if not titles:
         return None
 
@@ -163,10 +223,17 @@ def training(c: Comparison) -> Plot | None:
     return plot("training", "How training went", note, len(titles) + bool(covered), draw)
 
 
+def _intervals(panel: Axes, x: np.ndarray, estimates: list[Estimate | None], index: int) -> np.ndarray:
+    """Draws the estimates' intervals as bars, and returns their values."""
+    value, low, high = np.array([estimate or (np.nan,) * 3 for estimate in estimates], float).T
+    panel.vlines(x, low, high, color=look(index)["color"], alpha=0.8, linewidth=0.8)
+    return value
+
+
 def _decoder_look(index: int) -> dict[str, Any]:
     """Other colours and marks than the arms have."""
     return {
-        "color": (COLOURS[4], "#555555", COLOURS[3], COLOURS[5], *COLOURS[:3])[index % 7],
+        "color": (COLOURS[4], GREY, COLOURS[3], COLOURS[5], *COLOURS[:3])[index % 7],
         "marker": "XPd*h"[index % 5],
     }
 
@@ -178,3 +245,6 @@ def _first_curve(entry: Entry, prefix: str) -> str:
 
 def _difficulty(c: Comparison) -> str:
     return "difficulty (fewer is harder)" if c.results.get("fewer_is_harder") else "difficulty"
+
+
+ALL_PLOTS = (accuracy, sweep, seeds, curves, passes, failures, training)

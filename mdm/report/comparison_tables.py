@@ -1,27 +1,121 @@
 """The tables of a comparison."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from statistics import fmean, stdev
 from typing import Any
 
-from mdm.report.comparison import Cell, Comparison
-from mdm.report.findings import on
+from mdm.evaluation.schemas import ORACLE
+from mdm.report.comparison import GOOD, Cell, Comparison
 from mdm.report.table_formats import Table
+from mdm.report.wording import problems_of
 from mdm.run.schemas import paper_measure_of
 
 _COMMONEST = 5  # values of a fact that are listed
 
 
-def summary(c: Comparison) -> Table:
+def headline(c: Comparison) -> Table:
+    def behind(arm: str, decoder: str) -> str | None:
+        runs = c.behind_oracle(arm, decoder)
+        return f"{sum(runs.values())} of {len(runs)}" if runs and decoder != ORACLE else None
+
     rows = [
-        [c.name(arm), decoder, *(c.mean((arm, decoder, stratum)) for stratum in c.strata)]
+        [c.name(arm), decoder, *(c.solved((arm, decoder, s)) for s in c.headline_strata), passes, behind(arm, decoder)]
+        for arm, decoder in product(c.arms, c.graded_decoders)
+        if (passes := c.mean((arm, decoder, c.strata[0]), "passes")) is not None
+    ]
+    columns: Any = {"arm": "text", "decoder": "text"} | dict.fromkeys(c.headline_strata, "percent±")
+    columns |= {"passes": "count", "runs behind the oracle": "text"}
+    note = (
+        f"Means over the seeds, with 95% intervals. The passes are those for {problems_of(c.strata[0])}. A run is "
+        f"behind the oracle if the interval of its gap on {problems_of(c.hardest)} is above zero."
+    )
+    return Table("headline", "The share solved", note, columns, rows)
+
+
+def published(c: Comparison) -> Table:
+    """Each published figure, beside the first arm of its masking."""
+    rows, measure = [], paper_measure_of(c.results) or "solved"
+    for figure in c.results["config"]["evaluation"].get("published", ()):
+        arm = next((arm for arm, runs in c.arms.items() if runs[0].results["masking"] == figure["masking"]), None)
+        stratum = figure["stratum"] if figure["stratum"] in c.strata else c.hardest
+        if arm is not None and (values := list(c.values((arm, figure["decoder"], stratum), measure).values())):
+            ours = fmean(values), _spread(values)
+            rows.append([c.name(arm), figure["decoder"], stratum, ours, figure["stratum"], figure["value"]])
+    columns: Any = dict.fromkeys(("arm", "decoder", "our stratum"), "text")
+    columns |= {"ours": "percent with spread", "their stratum": "text", "published": "percent"}
+    note = f"The measure is “{measure.replace('_', ' ')}”. Ours is the mean over the seeds ± their standard deviation."
+    return Table("published", "Beside the published figures", note, columns, rows)
+
+
+def seen(c: Comparison) -> Table:
+    rows = [
+        [c.name(arm), row["decoder"], row["stratum"], entry.seed, row["n"], row["solved"]]
+        for arm, entries in c.arms.items()
+        for entry in entries
+        for row in entry.results.get("seen", ())
+    ]
+    columns: Any = dict.fromkeys(("arm", "decoder", "stratum"), "text")
+    columns |= {"seed": "count", "n": "count", "solved": "percent"}
+    note = "Memory alone can solve them, so they count in no other table or figure."
+    return Table("seen", "Test problems that were seen in training", note, columns, rows)
+
+
+def summary(c: Comparison) -> Table:
+    def mean_and_spread(cell: Cell) -> tuple[float, float | None] | None:
+        values = list(c.values(cell).values())
+        return (fmean(values), _spread(values)) if values else None
+
+    rows = [
+        [c.name(arm), decoder, *(mean_and_spread((arm, decoder, stratum)) for stratum in c.strata)]
         for arm, decoder in product(c.arms, c.graded_decoders)
         if c.values((arm, decoder, c.strata[0]))
     ]
-    columns: Any = {"arm": "text", "decoder": "text"} | dict.fromkeys(c.strata, "percent")
-    note = "Means over the seeds. The table Accuracy has their intervals."
+    columns: Any = {"arm": "text", "decoder": "text"} | dict.fromkeys(c.strata, "percent with spread")
+    note = "Means over the seeds, ± their standard deviation if there are several."
     return Table("summary", "The share solved in each stratum", note, columns, rows)
+
+
+def losses(c: Comparison) -> Table:
+    """Seeds can differ in kind: most keep the hardest problems and some lose them. A mean alone would hide that."""
+    learned, rows = c.learned(), []
+    for arm, decoder in product(c.arms, c.graded_decoders):
+        cell = arm, decoder, c.hardest
+        if len(c.headline_strata) > 1 and (seeds := len(c.values(cell))) > 1:
+            shares = learned.values(cell).values()
+            counts = seeds, seeds - len(shares), sum(share < GOOD for share in shares)
+            rows.append([c.name(arm), decoder, *counts, learned.share_lost(cell), learned.solved(cell)])
+    columns: Any = {"arm": "text", "decoder": "text"} | dict.fromkeys(("seeds", "did not learn", "lose it"), "count")
+    columns |= {"share that lose it": "percent±", "mean solved": "percent±"}
+    note = (
+        f"A seed has learned if it solves {GOOD:.0%} of {problems_of(c.strata[0])} without a solver. Of those seeds, "
+        f"one loses the stratum if it solves less than {GOOD:.0%} of it. The share, with Wilson's interval, and the "
+        "mean are over the seeds that have learned."
+    )
+    return Table("losses", f"Seeds that lose {problems_of(c.hardest)}", note, columns, rows)
+
+
+def mistakes(c: Comparison) -> Table:
+    learned, found = c.learned(), {}
+    for arm in c.arms:
+        cell = arm, c.decoder_of(arm), c.hardest
+        kinds = ("trajectory_failures", "representation_failures", "premature_errors", "confident_errors")
+        trajectory, representation, *counts = (sum(learned.values(cell, k, "diagnosis").values()) for k in kinds)
+        if failures := trajectory + representation:
+            medians = (learned.mean(cell, key, "diagnosis") for key in ("first_wrong_step", "first_wrong_probability"))
+            shares = (count / failures for count in (trajectory, *counts))
+            found[arm] = [c.name(arm), cell[1], failures, *shares, *medians], learned.errors(*cell)
+    facts = list(dict.fromkeys(fact for _, errors in found.values() for fact in errors))
+    rows = [[*row, *(_commonest(errors[fact], 1) for fact in facts)] for row, errors in found.values()]
+    columns: Any = {"arm": "text", "decoder": "text", "failures": "count", "the oracle solves": "percent"}
+    columns |= {"premature": "percent", "confident": "percent", "step": "count", "probability": "percent"}
+    columns |= {f"commonest “{fact}”": "text" for fact in facts}
+    note = (
+        f"Over the seeds that solve {GOOD:.0%} of {problems_of(c.strata[0])}. A confident commit has a probability of "
+        "0.9 or more. The step (from 0) and the probability are each seed's median, averaged."
+    )
+    return Table("mistakes", f"The first wrong commit on {problems_of(c.hardest)}", note, columns, rows)
 
 
 def paper(c: Comparison) -> Table:
@@ -40,23 +134,30 @@ def paper(c: Comparison) -> Table:
 
 
 def seeds(c: Comparison) -> Table:
-    hardest, numbers = c.headline_strata[-1], sorted({entry.seed for entry in c.entries})
+    hardest, numbers = c.hardest, sorted({entry.seed for entry in c.entries})
     rows = [
         [c.name(arm), decoder, *map(shares.get, numbers)]
         for arm, decoder in product(c.arms, c.graded_decoders)
         if len(numbers) > 1 and (shares := c.values((arm, decoder, hardest)))
     ]
     columns: Any = {"arm": "text", "decoder": "text"} | {f"seed {number}": "percent" for number in numbers}
-    return Table("seeds", f"The share of {on(hardest)} that each run solves", "", columns, rows)
+    return Table("seeds", f"The share of {problems_of(hardest)} that each run solves", "", columns, rows)
 
 
 def accuracy(c: Comparison) -> Table:
     def rows() -> Iterator[list[Any]]:
         for cell in product(c.arms, c.decoders, c.strata):
             if values := list(c.values(cell).values()):
-                spread = stdev(values) if len(values) > 1 else None
                 means = [c.mean(cell, key) for key in ("exact_match", "token_accuracy", "passes")]
-                yield [c.name(cell[0]), *cell[1:], c.mean(cell, "n"), len(values), c.solved(cell), spread, *means]
+                yield [
+                    c.name(cell[0]),
+                    *cell[1:],
+                    c.mean(cell, "n"),
+                    len(values),
+                    c.solved(cell),
+                    _spread(values),
+                    *means,
+                ]
 
     return Table(
         "accuracy",
@@ -116,7 +217,7 @@ def differences(c: Comparison) -> Table:
         f"Each arm against {first}",
         f"Differences in the share solved, paired by seed. The {len(rows)} intervals are not corrected for their "
         "number: one in twenty may exclude zero by chance.",
-        {"arm": "text", "decoder": "text", "stratum": "text", "difference": "percent±", "verdict": "text"},
+        {"arm": "text", "decoder": "text", "stratum": "text", "difference": "points±", "verdict": "text"},
         rows,
     )
 
@@ -124,14 +225,14 @@ def differences(c: Comparison) -> Table:
 def diagnosis(c: Comparison) -> Table:
     def rows() -> Iterator[list[Any]]:
         for cell in product(c.arms, c.graded_decoders, c.strata):
-            if gap := c.gap(cell):
+            if c.values(cell, "n", "diagnosis"):
                 kinds = ("trajectory_failures", "representation_failures", "premature_errors", "confident_errors")
                 trajectory, representation, *errors = (sum(c.values(cell, k, "diagnosis").values()) for k in kinds)
                 shares = [
                     count / (trajectory + representation) if trajectory + representation else None for count in errors
                 ]
                 means = ("first_wrong_probability", "first_wrong_step", "premature_commits", "kendall_tau")
-                row = [c.name(cell[0]), *cell[1:], gap, trajectory, representation, *shares]
+                row = [c.name(cell[0]), *cell[1:], c.gap(cell), trajectory, representation, *shares]
                 yield row + [c.mean(cell, key, "diagnosis") for key in means]
 
     return Table(
@@ -142,7 +243,7 @@ def diagnosis(c: Comparison) -> Table:
         "(from 0) are each "
         "seed's median, averaged. The gap is the oracle's share solved less the decoder's. τ is Kendall's rank "
         "correlation: 1 if the blanks were filled in the oracle's order, and -1 if in the opposite one.",
-        {"arm": "text", "decoder": "text", "stratum": "text", "gap to the oracle": "percent±"}
+        {"arm": "text", "decoder": "text", "stratum": "text", "gap to the oracle": "points±"}
         | {"trajectory failures": "count", "representation failures": "count"}
         | {"premature errors": "percent", "confident errors": "percent", "probability": "percent", "step": "count"}
         | {"premature commits": "percent", "τ": "number"},  # type: ignore[arg-type]
@@ -154,16 +255,10 @@ def errors(c: Comparison) -> Table:
     stored: Any = c.results.get("descriptions", {})
     meanings = stored.get("error_facts", {})
     rows = [
-        [
-            c.name(arm),
-            fact,
-            counts.total(),
-            ", ".join(f"{value}: {n / counts.total():.0%}" for value, n in common),
-            meanings.get(fact),
-        ]
+        [c.name(arm), fact, counts.total(), _commonest(counts, _COMMONEST), meanings.get(fact)]
         for arm in c.arms
         for fact, counts in c.errors(arm, c.decoder).items()
-        if (common := counts.most_common(_COMMONEST))
+        if counts
     ]
     note = (
         f"The task's own account of the failures of {c.decoder} decoding, over all seeds and strata. "
@@ -199,7 +294,7 @@ def remedies(c: Comparison) -> Table:
         "Closing the gap to the oracle",
         "The gap is the oracle's lead, and the gain is what another arm or decoder adds. The share of the gap that it "
         "closes is given only where the intervals of both are above zero, and the gain is no larger than the gap.",
-        {"stratum": "text", "from": "text", "to": "text", "gap": "percent±", "gain": "percent±"}
+        {"stratum": "text", "from": "text", "to": "text", "gap": "points±", "gain": "points±"}
         | {"gap closed": "percent", "passes ×": "number"},  # type: ignore[arg-type]
         rows,
     )
@@ -216,3 +311,18 @@ def cost(c: Comparison) -> Table:
     counts = ("seed", "steps", "forward passes", "seconds of training", "step evaluated", "seconds of evaluation")
     columns: Any = {"arm": "text"} | dict.fromkeys(counts, "count")
     return Table("cost", "Cost of each run", "Training time includes validation and saving.", columns, rows)
+
+
+def _spread(values: list[float]) -> float | None:
+    return stdev(values) if len(values) > 1 else None
+
+
+def _commonest(counts: Counter[str], most: int) -> str | None:
+    return ", ".join(f"{value}: {n / counts.total():.0%}" for value, n in counts.most_common(most)) or None
+
+
+MAIN_TABLES = (headline, published, seen)
+FURTHER_TABLES = (
+    summary, losses, seeds, mistakes, paper, accuracy, samples, likelihood, differences, diagnosis, errors, remedies,
+    cost,
+)  # fmt: skip

@@ -10,32 +10,44 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 from matplotlib.ticker import PercentFormatter
 
+from mdm.report.latex import latex_figure
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart; the markers help in grey.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000")
+GREY = "#808080"
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", GREY)
 _MARKERS = "os^Dv"
-_STYLE: Any = {
+_INK, _GRID = "#1c1c1c", "#e6e6e6"
+# The colours above serve on white and on black. In an SVG, text and lines follow the reader's theme.
+_THEMES = (
+    f"<style>svg {{ --ink: {_INK}; --grid: {_GRID} }} "
+    "@media (prefers-color-scheme: dark) { svg { --ink: #e4e4e4; --grid: #3c3c3c } }</style>"
+)
+_STYLE: Any = dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), _INK) | {
+    "savefig.transparent": True,
     "text.parse_math": False,  # a label with two dollar signs is still the user's text
     "text.usetex": False,
-    "font.size": 9,
-    "axes.titlesize": 10,
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
-    "grid.color": "#e6e6e6",
+    "grid.color": _GRID,
     "legend.frameon": False,
-    "lines.markersize": 4,
+    "lines.markersize": 3,
+    "lines.linewidth": 1.1,
     "svg.fonttype": "none",
     "svg.hashsalt": "mdm",
     "pdf.fonttype": 42,
 }
-_ACROSS = 4  # panels in a row
-_PHONE = 3.7  # inches, which a phone shows at full size
-_LETTERS_AN_INCH = 13
+_PAPER, _PHONE = 5.5, 3.1  # inches: the width of a paper's text, and what a phone shows at one and a half times
+_PANEL_HEIGHT = 1.9
+_LETTERS_AN_INCH = 15
 
 
 @dataclass(frozen=True)
@@ -46,33 +58,42 @@ class Plot:
     svg: bytes
     narrow_svg: bytes  # for a phone: the panels one below the other
     pdf: bytes
-    words: str  # all the text in it
 
     @property
     def files(self) -> dict[str, bytes]:
-        return {f"{self.name}.pdf": self.pdf}
+        figure = latex_figure(f"{self.title}. {self.note}", f"{self.name}.pdf")
+        return {f"{self.name}.pdf": self.pdf, f"{self.name}.figure.tex": figure.encode(errors="replace")}
 
 
 def plot(
-    name: str, title: str, note: str, panels: int, draw: Callable[[list[Axes]], None], *, share: bool = False
+    name: str,
+    title: str,
+    note: str,
+    panels: int,
+    draw: Callable[[list[Axes]], None],
+    *,
+    share: bool = False,
+    across: int | None = None,
 ) -> Plot:
-    """`draw` fills the panels. Whatever it passes to `key` goes into one legend above them."""
+    """`draw` fills the panels, `across` in a row. Whatever it passes to `key` goes into one legend above them."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        columns = min(panels, _ACROSS)
-        wide = _figure(panels, columns, min(3 + 2.4 * columns, 11), draw, share)
-        svg, pdf, narrow = io.BytesIO(), io.BytesIO(), io.BytesIO()
-        wide.savefig(svg, format="svg", metadata={"Date": None})
+        wide = _figure(panels, across or (2 if panels == 4 else min(panels, 3)), _PAPER, draw, share)
+        svg, pdf = _svg(wide), io.BytesIO()
         wide.set_layout_engine("none")
-        wide.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        _figure(panels, 1, _PHONE, draw, share).savefig(narrow, format="svg", metadata={"Date": None})
-    words = " ".join(text.get_text() for text in wide.findobj(Text))
-    return Plot(name, title, note, svg.getvalue(), narrow.getvalue(), pdf.getvalue(), words)
+        wide.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Title": title, "Subject": note})
+        return Plot(name, title, note, svg, _svg(_figure(panels, 1, _PHONE, draw, share)), pdf.getvalue())
+
+
+def _svg(figure: Figure) -> bytes:
+    figure.savefig(file := io.StringIO(), format="svg", metadata={"Date": None})
+    themed = file.getvalue().replace(f": {_INK}", ": var(--ink)").replace(f": {_GRID}", ": var(--grid)")
+    return themed.replace("<defs>", f"{_THEMES}<defs>", 1).encode(errors="replace")
 
 
 def _figure(panels: int, columns: int, inches: float, draw: Callable[[list[Axes]], None], share: bool) -> Figure:
     rows, letters = -(-panels // columns), int(_LETTERS_AN_INCH * inches)
-    figure = Figure(figsize=(inches, 2.7 * rows), layout="constrained")
+    figure = Figure(figsize=(inches, _PANEL_HEIGHT * rows), layout="constrained")
     axes = list(figure.subplots(rows, columns, sharey=share, squeeze=False).flat)
     for unused in axes[panels:]:
         unused.remove()
@@ -84,10 +105,10 @@ def _figure(panels: int, columns: int, inches: float, draw: Callable[[list[Axes]
             artist.set_gid(None)
     if keyed:
         labels = [textwrap.fill(label, letters - 7) for label in keyed]
-        across = max(min(len(keyed), 5, letters // (max(map(len, keyed)) + 7)), 1)
+        across = max(min(len(keyed), 6, letters // (max(map(len, keyed)) + 7)), 1)
         figure.legend(list(keyed.values()), labels, loc="outside upper center", ncols=across)
         lines = -(-sum(1 + label.count("\n") for label in labels) // across)
-        figure.set_figheight(figure.get_figheight() + 0.15 + 0.2 * lines)
+        figure.set_figheight(figure.get_figheight() + 0.1 + 0.17 * lines)
     return figure
 
 
@@ -106,6 +127,6 @@ def percent_axis(panel: Axes) -> None:
 
 
 def category_axis(panel: Axes, labels: Sequence[str], title: str) -> None:
-    slanted: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len("".join(labels)) > 24 else {}
+    slanted: Any = {"rotation": 60, "ha": "right", "rotation_mode": "anchor"} if len("".join(labels)) > 16 else {}
     panel.set_xticks(range(len(labels)), labels, **slanted)
     panel.set_xlabel(title)

@@ -1,4 +1,4 @@
-"""A table as LaTeX, with its caption. It needs the packages booktabs, graphicx and longtable.
+"""A table or a figure as LaTeX, with its caption. They need the packages booktabs, graphicx and longtable.
 
 LaTeX does the measuring: a table that is wider than the text is scaled down to it. One that is longer than a page
 becomes a `longtable` of several blocks.
@@ -9,11 +9,13 @@ import unicodedata
 from collections.abc import Sequence
 
 _LINES_A_PAGE = 40
+_FEW_COLUMNS = 7
 _HEAD_LETTERS, _CELL_LETTERS = 10, 36  # in a line of a column's title, and of a cell
 
 _ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "–": "--"}
 _ESCAPES |= {"×": r"$\times$", "−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$", "→": r"$\to$", "ℓ": r"$\ell$"}
+_ESCAPES |= {"±": r"$\pm$", "“": "``", "”": "''"}
 _ESCAPES |= {character: f"\\{character}" for character in "&%$#_{}"}
 _ESCAPES |= {
     letter: f"$\\{unicodedata.name(letter).split()[-1].lower().replace('lamda', 'lambda')}$"
@@ -22,9 +24,11 @@ _ESCAPES |= {
 
 
 def latex_table(caption: str, head: Sequence[str], rows: Sequence[Sequence[str]], is_text: Sequence[bool]) -> str:
-    tallest = max((len(_lines(cell)) for row in rows for cell in row), default=1)
+    is_crowded = len(head) > _FEW_COLUMNS
+    cells = [[_lines(cell, text, is_crowded) for cell, text in zip(row, is_text, strict=True)] for row in rows]
+    tallest = max((len(lines) for row in cells for lines in row), default=1)
     at_once = max(_LINES_A_PAGE // tallest, 1)
-    blocks = [_block(head, rows[start : start + at_once], is_text) for start in range(0, len(rows), at_once)]
+    blocks = [_block(head, cells[start : start + at_once], is_text) for start in range(0, len(rows), at_once)]
     title = rf"\caption{{{_escaped(caption)}}}"
     if len(blocks) > 1:
         lines = [r"\begin{longtable}{@{}c@{}}", *(rf"{row} \\" for row in (title, *blocks)), r"\end{longtable}"]
@@ -33,7 +37,13 @@ def latex_table(caption: str, head: Sequence[str], rows: Sequence[Sequence[str]]
     return "\n".join([*lines, ""])
 
 
-def _block(head: Sequence[str], rows: Sequence[Sequence[str]], is_text: Sequence[bool]) -> str:
+def latex_figure(caption: str, file: str) -> str:
+    graphic = rf"\includegraphics[width=\linewidth,height=0.8\textheight,keepaspectratio]{{{file}}}"
+    lines = [r"\begin{figure}[htbp]\centering", graphic, rf"\caption{{{_escaped(caption)}}}", r"\end{figure}"]
+    return "\n".join([*lines, ""])
+
+
+def _block(head: Sequence[str], rows: Sequence[Sequence[list[str]]], is_text: Sequence[bool]) -> str:
     sides = ["l" if text else "r" for text in is_text]
     titles = [textwrap.wrap(title, _HEAD_LETTERS, break_long_words=False) for title in head]
     lines = [
@@ -42,7 +52,7 @@ def _block(head: Sequence[str], rows: Sequence[Sequence[str]], is_text: Sequence
         r"\toprule",
         _row(titles, sides, align="b"),
         r"\midrule",
-        *(_row([_lines(cell) for cell in row], sides, align="t") for row in rows),
+        *(_row(row, sides, align="t") for row in rows),
         r"\bottomrule",
         r"\end{tabular}}",
     ]
@@ -58,8 +68,11 @@ def _row(cells: Sequence[Sequence[str]], sides: Sequence[str], align: str) -> st
     return " & ".join(parts) + r" \\"
 
 
-def _lines(cell: str) -> list[str]:
-    return textwrap.wrap(cell, _CELL_LETTERS) or [""]
+def _lines(cell: str, is_text: bool, is_crowded: bool) -> list[str]:
+    """In a crowded table, an interval or a spread stands below its number."""
+    if is_text:
+        return textwrap.wrap(cell, _CELL_LETTERS) or [""]
+    return cell.split(maxsplit=1) if is_crowded else [cell]
 
 
 def _escaped(text: str) -> str:

@@ -23,6 +23,7 @@ def write_report(paths: Sequence[Path], out: Path) -> list[Section]:
         raise UserError(f"--out {out} should name a file that ends in .html.")
     sources = read_sources(paths)
     output = Output(out.parent, out.name, [f"{out.stem}-files"])
+    output.check(inputs=paths)
     with reading(", ".join(map(str, paths)), errors=(KeyError,)), output.replacing() as new:
         sections = write_page(sources, new / out.name)
     say(f"The report is {out}")
@@ -33,17 +34,19 @@ def write_page(sources: Sources, out: Path) -> list[Section]:
     sections = [*map(comparison_section, comparisons(sources.entries)), *audit_sections(sources.audits)]
     folder = out.with_name(f"{out.stem}-files")
     for section in sections:
-        for files in [plot.files for plot in section.plots] + [table.files for table in section.tables]:
+        tables = [*section.main_tables, *section.tables]
+        for files in [plot.files for plot in section.plots] + [table.files for table in tables]:
             for name, content in files.items():
                 write_atomically(folder / file_name(section.title) / name, content)
 
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        extensions=["jinja2.ext.do"], autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters["base64"] = _base64
     script = _asset("replay.js")
     page = environment.from_string(_asset("page.html")).render(
         title=f"Study {sources.name}" if sources.name else "Report",
         sections=sections,
-        leading_tables=("summary",),
         glossary=Glossary(),
         failed=sources.failed,
         folder=folder.name,

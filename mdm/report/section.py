@@ -4,56 +4,48 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mdm.report import comparison_plots as plots, comparison_tables as tables
-from mdm.report.answers import answers
+from mdm.report import background, comparison_plots as plots, comparison_tables as tables
 from mdm.report.comparison import Comparison
+from mdm.report.conclusions import conclusions, headline
 from mdm.report.figure_style import Plot
-from mdm.report.findings import caveats
 from mdm.report.table_formats import Table
 
 _REPLAYS_AN_ARM = 3
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Section:
+    """In the order of the page."""
+
     title: str
-    about: str
-    findings: Sequence[str]
-    caveats: Sequence[str]
-    plots: Sequence[Plot]
-    tables: Sequence[Table]
-    replays: Sequence[dict[str, Any]] = field(default_factory=list)
-    task: str = ""  # what the reader must know first
-    answers: Mapping[str, str] = field(default_factory=dict)  # by question
+    introduction: str = ""
+    plots: Sequence[Plot] = ()  # the first opens the section, and the others follow the conclusions
+    headline: str = ""  # the line under that first one
+    main_tables: Sequence[Table] = ()
+    replays: Sequence[dict[str, Any]] = ()
+    conclusions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by question, with the short answer first
+    findings: Sequence[str] = ()  # sentences that answer no one question
+    notes: Sequence[str] = ()
+    tables: Sequence[Table] = ()
     descriptions: Mapping[str, str] = field(default_factory=dict)  # of its arms and decoders
 
 
 def comparison_section(c: Comparison) -> Section:
-    seeds, results = sorted({entry.seed for entry in c.entries}), c.results
-    about = (
-        f"Task {results['task']}, preset {results['preset']}, "
-        f"{results['config']['trainer']['max_steps']:,} steps, "
-        f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}. "
-        f"{results['test_set']['size']:,} test problems: {results['test_set']['source']}."
+    section = Section(
+        title=c.label,
+        introduction=background.introduction(c),
+        notes=[background.set_up(c), *background.caveats(c)],
+        descriptions=c.descriptions,
     )
-    figures = (plots.accuracy(c), plots.seeds(c), plots.passes(c), plots.failures(c), plots.training(c))
-    makers = (
-        tables.summary,
-        tables.paper,
-        tables.accuracy,
-        tables.seeds,
-        tables.samples,
-        tables.likelihood,
-        tables.differences,
-        tables.diagnosis,
-        tables.errors,
-        tables.remedies,
-        tables.cost,
-    )
-    filled = [table for make in makers if (table := make(c)).rows]
-    task = f"The task: {results.get('description') or results['task'] + ', which gives no description.'}"
-    drawn = list(filter(None, figures))
-    return Section(c.label, about, [], caveats(c), drawn, filled, _replays(c), task, answers(c), c.descriptions)
+    if not c.strata:
+        section.headline = "Every test problem was seen in training, so there is no held-out score."
+        section.main_tables = [tables.seen(c)]
+        return section
+    section.plots = [plot for make in plots.ALL_PLOTS if (plot := make(c))]
+    section.headline, section.conclusions, section.replays = headline(c), conclusions(c), _replays(c)
+    section.main_tables = [table for make in tables.MAIN_TABLES if (table := make(c)).rows]
+    section.tables = [table for make in tables.FURTHER_TABLES if (table := make(c)).rows]
+    return section
 
 
 def _replays(c: Comparison) -> list[dict[str, Any]]:

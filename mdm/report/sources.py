@@ -21,7 +21,7 @@ Part = Literal["rows", "diagnosis", "by_passes"]  # the lists of results.json wi
 _POINTS = 60  # the most that a curve keeps
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     """One evaluation of one run."""
 
@@ -30,6 +30,7 @@ class Entry:
     folder: Path  # the evaluation's; it may be gone
     task: str | None = None  # the labels that a study gave it
     arm: str | None = None
+    sweep: Mapping[str, Any] = field(default_factory=dict)  # as in study.json
 
     @property
     def seed(self) -> int:
@@ -111,7 +112,9 @@ def _add(sources: Sources, file: Path) -> None:
         sources.failed += study["failed"]
         for run in study["runs"]:
             folder = file.parent / run["run"] / "eval"
-            sources.entries.append(Entry(run["results"], run["curves"], folder, run["task"], run["arm"]))
+            sources.entries.append(
+                Entry(run["results"], run["curves"], folder, run["task"], run["arm"], run.get("sweep", {}))
+            )
     elif "rows" in stored:
         results = results_from(stored, file)
         sources.entries.append(Entry(results, _curves(file.absolute().parent.parent), file.parent))

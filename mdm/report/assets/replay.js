@@ -54,7 +54,7 @@ function board(decoding, step) {
     const early = wrong.premature ? ", before something that it depends on was settled" : "";
     notes.push(`First wrong commit, at step ${wrong.step}: ${commit(wrong.position, wrong.token, wrong.probability)}${early}.`);
   }
-  const title = element("h4", "", `${decoding.decoder}: ${decoding.solved ? "solved" : "not solved"} in the end`);
+  const title = element("h4", "", element("code", "", decoding.decoder), `: ${decoding.solved ? "solved" : "not solved"} in the end`);
   return element("div", "board", title, picture(rows, classOf), ...notes.map((note) => element("p", "note", note)));
 }
 
@@ -71,7 +71,9 @@ for (const root of document.querySelectorAll(".replay")) {
 
   const show = (step) => {
     slider.value = step;
-    const reference = element("div", "board", element("h4", "", "a right answer"), picture(current().reference, () => ""));
+    const missed = firstWrong() && firstWrong().step <= slider.valueAsNumber ? firstWrong().unit : null;
+    const answer = picture(current().reference, (unit) => (unit === missed ? "right" : ""));
+    const reference = element("div", "board", element("h4", "", "a right answer"), answer);
     boards.replaceChildren(...current().decodings.map((decoding) => board(decoding, slider.valueAsNumber)), reference);
   };
   const pause = () => {
@@ -91,10 +93,11 @@ for (const root of document.querySelectorAll(".replay")) {
     go(firstWrong()?.step ?? changesOfMind()[0] ?? slider.max);
   };
 
-  replays.forEach(({ decodings }, index) => {
-    const kind = decodings[0].solved ? "solved" : decodings.at(-1).solved ? "wrong, but the oracle solves it" : "wrong in any order tried";
-    choice.append(element("option", "", `${index + 1}. ${kind}`));
-  });
+  for (const { run, id, decodings } of replays) {
+    const kind = decodings[0].solved ? "Solved" : decodings.at(-1).solved ? "Wrong, but the oracle solves it" : "Wrong in any order tried";
+    if (choice.lastChild?.label !== kind) choice.append(Object.assign(element("optgroup", ""), { label: kind }));
+    choice.lastChild.append(element("option", "", `${run}, problem ${id}`));
+  }
   choice.onchange = open;
   slider.oninput = () => go(slider.valueAsNumber);
   button("back").onclick = () => go(slider.valueAsNumber - 1);
