@@ -12,9 +12,12 @@ from .api import (
 )
 from .config.registry import register as register
 from .data.module import TaskDataModule as TaskDataModule
-from .decoding.base import Decoder as Decoder, DecodingState as DecodingState, Move as Move
+from .decoding.base import Decoder as Decoder
 from .decoding.network import Network as Network
+from .decoding.state import DecodingState as DecodingState, Move as Move
 from .denoiser.base import Denoiser as Denoiser
+from .evaluation.metrics import MeanLoss as MeanLoss, SolvedByStratum as SolvedByStratum, TokenAccuracy as TokenAccuracy
+from .evaluation.solution import Solution as Solution, Step as Step
 from .masking.base import Masking as Masking, TrainingState as TrainingState, TrainingStep as TrainingStep
 from .problem.batch import Batch as Batch, Inputs as Inputs
 from .problem.drawing import Cell as Cell, Drawing as Drawing

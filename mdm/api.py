@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,13 +14,14 @@ from mdm.config.resolve import Config, flatten, validate
 from mdm.config.settings import TrainerSettings
 from mdm.data.fitting import Rows, file_of
 from mdm.data.held_out import HeldOut
-from mdm.evaluation.methods import Method, methods_from
+from mdm.decoding.base import Decoder
+from mdm.evaluation.methods import Decoders, Method
 from mdm.run.assessment import assess
 from mdm.run.audit_schemas import Audit
 from mdm.run.contents import data_contents
 from mdm.run.exporting import write_export
 from mdm.run.folder import RunFolder
-from mdm.run.loading import LoadedCheckpoint, StoredRun
+from mdm.run.loading import LoadedCheckpoint, StoredRun, TrainedModel
 from mdm.run.results import evaluation_output, folder_for
 from mdm.run.schemas import Results, Weights
 from mdm.run.trained import Run
@@ -94,7 +96,7 @@ def train(
     folder = None if out is None else RunFolder(Path(out))
     keys = {**(overrides or {}), **_file_key("data.train_file", rows)}
     if init_from is not None:
-        keys["init_from"] = init_from._model.checkpoint if isinstance(init_from, Run) else init_from
+        keys["init_from"] = _stored(init_from._model).checkpoint if isinstance(init_from, Run) else init_from
     if resume and folder is None:
         raise UserError("--resume needs --out, to say which run.")
     if extend is not None and not resume:
@@ -127,15 +129,15 @@ def train(
         model.record["contents"] = model.record.get("contents", {}) | data_contents(setup.settings)
         if not skip_evaluation:
             results_folder = folder_for(folder.path, TestSetChoice())
-            training.log_results(_assess(model, training.test, setup.test_methods, cluster, results_folder))
+            training.log_results(_assess(model, training.test, model.methods.for_test(), cluster, results_folder))
     return Run(model)
 
 
 def evaluate(
-    run: Run | str | Path,
+    run: Run | DiffusionModule | str | Path,
     *,
     data: str | Path | Rows | None = None,
-    decoders: Sequence[str] | None = None,
+    decoders: Decoders | Decoder | None = None,
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -146,28 +148,33 @@ def evaluate(
     """Scores a run by decoder and stratum, writes an evaluation folder, and returns its results.json.
 
     Args:
-        run: a run folder, a checkpoint, an export, or a `Run`, whose checkpoint is read again.
+        run: a run folder, a checkpoint, an export, a `Run`, whose checkpoint is read again, or a module.
         data: a file of problems, or rows as in `train`, instead of the run's own test set.
-        decoders: each `NAME` or `NAME:OPTION=VALUE,...`; by default those of the run's config.
+        decoders: each `NAME`, `NAME:OPTION=VALUE,...` or an object, or objects by label; by default the run's own.
         checkpoint: `best` (the default), `last`, a snapshot's name, or a path.
         weights: `ema` or `raw`; by default the average, if the run kept one.
         overrides: keys of `evaluation`, of the test set, or of the hardware.
-        out: by default RUN/eval, or a sibling of it for any other test set than the run's own.
+        out: by default RUN/eval, or a sibling of it for any other test set than the run's own. For a module
+            in memory, nothing is written without it.
     """
     registry.load_plugins(plugins)
-    flags = _file_key("data.test_file", data) | ({} if decoders is None else {"evaluation.decoders": _listed(decoders)})
+    chosen = decoders if isinstance(decoders, Mapping) else _listed(decoders)
+    are_names = decoders is not None and isinstance(chosen, list) and all(isinstance(each, str) for each in chosen)
+    flags = _file_key("data.test_file", data) | ({"evaluation.decoders": chosen} if are_names else {})
     with trusting(trust_remote_code):
         model, choice = _open(run, checkpoint, weights, {**(overrides or {}), **flags})
-    settings, methods = model.settings, methods_from(model.settings.evaluation)
+    methods = model.methods.for_test(chosen or model.decoders)
 
-    cluster = Cluster.start(settings.trainer)
+    cluster = Cluster.start(model.settings.trainer)
     with cluster.fail_together():
         held_out = model.test_set(choice)
-    return _assess(model, held_out, methods, cluster, Path(out or folder_for(model.folder.path, choice)))
+    if out is None and isinstance(model, LoadedCheckpoint):
+        out = folder_for(model.folder.path, choice)
+    return _assess(model, held_out, methods, cluster, None if out is None else Path(out))
 
 
 def load_run(
-    path: str | Path,
+    path: str | Path | DiffusionModule,
     *,
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
@@ -175,14 +182,14 @@ def load_run(
     plugins: Plugins = (),
     trust_remote_code: bool = False,
 ) -> Run:
-    """Opens a run folder, a lone checkpoint or an export, on the CPU.
+    """Opens a run folder, a lone checkpoint or an export, on the CPU; or takes a copy of a module's weights.
 
     No code is run from it: name the plug-ins that its task or denoiser needs. `overrides` are as in `evaluate`.
     """
     registry.load_plugins(plugins)
     with trusting(trust_remote_code):
-        if overrides:
-            return Run(_open(path, checkpoint, weights, overrides)[0])
+        if overrides or not isinstance(path, str | os.PathLike):
+            return Run(_open(path, checkpoint, weights, overrides or {})[0])
         return Run(LoadedCheckpoint(StoredRun.at(path, checkpoint), weights))
 
 
@@ -192,13 +199,18 @@ def export(
     *,
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
+    include_test_set: bool = False,
     plugins: Plugins = (),
     trust_remote_code: bool = False,
 ) -> Path:
-    """Writes model.safetensors, the config and the test set into `out`, which must be new or empty."""
+    """Writes model.safetensors and the config into `out`, which must be new or empty.
+
+    Test problems that came from your own files go with it only if `include_test_set` is true.
+    """
     registry.load_plugins(plugins)
     with trusting(trust_remote_code):
-        write_export(_open(run, checkpoint, weights, {})[0], RunFolder(Path(out)))
+        model = _stored(_open(run, checkpoint, weights, {})[0])
+        write_export(model, RunFolder(Path(out)), include_test_set=include_test_set)
     say(f"The export is in {out}")
     return Path(out)
 
@@ -257,9 +269,10 @@ def run_audit(
     checked, keys, beside = options_from(options), flatten(overrides or {}), list[Path]()
     if run is not None:
         loaded, choice = _open(run, checkpoint, weights, keys | _file_key("data.test_file", data))
-        folder = Path(out or folder_for(loaded.folder.path, choice, "audit"))
+        folder = Path(out or folder_for(_stored(loaded).folder.path, choice, "audit"))
         found = audit_run(loaded, choice, decoder, checked, device_named(device, loaded.settings.trainer), folder)
-        beside = list(folder_for(loaded.folder.path, choice).glob("results.json"))  # of the same problems
+        if isinstance(loaded, LoadedCheckpoint):
+            beside = list(folder_for(loaded.folder.path, choice).glob("results.json"))  # of the same problems
     else:
         reading = {key: keys.pop(f"data.{key}") for key in ("skip_invalid", "encoding") if f"data.{key}" in keys}
         for key, value in {**keys, "decoder": decoder, "checkpoint": checkpoint, "weights": weights}.items():
@@ -284,15 +297,32 @@ def write_report(folders: Run | str | Path | Sequence[Run | str | Path], out: st
 
 
 def _open(
-    run: Run | str | Path, checkpoint: str | Path | None, weights: Weights | None, overrides: Mapping[str, Any]
-) -> tuple[LoadedCheckpoint, TestSetChoice]:
-    if isinstance(run, Run):
+    run: Run | DiffusionModule | str | Path,
+    checkpoint: str | Path | None,
+    weights: Weights | None,
+    overrides: Mapping[str, Any],
+) -> tuple[TrainedModel, TestSetChoice]:
+    if isinstance(run, str | os.PathLike):
+        stored = StoredRun.at(run, checkpoint)
+    elif isinstance(run, Run) and isinstance(run._model, LoadedCheckpoint):
         stored = StoredRun.at(run.path, checkpoint) if checkpoint else run._model.run
         weights = weights or run._model.weights
     else:
-        stored = StoredRun.at(run, checkpoint)
+        if not (isinstance(run, Run) or hasattr(run, "as_trained_model")):
+            raise UserError(f"Pass a path, a Run or a DiffusionModule, not a {type(run).__name__}.")
+        model = run._model if isinstance(run, Run) else run.as_trained_model()
+        if checkpoint or weights not in (None, model.weights):
+            raise UserError(f"A module in memory is scored with its {model.weights} weights. Save a checkpoint for others.")
+        settings, choice = settings_to_evaluate(model.settings, overrides)
+        return model.with_settings(settings), choice
     settings, choice = settings_to_evaluate(stored.settings, overrides)
     return LoadedCheckpoint(stored, weights, settings), choice
+
+
+def _stored(model: TrainedModel) -> LoadedCheckpoint:
+    if not isinstance(model, LoadedCheckpoint):
+        raise UserError("This needs a stored run, and not a module in memory. Save a checkpoint, and pass its path.")
+    return model
 
 
 def _file_key(key: str, data: str | Path | Rows | None) -> dict[str, Any]:
@@ -306,11 +336,14 @@ def _listed(one_or_more: Any) -> list[Any]:
     return list(one_or_more) if is_several else [one_or_more]
 
 
-def _assess(model: LoadedCheckpoint, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path) -> Results:
+def _assess(
+    model: TrainedModel, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path | None
+) -> Results:
     def add_report(folder: Path) -> None:
         from mdm.report.page import write_page
         from mdm.report.sources import sources_of_evaluation
 
-        write_page(sources_of_evaluation(folder, model.folder.path), folder / "report.html")
+        run = model.folder.path if isinstance(model, LoadedCheckpoint) else folder
+        write_page(sources_of_evaluation(folder, run), folder / "report.html")
 
     return assess(model, held_out, methods, cluster, out, add_report if model.settings.evaluation.report else None)

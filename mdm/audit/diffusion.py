@@ -1,7 +1,10 @@
-"""A masked diffusion run as the subject of an audit. A position's activations are those at its commit."""
+"""A masked diffusion run as the subject of an audit.
 
-from collections.abc import Sequence
-from copy import copy
+A position's activations are those of a pass over the answer as it stood when the position was last written.
+"""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -11,15 +14,15 @@ from torch import Tensor
 
 from mdm.audit.subject import Mode, Recording, Subject, add_noise, profiles
 from mdm.config.building import build_denoiser
-from mdm.data.held_out_batches import problem_noise
-from mdm.decoding.base import Decoder, DecodingState, Move
+from mdm.decoding.base import Decoder
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.loop import Decoded, decode
 from mdm.decoding.network import Network
 from mdm.decoding.oracle import Oracle
-from mdm.denoiser.base import Denoiser
+from mdm.decoding.state import DecodingState, Move
+from mdm.denoiser.base import Denoiser, device_of
 from mdm.denoiser.scores import rank_among_masked
-from mdm.evaluation.methods import method_from
+from mdm.evaluation.solution import Solution
+from mdm.evaluation.solving import solve
 from mdm.problem.batch import Batch, Inputs, encode
 from mdm.problem.task import Problem
 from mdm.run.loading import TrainedModel
@@ -37,19 +40,30 @@ class _InBlocks(Oracle):
         )
 
 
+class _Probed(Denoiser):
+    """A denoiser whose every pass goes through `probe`."""
+
+    def __init__(self, denoiser: Denoiser, visit: Callable[[int, Tensor], Tensor] = lambda _, hidden: hidden) -> None:
+        super().__init__(denoiser.specification)
+        self.inner, self.visit = denoiser, visit
+
+    def forward(self, inputs: Inputs, window: slice) -> Tensor:
+        return self.inner.probe(inputs, self.visit)[:, window]
+
+
 class DiffusionSubject(Subject):
     def __init__(
         self, model: TrainedModel, denoiser: Denoiser, decoder: str, temperature: float | None, example: Problem
     ) -> None:
-        if type(denoiser).advance is not Denoiser.advance and not denoiser.is_causal:
+        if denoiser.has_carry and not denoiser.is_causal:
             raise UserError(
                 f"An audit follows single passes, and {type(denoiser).__name__} carries a state between them."
             )
         self.model, self.layout, self.denoiser = model, model.layout, denoiser.eval()
-        self.device = next(denoiser.parameters()).device
+        self.device = device_of(denoiser)
         self.label, self.temperature, self.example = decoder, temperature or 1.0, example
         self.decoders: dict[Mode, Decoder] = {
-            "graded": method_from(decoder, model.settings.evaluation).decoder,
+            "graded": model.methods.one(decoder).decoder,
             "implicit": Confidence(threshold=0.0),
             "concise": _InBlocks(),
             "explicit": Oracle(),
@@ -71,25 +85,21 @@ class DiffusionSubject(Subject):
         return self._record(problems, self.decoders[mode], self.model.settings.data.test_seed)
 
     def independent_run(self, problems: Sequence[Problem], seed: int) -> list[Recording]:
-        chosen = self.decoders["graded"]
+        perturbed = deepcopy(self.decoders["graded"])
+        unperturbed = perturbed.writer.priority
 
         def priority(state: DecodingState, logits: Tensor) -> Tensor:
             uniform = state.noise.uniform(f"audit order {state.step}", logits.shape[1]).clamp(min=1e-12)
-            return chosen.priority(state, logits) - self.temperature * torch.log(-torch.log(uniform))
+            return unperturbed(state, logits) - self.temperature * torch.log(-torch.log(uniform))
 
-        perturbed = copy(chosen)
-        perturbed.priority = priority  # type: ignore[method-assign]
+        perturbed.writer.priority = priority  # type: ignore[method-assign]
         return self._record(problems, perturbed, seed)
 
     def answers_under_noise(self, problems: Sequence[Problem], layer: int, sigma: float, seed: int) -> list[str]:
         generator = torch.Generator(self.device).manual_seed(seed)
-
-        def predict(inputs: Inputs) -> Tensor:
-            return self.denoiser.probe(inputs, lambda at, h: add_noise(h, sigma, generator) if at == layer else h)
-
-        batch = self._batch(problems)
-        noise = problem_noise(self.layout.task, problems, self.model.settings.data.test_seed, self.device)
-        return self._answers(problems, batch, decode(predict, self.decoders["graded"], batch, noise))
+        noisy = _Probed(self.denoiser, lambda at, hidden: add_noise(hidden, sigma, generator) if at == layer else hidden)
+        solutions = solve(noisy, self.layout, problems, self.decoders["graded"], seed=self.model.settings.data.test_seed)
+        return [solution.answer for solution in solutions]
 
     def steps(self, problem: Problem) -> int:
         """The longest chain of dependencies."""
@@ -109,56 +119,50 @@ class DiffusionSubject(Subject):
 
     @torch.no_grad()
     def _record(self, problems: Sequence[Problem], decoder: Decoder, seed: int) -> list[Recording]:
-        batch, latest = self._batch(problems), dict[int, Tensor]()
-        length = self.layout.specification.length
-        kept: dict[int, Tensor] = {}  # by layer, (batch, length, width)
-        steps = torch.full((len(batch), length), -1, device=self.device)  # of the commits
-        surprise = torch.zeros(len(batch), length, device=self.device)  # log((1 − p) / p), which does not saturate
+        solutions = solve(_Probed(self.denoiser), self.layout, problems, decoder, seed=seed, detail="everything")
+        return [self._recording(*pair) for pair in zip(problems, solutions, strict=True)]
+
+    def _recording(self, problem: Problem, solution: Solution) -> Recording:
+        """Passes once more over the states in which the tokens that stand were written."""
+        batch, ids = self._batch([problem]), self.layout.token_ids
+        columns, tokens = batch.maskable[0].nonzero()[:, 0].tolist(), batch.inputs(batch.maskable).tokens[0].tolist()
+        states: dict[int, list[int]] = {}  # by move, the tokens before it
+        moves: dict[int, int] = {}  # by column, the move that wrote it last
+        for step in solution.steps:
+            column = columns[step.position]
+            states.setdefault(step.step, list(tokens))[column] = batch.mask_token
+            tokens[column], moves[column] = ids[step.token], step.step
+        written = [column for column in columns if tokens[column] != batch.mask_token]
+        if not written:
+            raise UserError(f"The decoder wrote nothing for problem {problem.prompt!r}, so it cannot be audited.")
+
+        needed, layers = sorted({moves[column] for column in written}), []
+        rows = [needed.index(moves[column]) for column in written]
 
         def remember(layer: int, hidden: Tensor) -> Tensor:
-            latest[layer] = hidden
+            layers.append(hidden[rows, written])
             return hidden
 
-        def on_move(rows: Tensor, state: DecodingState, move: Move) -> None:
-            row, position = (move.commit & state.maskable).nonzero(as_tuple=True)
-            for layer, hidden in latest.items():
-                if layer not in kept:
-                    kept[layer] = hidden.new_zeros(len(batch), length, hidden.shape[-1])
-                kept[layer][rows[row], position] = hidden[row, position]
-            logits, tokens = move.logits[row, position], move.tokens[row, position, None]
-            rivals = logits.scatter(1, tokens, -torch.inf).logsumexp(dim=1)
-            steps[rows[row], position], surprise[rows[row], position] = (
-                state.step,
-                rivals - logits.gather(1, tokens)[:, 0],
-            )
-
-        noise = problem_noise(self.layout.task, problems, seed, self.device)
-        decoded = decode(lambda inputs: self.denoiser.probe(inputs, remember), decoder, batch, noise, on_move=on_move)
-        recordings = []
-        for row, (problem, answer) in enumerate(zip(problems, self._answers(problems, batch, decoded), strict=True)):
-            present = steps[row] >= 0
-            if not present.any():
-                raise UserError(f"The decoder wrote nothing for problem {problem.prompt!r}, so it cannot be audited.")
-            layers = torch.stack([kept[layer][row] for layer in range(self.layers + 1)])
-            recordings.append(
-                Recording(
-                    answer=answer,
-                    text=answer,
-                    path=(problem.prompt, answer, *steps[row].tolist()),
-                    confidence=(-surprise[row, present].max().cpu().double()).sigmoid().item(),
-                    vectors=layers[1:].float().cpu().numpy(),
-                    present=present.cpu().numpy(),
-                    **profiles([layers[:, present]], self.denoiser.read_out)[0],
-                )
-            )
-        return recordings
+        shown = batch.tokens.new_tensor([states[move] for move in needed])
+        inputs = batch.inputs(batch.maskable).select(torch.zeros_like(shown[:, 0]))._replace(tokens=shown)
+        logits, own = self.denoiser.probe(inputs, remember)[rows, written], shown.new_tensor(tokens)[written, None]
+        # log((1 − p) / p), which does not saturate
+        surprise = logits.scatter(1, own, -torch.inf).logsumexp(dim=1) - logits.gather(1, own)[:, 0]
+        activations, length = torch.stack(layers), self.layout.specification.length  # (layers, written, width)
+        vectors = np.zeros((self.layers, length, activations.shape[-1]), np.float32)
+        vectors[:, written] = activations[1:].float().cpu().numpy()
+        return Recording(
+            answer=solution.answer,
+            text=solution.answer,
+            path=(problem.prompt, solution.answer, *(moves[column] for column in written)),
+            confidence=(-surprise.max().cpu().double()).sigmoid().item(),
+            vectors=vectors,
+            present=np.isin(np.arange(length), written),
+            **profiles([activations], self.denoiser.read_out)[0],
+        )
 
     def _batch(self, problems: Sequence[Problem]) -> Batch:
         return encode(self.layout, problems).to(self.device).select(slice(None))
-
-    def _answers(self, problems: Sequence[Problem], batch: Batch, decoded: Decoded) -> list[str]:
-        written = zip(problems, decoded.tokens.cpu(), batch.maskable.cpu(), strict=True)
-        return [self.layout.decode(problem.prompt, tokens[slots].tolist()) for problem, tokens, slots in written]
 
     @torch.no_grad()
     def _count_layers(self) -> int:

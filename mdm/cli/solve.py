@@ -39,13 +39,13 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     )
     text = re.sub(r"\r?\n\Z", "", to_text(sys.stdin.buffer.read())) if arguments.problem == "-" else arguments.problem
     try:
-        (solution,) = loaded._solutions([text], arguments.decoder)
+        solution = loaded.decode(text, decoder=arguments.decoder)
     except InvalidProblem as error:
         raise InvalidProblem(f"Cannot take this problem: {error}.") from None
-    stdout.print(replay(loaded._model.layout, solution))
+    stdout.print(replay(solution))
     if (problem := solution.problem) is None:
         say("The task has no solver, so this answer is not checked.")
-    elif loaded.task.verify(problem, solution.answer):
+    elif solution.solved:
         say(f"Difficulty {problem.difficulty:g}. Solved.")
     else:
         say(f"Difficulty {problem.difficulty:g}. Not solved. A right answer:\n{problem.answer}\nThe model's:")

@@ -1,6 +1,6 @@
 """From settings to the objects that they name, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mdm.config import registry
@@ -8,6 +8,7 @@ from mdm.config.code import code_digest
 from mdm.config.resolve import COMPONENTS
 from mdm.config.settings import Settings
 from mdm.problem.layout import Layout
+from mdm.system.errors import UserError, quote
 
 
 def build_layout(settings: Settings) -> Layout:
@@ -23,6 +24,42 @@ def build_masking(settings: Settings) -> Any:
     return registry.build("masking", settings.masking.name, settings.masking.options)
 
 
+def build_decoder(label: str, presets: Mapping[str, Mapping[str, Any]] | None = None) -> Any:
+    """`label` is NAME or NAME:OPTION=VALUE,..., on top of the options that `presets` holds for that name."""
+    name, options = parse_decoder(label, presets or {})
+    if _takes_base(name) and options.get("base"):
+        options["base"] = build_decoder(options["base"], presets)
+    return registry.build("decoder", name, options)
+
+
+def parse_decoder(label: str, presets: Mapping[str, Mapping[str, Any]]) -> tuple[str, dict[str, Any]]:
+    """All that follows `base=NAME:` is the base's."""
+    name, _, listed = label.partition(":")
+    options = dict(presets.get(name, {}))
+    while listed:
+        item, comma, listed = listed.partition(",")
+        key, equals, value = item.partition("=")
+        if item and not equals:
+            raise UserError(f"The decoder {quote(label)} should read NAME:OPTION=VALUE, as in confidence:score=margin.")
+        if key == "base" and ":" in value:
+            value, listed = value + comma + listed, ""
+        if item:
+            options[key] = None if value == "null" else value
+    return name, options
+
+
+def _takes_base(name: str) -> bool:
+    return hasattr(registry.lookup("decoder", name), "draft")
+
+
+def pretrained_parts(settings: Settings) -> dict[str, str]:
+    """By config key, the Hugging Face models and tokenizers that the settings name."""
+    names = {"denoiser.model": settings.denoiser.options.get("model") if settings.denoiser.name == "pretrained" else None}
+    if settings.task.name in ("text", "reasoning_gym"):
+        names["task.tokens"] = settings.task.options.get("tokens")
+    return {key: name for key, name in names.items() if name not in (None, "characters", "words")}  # type: ignore[misc]
+
+
 def training_plugins(settings: Settings) -> dict[str, str]:
     """By "KIND NAME", a hash of the source of the task, the denoiser and the masking, if they are the user's."""
     return _digests((kind, getattr(settings, kind).name) for kind in COMPONENTS)
@@ -30,7 +67,13 @@ def training_plugins(settings: Settings) -> dict[str, str]:
 
 def decoder_plugins(settings: Settings) -> dict[str, str]:
     """The same for the decoders of the final evaluation."""
-    return _digests(("decoder", label.partition(":")[0]) for label in settings.evaluation.decoders)
+    names, labels = [], list(settings.evaluation.decoders)
+    while labels:
+        name, options = parse_decoder(labels.pop(0), settings.evaluation.decoder_options)
+        names.append(name)
+        if _takes_base(name) and options.get("base"):
+            labels.append(options["base"])
+    return _digests(("decoder", name) for name in names)
 
 
 def _digests(parts: Iterable[tuple[str, str]]) -> dict[str, str]:

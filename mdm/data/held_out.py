@@ -58,9 +58,10 @@ class HeldOut:
             self.rows[label] = kind
             self.lines = []  # it is no longer just one whole file
 
-    def counts_in(self, row: str, index: int) -> bool:
+    def counts_in(self, row: str, index: int, *, seen: bool = False) -> bool:
+        """A problem that the model was trained on counts only in the rows of `seen` problems."""
         label = self.labels[index]
-        return label == row or (row == ALL and self.rows[label] != "category")
+        return self.is_seen(index) == seen and (label == row or (row == ALL and self.rows[label] != "category"))
 
     @property
     def hash(self) -> str:

@@ -7,11 +7,11 @@ from functools import cached_property
 import torch
 
 from mdm.data.held_out import HeldOut
-from mdm.data.splits import key_of, stream
+from mdm.data.splits import hash_of, stream
 from mdm.problem.batch import Batch, encode
 from mdm.problem.layout import Layout
 from mdm.problem.noise import Noise
-from mdm.problem.task import Problem, Task
+from mdm.problem.task import Task
 from mdm.system.cluster import Cluster
 
 
@@ -51,12 +51,11 @@ class HeldOutBatch:
 
     @cached_property
     def noise(self) -> Noise:
-        return problem_noise(
-            self.source.layout.task, self.problems, self.source.seed, self.source.cluster.device, self.source.sample
-        )
+        source, prompts = self.source, [problem.prompt for problem in self.problems]
+        return problem_noise(source.layout.task, prompts, source.seed, source.cluster.device, source.sample)
 
 
-def problem_noise(task: Task, problems: Sequence[Problem], seed: int, device: torch.device, sample: int = 0) -> Noise:
+def problem_noise(task: Task, prompts: Sequence[str], seed: int, device: torch.device, sample: int = 0) -> Noise:
     """Randomness that follows the problem, whatever batch or process it lands in."""
     salt = int(stream(seed, "decoding", sample).integers(2**63))
-    return Noise(torch.tensor([key_of(task, problem) ^ salt for problem in problems], device=device))
+    return Noise(torch.tensor([hash_of(task.canonical(prompt)) ^ salt for prompt in prompts], device=device))

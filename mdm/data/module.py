@@ -53,15 +53,16 @@ class TaskDataModule(LightningDataModule):
         check_data(settings.data, self.layout)
         # Only a dataclass shows all that its problems depend on, which the cache must know.
         cacheable = is_dataclass(task) and not settings.task.name.startswith("<")
-        self._sets = ProblemSets(self.layout, settings.data, seed, settings.task.options if cacheable else None)
+        self.sets = ProblemSets(self.layout, settings.data, seed, settings.task.options if cacheable else None)
         self._evaluation_batch_size = settings.evaluation.batch_size
         self._training_set: TrainingSet | None = None
 
     @classmethod
-    def _of(cls, settings: Settings, layout: Layout) -> Self:
+    def of(cls, settings: Settings, layout: Layout) -> Self:
+        """For settings that are resolved already."""
         batch_size, keys = settings.evaluation.batch_size, settings.data.model_dump()
         data = cls(layout.task, layout, seed=settings.seed, evaluation_batch_size=batch_size, **keys)
-        data._sets = ProblemSets.of(settings, layout)
+        data.sets = ProblemSets.of(settings, layout)
         return data
 
     def train_dataloader(self) -> "TrainingBatches":
@@ -70,29 +71,29 @@ class TaskDataModule(LightningDataModule):
 
     def val_dataloader(self) -> HeldOutBatches:
         """Natural problems, and those of the hardest stratum."""
-        return self._batches_of(self._sets.validation)
+        return self._batches_of(self.sets.validation)
 
     def test_dataloader(self) -> HeldOutBatches:
         """Natural problems and those of every stratum, or the whole test file."""
-        return self._batches_of(self._sets.test)
+        return self._batches_of(self.sets.test)
 
     def predict_dataloader(self) -> HeldOutBatches:
         return self.test_dataloader()
 
     @cached_property
-    def _probe(self) -> list[HeldOutBatch] | None:
+    def loss_batches(self) -> list[HeldOutBatch]:
         """The batches over which val/loss is taken, if they are not the natural validation problems."""
-        return list(self._batches_of(probe)) if (probe := self._sets.probe) else None
+        return list(self._batches_of(probe)) if (probe := self.sets.probe) else []
 
     def _batches_of(self, held_out: HeldOut) -> HeldOutBatches:
-        for note in held_out.notes:
+        for note in filter(None, [*held_out.notes, held_out.seen_note]):
             warn(note)
-        seed = self._sets.data.test_seed
+        seed = self.sets.data.test_seed
         return HeldOutBatches(self.layout, held_out, self._evaluation_batch_size, seed, self._cluster())
 
-    def _training_set_on(self, device: torch.device) -> TrainingSet:
+    def training_set_on(self, device: torch.device) -> TrainingSet:
         if self._training_set is None or self._training_set.device != device:
-            sets = self._sets
+            sets = self.sets
             self._training_set = TrainingSet(
                 self.layout,
                 sets.training,
@@ -121,7 +122,7 @@ class TrainingBatches:
 
     def __iter__(self) -> Iterator[StepBatch]:
         # A generator, so that the step is read when the first batch is needed: Lightning calls `iter` earlier.
-        trainer, cluster, batch_size = self.data.trainer, self.data._cluster(), self.data._sets.data.batch_size
+        trainer, cluster, batch_size = self.data.trainer, self.data._cluster(), self.data.sets.data.batch_size
         step, parts = (0, 1) if trainer is None else (trainer.global_step, trainer.accumulate_grad_batches)
         slices = rows_of(batch_size, parts, cluster)
-        yield from self.data._training_set_on(cluster.device).batches(step, batch_size, slices)
+        yield from self.data.training_set_on(cluster.device).batches(step, batch_size, slices)

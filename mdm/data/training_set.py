@@ -7,6 +7,7 @@ one experiment, and a resumed run needs no loader state.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -28,13 +29,17 @@ _SYMMETRIES = 4096  # drawn once; each training problem takes one of them
 
 
 class StepBatch:
-    """This process's share of one accumulated part of a step.
+    """This process's share of one accumulated part of a step. All that it holds follows from its rows' keys.
 
     It is no dataclass, because Lightning would look inside one and cast its tensors.
     """
 
-    def __init__(self, part: int, fresh: Batch, noise: Noise, dropout_seed: int) -> None:
-        self.part, self.fresh, self.noise, self.dropout_seed = part, fresh, noise, dropout_seed
+    def __init__(self, source: "TrainingSet", part: int, noise: Noise, dropout_seed: int) -> None:
+        self.source, self.part, self.noise, self.dropout_seed = source, part, noise, dropout_seed
+
+    @cached_property
+    def fresh(self) -> Batch:
+        return self.source.draw(self.noise)
 
 
 def rows_of(batch_size: int, parts: int, cluster: Cluster) -> list[slice]:
@@ -77,8 +82,7 @@ class TrainingSet:
             keys = self.keys(step, batch_size)
             on_device = torch.from_numpy(keys).to(self.device, non_blocking=self.device.type == "cuda")
             for part, rows in enumerate(slices):
-                noise = Noise(on_device[rows])
-                yield StepBatch(part, self.draw(noise), noise, dropout_seed=int(keys[rows.start]))
+                yield StepBatch(self, part, Noise(on_device[rows]), dropout_seed=int(keys[rows.start]))
 
     def keys(self, step: int, batch_size: int) -> np.ndarray:
         """A key for each row of the step's global batch. All that is random about a row follows from it."""
@@ -98,6 +102,7 @@ class TrainingSet:
             tokens=names.gather(1, batch.tokens.gather(1, positions)),
             maskable=batch.maskable.gather(1, positions),
             ranks=batch.ranks.gather(1, positions),
+            filler=None if batch.filler is None else batch.filler.gather(1, positions),
             context=names.gather(1, context.flatten(1)).view_as(context),
         )
 

@@ -1,52 +1,22 @@
-"""The `Decoder` interface: from a half-written answer, what to write next."""
+"""The `Decoder` interface: from a half-written answer, what to write next. `Decoder.decode` is the one loop."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Self
 
+import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from mdm.decoding.history import History
 from mdm.decoding.network import Network
-from mdm.denoiser.carry import select_rows
+from mdm.decoding.state import Decoded, DecodingState, Move
 from mdm.denoiser.scores import gumbel, rank_among_masked
-from mdm.problem.batch import Inputs
-from mdm.problem.noise import Noise
-from mdm.system.errors import UserError
+from mdm.system.errors import UnfitDecoder, UserError
 
-DEFAULT_CALLS_PER_POSITION = 8  # stops a decoder that never finishes; what is still masked then is wrong
-
-
-@dataclass(frozen=True)
-class DecodingState:
-    """The unfinished problems of a batch. Shapes are (batch, length). The true answer is not here."""
-
-    inputs: Inputs
-    masked: Tensor
-    maskable: Tensor
-    ranks: Tensor | None  # the oracle's order, for a decoder that `needs_ranks`
-    noise: Noise  # seeded by the problem
-    step: int  # the moves made so far
-    mask_token: int
-    memory: Mapping[str, Any] = field(default_factory=dict)  # what the last move left
-
-    def select(self, rows: Tensor) -> "DecodingState":
-        """The state of some of the problems."""
-        tensors = {name: getattr(self, name) for name in ("inputs", "masked", "maskable", "ranks")}
-        selected = select_rows(tensors | {"memory": dict(self.memory)}, rows)
-        return replace(self, **selected, noise=Noise(self.noise.keys[rows]))
-
-
-@dataclass(frozen=True)
-class Move:
-    """Write `tokens` where `commit` is true, and mask again where `remask` is."""
-
-    commit: Tensor
-    tokens: Tensor
-    logits: Tensor  # (batch, length, vocabulary): what the tokens were chosen from
-    remask: Tensor | None = None
-    memory: Mapping[str, Any] = field(default_factory=dict)  # for the next state: tensors, one row a problem
+# A decoder that makes more moves than these, beyond any budget that it declares, is taken never to finish.
+_MOST_MOVES, _MOST_MOVES_PER_POSITION = 1024, 256
 
 
 @dataclass(kw_only=True)
@@ -92,9 +62,49 @@ class Decoder(ABC):
     def pass_budget(self, state: DecodingState) -> Tensor | int | None:
         """The passes after which a problem gets no further move, from the first state: one number, or (batch,).
 
-        None allows `DEFAULT_CALLS_PER_POSITION` calls of the network, of any size, for each answer position.
+        With None, it goes on until it is `finished`.
         """
         return None
+
+    def fitted_to(self, masking: Mapping[str, Any]) -> Self:
+        """The decoder for a model that was trained under a masking with these options."""
+        return self
+
+    @property
+    def writer(self) -> "Decoder":
+        """The decoder that chooses the order and the tokens: this one, or the base that it builds on."""
+        return self
+
+    def decode(self, state: DecodingState, network: Network, history: History) -> Decoded:
+        """Makes moves until each problem is finished, or has spent its budget. It then leaves the state."""
+        tokens, declared = state.inputs.tokens.clone(), self.pass_budget(state)
+        rows = torch.arange(len(tokens), device=tokens.device)
+        out_of_budget = torch.zeros_like(rows, dtype=torch.bool)
+        budget = torch.as_tensor(torch.inf if declared is None else declared, device=tokens.device)
+        last_pass = network.spent + budget
+        most_moves = _MOST_MOVES + _MOST_MOVES_PER_POSITION * tokens.shape[1] + int(budget.nan_to_num(posinf=0).max())
+        for step in range(most_moves):
+            unfinished = ~self.finished(state)
+            running = unfinished & (network.spent < last_pass[rows])
+            if not running.all():
+                out_of_budget[rows] = unfinished & ~running
+                if not running.any():
+                    return Decoded(tokens, out_of_budget)
+                left = running.nonzero()[:, 0]
+                rows, state, network, history = rows[left], state.select(left), network.select(left), history.select(left)
+            move = self.move(state, network)
+            if network.is_causal and (move.commit & (state.masked.cumsum(dim=-1) > state.masked)).any():
+                raise UnfitDecoder(
+                    f"The decoder {type(self).__name__} writes beyond the first mask, which a causal model cannot "
+                    "see past. Use left_to_right, one token a pass."
+                )
+            written = move.applied_to(state)
+            history.add(state.inputs.tokens, written, move.logits)
+            tokens[rows], state = written, replace(state.showing(written), step=step + 1, memory=move.memory)
+        raise UserError(
+            f"The decoder {type(self).__name__} has made {most_moves:,} moves and is not `finished`. "
+            "If it needs more, or is to be stopped sooner, give it a `pass_budget`."
+        )
 
     def _tokens(self, state: DecodingState, logits: Tensor) -> Tensor:
         if self.temperature == 0:
@@ -107,11 +117,10 @@ class Decoder(ABC):
 
 @dataclass(kw_only=True)
 class Rewriter(Decoder):
-    """A decoder whose `move` has no order of commits, so that `per_pass` and `threshold` mean nothing to it."""
+    """A decoder whose `move` has no order of commits, so `per_pass` and `threshold` are not among its options."""
 
-    def __post_init__(self) -> None:
-        if self.per_pass != 1 or self.threshold is not None:
-            raise UserError(f"{type(self).__name__} has no order of commits, so it takes no per_pass or threshold.")
+    per_pass: ClassVar[int] = 1  # type: ignore[misc]
+    threshold: ClassVar[None] = None  # type: ignore[misc]
 
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
         raise NotImplementedError

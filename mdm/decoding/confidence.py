@@ -5,7 +5,8 @@ from typing import Literal
 
 from torch import Tensor
 
-from mdm.decoding.base import Decoder, DecodingState
+from mdm.decoding.base import Decoder
+from mdm.decoding.state import DecodingState
 from mdm.denoiser.scores import SCORES
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mdm.decoding.base import Decoder, DecodingState
+from mdm.decoding.base import Decoder
+from mdm.decoding.state import DecodingState
 
 
 @dataclass(kw_only=True)

@@ -1,48 +1,66 @@
 """The `Network`: the denoiser as a decoder is handed it. It counts what it computes, and keeps the carry."""
 
+from dataclasses import dataclass, replace
+
 import torch
 from torch import Tensor
 
-from mdm.denoiser.base import Carry, Predict
+from mdm.decoding.state import DecodingState
+from mdm.denoiser.base import Carry
 from mdm.denoiser.calling import Predictor
 from mdm.denoiser.carry import select_rows
 from mdm.problem.batch import Inputs
+from mdm.system.errors import UserError
 
 
+@dataclass
 class Network:
     """Call it with inputs to get logits: (rows, length, vocabulary).
 
     Every row that it computes is one pass. If the rows are not the state's problems, one each and in order,
-    say whose they are: `problems` (rows,) holds indices into the state. Otherwise the problems share them equally.
+    say whose they are: `problems` (rows,) holds indices into the state.
     """
 
-    def __init__(self, predict: Predict, problems: int, device: torch.device) -> None:
-        self._predict = predict
-        self._carry: Carry = None
-        self.unfinished = torch.arange(problems, device=device)  # the rows of the batch that the state holds
-        self.passes = torch.zeros(problems, device=device)
-        self.calls = 0
+    predictor: Predictor
+    passes: Tensor  # (batch,): of the whole batch, and shared by all the networks that `select` makes
+    rows: Tensor  # for each of the state's problems, its row of that batch
+    carry: Carry = None
+
+    @classmethod
+    def of(cls, predictor: Predictor, state: DecodingState) -> "Network":
+        """A network for the state's problems, which has made no pass yet."""
+        rows = torch.arange(len(state.masked), device=state.masked.device)
+        return cls(predictor, torch.zeros_like(rows), rows)
 
     def __call__(self, inputs: Inputs, *, problems: Tensor | None = None) -> Tensor:
         """A call for the state's own problems goes on from the carry of the last such call. Others start afresh."""
-        if problems is not None or len(inputs.tokens) != len(self.unfinished):
+        if problems is not None:
             return self.advance(inputs, None, problems=problems)[0]
-        logits, self._carry = self.advance(inputs, self._carry)
+        logits, self.carry = self.advance(inputs, self.carry)
         return logits
 
     def advance(
         self, inputs: Inputs, carry: Carry, *, problems: Tensor | None = None, hint: Tensor | None = None
     ) -> tuple[Tensor, Carry]:
         """For a decoder that keeps the carry itself, in its moves' `memory`."""
-        self.calls += 1
-        if problems is None:
-            self.passes[self.unfinished] += len(inputs.tokens) / len(self.unfinished)
-        else:
-            self.passes[self.unfinished] += problems.bincount(minlength=len(self.unfinished))
-        if isinstance(self._predict, Predictor):
-            return self._predict.advance(inputs, carry, hint)
-        return self._predict(inputs), carry
+        owners = self.rows if problems is None else self.rows[problems]
+        if len(owners) != len(inputs.tokens):
+            raise UserError(
+                f"A decoder asked about {len(inputs.tokens)} rows for {len(owners)} problems. "
+                "Say whose each row is: predict(inputs, problems=indices)."
+            )
+        self.passes.index_add_(0, owners, self.passes.new_ones(len(owners)))
+        return self.predictor.advance(inputs, carry, hint)
 
-    def keep(self, running: Tensor) -> None:
-        """The decoding loop drops the problems that are not `running`."""
-        self.unfinished, self._carry = self.unfinished[running], select_rows(self._carry, running)
+    def select(self, problems: Tensor) -> "Network":
+        """The network for some of the state's problems."""
+        return replace(self, rows=self.rows[problems], carry=select_rows(self.carry, problems))
+
+    @property
+    def is_causal(self) -> bool:
+        return self.predictor.denoiser.is_causal
+
+    @property
+    def spent(self) -> Tensor:
+        """The passes that each of the state's problems has taken."""
+        return self.passes[self.rows]

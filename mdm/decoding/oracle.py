@@ -7,7 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from mdm.decoding.base import Decoder, DecodingState
+from mdm.decoding.base import Decoder
+from mdm.decoding.state import DecodingState
 from mdm.decoding.confidence import Confidence
 from mdm.denoiser.scores import rank_among_masked
 from mdm.problem.batch import Batch
@@ -48,7 +49,7 @@ class Oracle(Confidence):
 
 def ranked_for(decoder: Decoder, layout: Layout, problems: Sequence[Problem], batch: Batch) -> Batch:
     """The batch of these problems, with the ranks of the order that the decoder follows."""
-    if not (isinstance(decoder, Oracle) and isinstance(name := decoder.order, str)):
+    if not (isinstance(decoder.writer, Oracle) and (name := decoder.writer.order)):
         return batch
     ranks = [rank for p in problems for rank in slot_ranks(layout.write(p), layout.task.other_order(p, name))]
     return replace(batch, ranks=batch.ranks.masked_scatter(batch.maskable, batch.ranks.new_tensor(ranks)))

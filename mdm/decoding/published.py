@@ -7,7 +7,8 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from mdm.decoding.base import Decoder, DecodingState, Move, Rewriter
+from mdm.decoding.base import Decoder, Rewriter
+from mdm.decoding.state import DecodingState, Move
 from mdm.decoding.network import Network
 from mdm.denoiser.scores import certainty, gumbel, log_probs_of, rank_among_masked
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from mdm.decoding.base import Decoder, DecodingState
+from mdm.decoding.base import Decoder
+from mdm.decoding.state import DecodingState
 
 
 @dataclass(kw_only=True)

@@ -1,13 +1,16 @@
 """Decoding that writes a whole answer on every pass, until the model stops changing its mind. It needs no solver."""
 
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from mdm.decoding.base import DecodingState, Move, Rewriter
+from mdm.decoding.base import Rewriter
+from mdm.decoding.state import DecodingState, Move
 from mdm.decoding.network import Network
 from mdm.denoiser.carry import start_afresh
 from mdm.denoiser.scores import doubtful_samples, log_probs_of
@@ -19,8 +22,8 @@ class Revise(Rewriter):
 
     Options:
         feedback: what a pass is shown, as in the masking `rollout`: the last pass's `samples`; `hints`, which here
-            are fresh noise and nothing else; or `none`.
-        noise: the deviation of those hints.
+            are fresh noise and nothing else; or `none`. By default it is that of the model's training.
+        noise: the deviation of those hints; by default that of training too.
         patience, belief: it stops when no token has changed for `patience` passes, and each has this probability.
         restart: every so many passes, forget the carry and the samples and begin again.
         budget: the most passes.
@@ -29,13 +32,19 @@ class Revise(Rewriter):
 
     description = "A decoder that rewrites the whole answer on every pass, until the model stops changing its mind."
 
-    feedback: Literal["samples", "hints", "none"] = "samples"
-    noise: NonNegativeFloat = 0.5
+    feedback: Literal["samples", "hints", "none"] | None = None
+    noise: NonNegativeFloat | None = None
     patience: PositiveInt = 3
     belief: Annotated[float, Field(ge=0, le=1)] = 0.9
     restart: PositiveInt | None = None
     budget: PositiveInt = 64
     fallback: Literal["surest", "last"] = "surest"
+
+    def fitted_to(self, masking: Mapping[str, Any]) -> Self:
+        trained, fitted = masking if "feedback" in masking else {}, copy(self)
+        fitted.feedback = self.feedback or trained.get("feedback", "samples")
+        fitted.noise = trained.get("noise", 0.5) if self.noise is None else self.noise
+        return fitted
 
     def pass_budget(self, state: DecodingState) -> int:
         return self.budget
@@ -69,7 +78,7 @@ class Revise(Rewriter):
         return state.memory["done"] if state.memory else super().finished(state)
 
     def _hint(self, state: DecodingState) -> Tensor | None:
-        if self.feedback != "hints":
+        if self.feedback != "hints" or self.noise is None:
             return None
         draws = state.noise.normal(f"hint {state.step}", state.masked.shape[1] * state.mask_token)
         return self.noise * draws.view(*state.masked.shape, -1) * state.maskable[..., None]

@@ -4,13 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import Specification
 from mdm.system.errors import UserError
-
-Predict = Callable[[Inputs], Tensor]  # logits, (batch, length, vocabulary)
 
 # What one pass leaves to the next, such as a recurrent state or a key-value cache. It is None at first, and then a
 # tensor, or dictionaries and tuples of tensors, each with one row for each row of the inputs. To start one row
@@ -25,6 +24,7 @@ class Denoiser(nn.Module, ABC):
     """
 
     is_causal: ClassVar[bool] = False  # true if a position's logits depend only on the tokens before it
+    reads_hints: ClassVar[bool] = False  # true if it uses `inputs.hint`
     _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
@@ -52,11 +52,17 @@ class Denoiser(nn.Module, ABC):
         """Logits at every position, and what the next pass is to start from. By default nothing is carried."""
         return self(inputs, slice(0, inputs.tokens.shape[1])), carry
 
+    @property
+    def has_carry(self) -> bool:
+        """Whether it defines `advance`. One that does not can spare the positions that nobody reads."""
+        return type(self).advance is not Denoiser.advance
+
     def add_hint(self, carry: Carry, hint: Tensor) -> Carry:
-        """The carry, with a hint for the next pass only: a score for every token, (batch, length, vocabulary)."""
-        raise UserError(
-            f"The denoiser {type(self).__name__} takes no hints. Use the denoiser looped, or the feedback `samples`."
-        )
+        """The carry for a pass that has a hint. Override it to hand the hint on there, instead of in the inputs."""
+        if not self.reads_hints:
+            name = type(self).__name__
+            raise UserError(f"The denoiser {name} takes no hints. Use the denoiser looped, or the feedback `samples`.")
+        return carry
 
     def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
         """Logits for each row's own `positions` (batch, count). Override it if that can save work in decoding."""
@@ -77,6 +83,10 @@ class Denoiser(nn.Module, ABC):
     def hidden_matrices(self) -> list[nn.Parameter]:
         """The weights that Muon updates, if it is the optimiser. AdamW takes all the others."""
         return []
+
+
+def device_of(denoiser: Denoiser) -> torch.device:
+    return next(denoiser.parameters(), torch.empty(0)).device
 
 
 def _not_exposed(denoiser: Denoiser) -> UserError:

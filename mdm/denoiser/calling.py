@@ -11,41 +11,52 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mdm.denoiser.base import Carry, Denoiser, Predict
+from mdm.denoiser.base import Carry, Denoiser
 from mdm.problem.batch import Inputs
-
-Advance = Callable[[Inputs, Carry, Tensor | None], tuple[Tensor, Carry]]
 
 _SHORTEST_CLASS = 16  # positions; each further class of length is twice as long
 _POSITIONS_AT_ONCE = 6000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Predictor:
-    """A function from inputs to logits, which computes only the columns in `window`."""
+    """A function from inputs to logits. Training, decoding and scoring all reach the denoiser through it."""
 
     denoiser: Denoiser
-    window: slice
+    window: slice  # the columns whose logits are computed
     autocast: torch.dtype | None = None  # the precision of the denoiser's products, if it is not its weights'
+    only_masked: bool = False  # compute still less: the masked positions. Shapes then vary, so it is for decoding
+    calls: int = 0
 
     def __call__(self, inputs: Inputs) -> Tensor:
-        """One pass that starts from no carry."""
-        return _in_groups(self._one_pass, inputs)
+        """One pass that starts from no carry, and keeps none."""
+        self.calls += 1
+        with self._precision(inputs):
+            return _in_groups(self._at_masks if self.only_masked else self._in_window, inputs)
 
     def advance(self, inputs: Inputs, carry: Carry, hint: Tensor | None = None) -> tuple[Tensor, Carry]:
         """One pass that starts from `carry`, and also returns the next one."""
-        carry = carry if hint is None else self.denoiser.add_hint(carry, hint)
-        if type(self.denoiser).advance is Denoiser.advance:
+        if hint is not None:
+            inputs, carry = inputs._replace(hint=hint), self.denoiser.add_hint(carry, hint)
+        if not self.denoiser.has_carry:
             return self(inputs), carry
+        self.calls += 1
         with self._precision(inputs):
             return self.denoiser.advance(inputs, carry)
 
-    def _one_pass(self, inputs: Inputs) -> Tensor:
+    def _in_window(self, inputs: Inputs) -> Tensor:
         length = inputs.tokens.shape[1]
         start, stop, _ = self.window.indices(length)
-        with self._precision(inputs):
-            logits = self.denoiser(inputs, slice(start, stop))
+        logits = self.denoiser(inputs, slice(start, stop))
         return logits if stop - start == length else pad(logits, (0, 0, start, length - stop))
+
+    def _at_masks(self, inputs: Inputs) -> Tensor:
+        masked = inputs.tokens == self.denoiser.specification.mask_token
+        most = max(int(masked.sum(dim=-1).max()), 1)
+        positions = (~masked).byte().argsort(dim=-1, stable=True)[:, :most]  # each row's masked ones first
+        logits = self.denoiser.logits_at(inputs, positions)
+        everywhere = logits.new_zeros(*masked.shape, logits.shape[-1])
+        return everywhere.scatter_(1, positions[..., None].expand_as(logits), logits)
 
     def _precision(self, inputs: Inputs) -> AbstractContextManager[object]:
         if self.autocast is None:
@@ -54,22 +65,7 @@ class Predictor:
         return torch.autocast(inputs.tokens.device.type, self.autocast, cache_enabled=False)
 
 
-class MaskedPredictor(Predictor):
-    """A function from inputs to logits that computes only the masked positions.
-
-    Its shapes depend on the inputs, so it serves decoding and not training.
-    """
-
-    def _one_pass(self, inputs: Inputs) -> Tensor:
-        masked = inputs.tokens == self.denoiser.specification.mask_token
-        most = max(int(masked.sum(dim=-1).max()), 1)
-        positions = (~masked).byte().argsort(dim=-1, stable=True)[:, :most]  # each row's masked ones first
-        logits = self.denoiser.logits_at(inputs, positions)
-        everywhere = logits.new_zeros(*masked.shape, logits.shape[-1])
-        return everywhere.scatter_(1, positions[..., None].expand_as(logits), logits)
-
-
-def _in_groups(one_pass: Predict, inputs: Inputs) -> Tensor:
+def _in_groups(one_pass: Callable[[Inputs], Tensor], inputs: Inputs) -> Tensor:
     """On a CPU, computes a large or padded batch in groups of rows, each without its padding."""
     if inputs.tokens.device.type != "cpu" or torch.compiler.is_compiling():
         return one_pass(inputs)  # static shapes
@@ -80,7 +76,7 @@ def _in_groups(one_pass: Predict, inputs: Inputs) -> Tensor:
     parts = []
     for rows in groups:
         longest = int(lengths[rows].max())
-        logits = one_pass(Inputs(*(tensor[rows, :longest] for tensor in inputs)))
+        logits = one_pass(inputs.select((rows, slice(longest))))
         parts.append(pad(logits, (0, 0, 0, inputs.tokens.shape[1] - longest)))
     return torch.cat(parts)[torch.cat(groups).argsort()]
 

@@ -27,6 +27,8 @@ class Candidates(Denoiser):
         carry: if false, every pass starts from zeros.
     """
 
+    reads_hints = True
+
     def __init__(
         self,
         specification: Specification,
@@ -53,14 +55,14 @@ class Candidates(Denoiser):
         return self.advance(inputs, None)[0][:, window]
 
     def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
-        carry, mask_token = carry or {}, self.specification.mask_token
+        mask_token = self.specification.mask_token
         kinds = one_hot(inputs.tokens, mask_token + 1)[..., :-1] + (inputs.tokens != mask_token)[..., None]
-        # (batch, length, tokens, width). Without a hint its vector still takes part, as DDP expects.
-        given = self.kinds(kinds) + carry.get("hint", torch.zeros_like(kinds))[..., None] * self.hint_vector
+        hint = torch.zeros_like(kinds) if inputs.hint is None else inputs.hint  # DDP expects a gradient either way
+        given = self.kinds(kinds) + hint[..., None] * self.hint_vector  # (batch, length, tokens, width)
         bias = self.geometry(inputs).bias
         assert bias is not None
         weights = bias.softmax(dim=-1).to(given.dtype)
-        state: Any = carry.get("state", 0) if self.carries else 0
+        state: Any = carry["state"] if carry and self.carries else 0
         for _ in range(self.loops):
             state = state + given
             for block in self.blocks:
@@ -68,9 +70,6 @@ class Candidates(Denoiser):
             state = rms_norm(state, state.shape[-1:])
         with torch.autocast(state.device.type, enabled=False):
             return self.head(state.to(self.head.weight.dtype))[..., 0].float(), {"state": state}
-
-    def add_hint(self, carry: Carry, hint: Tensor) -> Carry:
-        return {**(carry or {}), "hint": hint}
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.blocks.parameters() if parameter.ndim == 2]

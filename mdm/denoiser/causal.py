@@ -1,6 +1,7 @@
 """The autoregressive baseline's network: the same transformer, in which a position sees only those before it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +20,11 @@ class Causal(Transformer):
     """
 
     is_causal = True
+
+    @classmethod
+    def implied_settings(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The one order that it can decode in."""
+        return {"evaluation.decoders": ["left_to_right"], "evaluation.validation_decoders": ["left_to_right"]}
 
     def embed(self, inputs: Inputs) -> Tensor:
         before = pad(inputs.tokens[:, :-1], (1, 0), value=self.specification.mask_token)

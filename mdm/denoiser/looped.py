@@ -31,6 +31,8 @@ class Looped(Transformer):
         layers, heads, width, expansion, gated, qk_norm, geometry: as in the transformer.
     """
 
+    reads_hints = True
+
     def __init__(
         self,
         specification: Specification,
@@ -64,20 +66,16 @@ class Looped(Transformer):
         return self.advance(inputs, None)[0][:, window]
 
     def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
-        carry = carry or {}
         given, relations = self.embed(inputs), self.geometry(inputs)  # (batch, length, width)
         # Without a hint the table still takes part, since DDP expects a gradient for every weight.
-        given = given + (carry["hint"] @ self.hint_table if "hint" in carry else 0 * self.hint_table[0])
-        state: Any = carry.get("state", 0) if self.carries else 0
+        given = given + (0 * self.hint_table[0] if inputs.hint is None else inputs.hint @ self.hint_table)
+        state: Any = carry["state"] if carry and self.carries else 0
         for _ in range(self.loops):
             state = state + given
             for block in self.blocks:
                 state = block(state, relations, slice(None))
             state = rms_norm(state, state.shape[-1:])
         return self.read_out(state), {"state": state}
-
-    def add_hint(self, carry: Carry, hint: Tensor) -> Carry:
-        return {**(carry or {}), "hint": hint}
 
     def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
         return Denoiser.logits_at(self, inputs, positions)  # every position feeds the next loop, so none is spared

@@ -59,6 +59,9 @@ class Pretrained(Denoiser):
         self.first_id = _any(tokenizer.cls_token_id, tokenizer.bos_token_id, tokenizer.eos_token_id, mask_id)
         self.pad_id = _any(tokenizer.pad_token_id, self.first_id)
         ids = _ids_of(specification.tokens, tokenizer)
+        if max(ids) >= (rows := self.network.get_input_embeddings().num_embeddings):
+            token = quote(specification.tokens[ids.index(max(ids))])
+            raise UserError(f"The tokenizer of {model} gives {token} the id {max(ids)}, and the model has {rows} tokens.")
         first_with = {index: token for token, index in reversed(list(enumerate(ids)))}
         self.register_buffer("ids", torch.tensor([*ids, mask_id]), persistent=False)
         self.register_buffer(

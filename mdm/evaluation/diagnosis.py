@@ -9,7 +9,7 @@ from mdm.data.held_out import HeldOut
 from mdm.evaluation.evaluator import Scores
 from mdm.evaluation.schemas import DiagnosisRow, Failure
 from mdm.evaluation.statistics import paired_difference
-from mdm.problem.strata import ALL, NATURAL
+from mdm.problem.strata import ALL
 
 CONFIDENT = 0.9  # a wrong commit of at least this probability is a confident error
 REPLAYS = 4
@@ -29,17 +29,18 @@ class Diagnosis:
             for decoder, scored in self.scores.items()
             if scored.examinations
             for stratum, ids in members.items()
+            if ids
         ]
 
     def pooled(self) -> list[DiagnosisRow]:
         """Over all problems, each once: a natural problem may also stand in a stratum, or one in two strata."""
-        distinct = list({problem.prompt: index for index, problem in enumerate(self.held_out.problems)}.values())
+        distinct = list({self.held_out.problems[index].prompt: index for index in self.held_out.unseen_ids}.values())
         return [self._summary(decoder, ALL, distinct) for decoder, scored in self.scores.items() if scored.examinations]
 
     def failures(self) -> Iterator[Failure]:
         for decoder, scored in self.scores.items():
             for index, examined in enumerate(scored.examinations):
-                if not scored.solved[index]:
+                if not (scored.solved[index] or self.held_out.is_seen(index)):
                     yield {
                         "id": index,
                         "decoder": decoder,
@@ -51,18 +52,18 @@ class Diagnosis:
 
     def worth_replaying(self, decoder: str, fewer_is_harder: bool) -> list[int]:
         """The first failure of each kind in the hardest strata that have any; failing that, a hardest problem."""
-        strata = [row for row in self.held_out.rows if row not in (ALL, NATURAL)]
-        place = {label: i for i, label in enumerate([*(strata if fewer_is_harder else strata[::-1]), NATURAL])}
-        hardness = [place[label] for label in self.held_out.labels]
+        strata = [label for label, kind in self.held_out.rows.items() if kind == "difficulty"]
+        place = {label: i for i, label in enumerate(strata if fewer_is_harder else strata[::-1])}
+        hardness = {i: place.get(self.held_out.labels[i], len(place)) for i in self.held_out.unseen_ids}
         first: dict[tuple[int, bool], int] = {}
-        for index, solved in enumerate(self.scores[decoder].solved):
-            if not solved:
+        for index in hardness:
+            if not self.scores[decoder].solved[index]:
                 first.setdefault((hardness[index], not self.by_oracle[index]), index)
-        return [first[kind] for kind in sorted(first)[:REPLAYS]] or [hardness.index(min(hardness))]
+        return [first[kind] for kind in sorted(first)[:REPLAYS]] or [min(hardness, key=hardness.__getitem__)]
 
     def hardest_solved(self, decoder: str, fewer_is_harder: bool) -> list[int]:
         """One problem, if any is solved."""
-        solved = [index for index, is_solved in enumerate(self.scores[decoder].solved) if is_solved]
+        solved = [index for index in self.held_out.unseen_ids if self.scores[decoder].solved[index]]
         return sorted(solved, key=lambda i: self.held_out.problems[i].difficulty, reverse=not fewer_is_harder)[:1]
 
     def _summary(self, decoder: str, stratum: str, ids: list[int]) -> DiagnosisRow:

@@ -8,20 +8,21 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import eq
 
 import torch
-from torch.nn.functional import cross_entropy
 
 from mdm.data.held_out import HeldOut
 from mdm.data.held_out_batches import HeldOutBatch, HeldOutBatches
-from mdm.decoding.loop import decode, predictor_for
-from mdm.decoding.oracle import ranked_for
+from mdm.decoding.history import Detail
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import Predictor
+from mdm.denoiser.scores import log_probs_of, rank_among_masked
 from mdm.evaluation.methods import Method
 from mdm.evaluation.schemas import PassesRow, Prediction, ResultRow
+from mdm.evaluation.solution import Examination
+from mdm.evaluation.solving import solve
 from mdm.evaluation.statistics import wilson_interval
-from mdm.evaluation.trace import Examination, traces_of
 from mdm.problem.layout import Layout
 from mdm.system.cluster import Cluster
 from mdm.system.console import progress
@@ -36,61 +37,71 @@ class Attempt:
     id: int
     answer: str
     solved: bool
-    exact: bool  # it is the reference answer
-    right_tokens: int
-    hidden_tokens: int
-    passes: float
+    exact: bool  # it is a reference answer
+    written: Sequence[int]  # the tokens that count in token accuracy
+    reference: Sequence[int]  # and the right ones there
+    passes: int
     out_of_budget: bool
     examination: Examination | None = None
 
 
-def attempt(denoiser: Denoiser, batch: HeldOutBatch, method: Method, *, examine: bool = False) -> list[Attempt]:
-    if not batch.problems:
-        return []
-    layout, tensors = batch.source.layout, batch.tensors
-    unscored = torch.zeros_like(tensors.maskable) if method.scores_fillers else _fillers(batch)
-    hidden = method.hide(replace(tensors, maskable=tensors.maskable & ~unscored), batch.noise)
-    decoded = decode(
-        predictor_for(method.decoder, denoiser, tensors),
-        method.decoder,
-        ranked_for(method.decoder, layout, batch.problems, tensors),
-        batch.noise,
-        masked=hidden | unscored,
-        record="standing" if examine else False,
-    )
-    decoded = replace(decoded, tokens=tensors.tokens.where(unscored, decoded.tokens))
-
-    right = (decoded.tokens == tensors.tokens) & hidden
-    columns = (right.sum(dim=-1), hidden.sum(dim=-1), decoded.passes, decoded.out_of_budget)
-    counts = zip(*(column.tolist() for column in columns), strict=True)
-    rows = zip(batch.ids, batch.problems, decoded.tokens.cpu(), tensors.maskable.cpu(), counts, strict=True)
+def attempt(
+    denoiser: Denoiser, batch: HeldOutBatch, method: Method, *, scores_fillers: bool, examine: bool = False
+) -> list[Attempt]:
+    """With `scores_fillers`, the end token and the fillers count in token accuracy."""
+    layout, held_out, task = batch.source.layout, batch.held_out, batch.source.layout.task
+    if not method.solves_alone:
+        scores_fillers = method.reveals_fillers
+    given = [] if method.solves_alone or not batch.problems else _random_halves(batch, scores_fillers)
+    options = {"seed": batch.source.seed, "sample": batch.source.sample, "given": given}
+    detail: Detail = "standing" if examine else "nothing"
+    solutions = solve(denoiser, layout, batch.problems, method.decoder, **options, detail=detail)  # type: ignore[arg-type]
     attempts = []
-    for index, problem, tokens, slots, counted in rows:
-        answer = layout.decode(problem.prompt, tokens[slots].tolist())
-        solved = bool(layout.task.verify(problem, answer))
-        attempts.append(Attempt(index, answer, solved, answer == problem.answer, *counted))
-    if not examine:
-        return attempts
-    traces = zip(attempts, traces_of(layout, batch.problems, tensors, decoded), strict=True)
-    return [replace(each, examination=trace.examine(each.solved)) for each, trace in traces]
+    for index, problem, solution in zip(batch.ids, batch.problems, solutions, strict=True):
+        if not (method.solves_alone or scores_fillers):  # what it wrote in place of the fillers does not count
+            pairs = zip(solution.tokens, layout.write(problem), strict=True)
+            solution = replace(solution, tokens=[right if unit is None else own for own, (right, unit) in pairs])
+        exact = [each for each in held_out.references(problem) if each.answer == solution.answer]
+        slots = layout.write(exact[0] if exact else problem)
+        scored = [i for i, (_, unit) in enumerate(slots) if (scores_fillers or unit is not None) and i not in solution.given]
+        written = layout.tokenizer.ids_of(solution.tokens[position] for position in scored)
+        reference = layout.tokenizer.ids_of(slots[position][0] for position in scored)
+        solved = held_out.is_right(task, index, solution.answer)
+        cost, examination = (solution.passes, solution.out_of_budget), solution.examine(solved) if examine else None
+        attempts.append(Attempt(index, solution.answer, solved, bool(exact), written, reference, *cost, examination))
+    return attempts
 
 
-def _fillers(batch: HeldOutBatch) -> torch.Tensor:
-    """(batch, length): the slots that hold no part of the answer, such as its end token."""
+def answer_slots(batch: HeldOutBatch) -> torch.Tensor:
+    """(batch, length): the maskable positions, less the end token and the fillers."""
     slots = batch.tensors.maskable
-    empty = [unit is None for problem in batch.problems for _, unit in batch.source.layout.write(problem)]
-    return slots.masked_scatter(slots, slots.new_tensor(empty))
+    in_answer = [unit is not None for problem in batch.problems for _, unit in batch.source.layout.write(problem)]
+    return slots.masked_scatter(slots, slots.new_tensor(in_answer))
+
+
+def _random_halves(batch: HeldOutBatch, with_fillers: bool) -> list[dict[int, str]]:
+    """What the selective reveal shows of each reference answer."""
+    tensors, names = batch.tensors, batch.source.layout.tokenizer.tokens
+    drawn_from = tensors.maskable if with_fillers else answer_slots(batch)
+    shuffled = rank_among_masked(batch.noise.uniform("selective reveal", drawn_from.shape[1]), drawn_from)
+    shown = drawn_from & (2 * shuffled >= drawn_from.sum(dim=-1, keepdim=True))
+    positions = tensors.maskable.cumsum(dim=-1) - 1
+    return [
+        {position: names[token] for position, token in zip(own[where].tolist(), tokens[where].tolist(), strict=True)}
+        for own, tokens, where in zip(positions, tensors.tokens, shown, strict=True)
+    ]
 
 
 @torch.no_grad()
-def fully_masked_losses(denoiser: Denoiser, batch: HeldOutBatch) -> list[float]:
-    """Each problem's loss per position, with its whole answer hidden; for a causal denoiser, the next-token loss."""
+def fully_masked_losses(denoiser: Denoiser, batch: HeldOutBatch, *, scores_fillers: bool) -> list[float]:
+    """Each problem's loss per token, with its whole answer hidden; for a causal denoiser, the next-token loss."""
     if not batch.problems:
         return []
     tensors = batch.tensors
     logits = Predictor(denoiser, tensors.window)(tensors.inputs(tensors.maskable & (not denoiser.is_causal)))
-    losses = cross_entropy(logits.mT, tensors.tokens, reduction="none") * tensors.maskable
-    return (losses.sum(dim=-1) / tensors.maskable.sum(dim=-1).clamp(min=1)).tolist()
+    weights = tensors.maskable if scores_fillers else tensors.maskable * tensors.token_weights()
+    losses = -log_probs_of(logits, tensors.tokens) * weights
+    return (losses.sum(dim=-1) / weights.sum(dim=-1).clamp(min=1)).tolist()
 
 
 @dataclass(frozen=True)
@@ -117,22 +128,27 @@ class Scores:
 
     @cached_property
     def rows(self) -> list[ResultRow]:
-        """One for each stratum that has attempts."""
-        members = {row: [a for a in self.attempts if self.held_out.counts_in(row, a.id)] for row in self.held_out.rows}
-        return [self._row(stratum, attempts) for stratum, attempts in members.items() if attempts]
+        """One for each stratum that has problems which the model was not trained on."""
+        return self._rows(seen=False)
+
+    @property
+    def seen_rows(self) -> list[ResultRow]:
+        return self._rows(seen=True)
+
+    def members(self, stratum: str, *, seen: bool = False) -> list[Attempt]:
+        held_out = self.held_out
+        return [each for each in self.attempts if held_out.counts_in(stratum, each.id, seen=seen)]
 
     def by_passes(self) -> Iterator[PassesRow]:
         for row in self.rows:
-            own = (each for each in self.attempts if self.held_out.counts_in(row["stratum"], each.id))
-            costs = sorted(each.passes for each in own if each.solved)
+            costs = sorted(each.passes for each in self.members(row["stratum"]) if each.solved)
             levels = sorted({*costs[:: len(costs) // _LEVELS + 1], *costs[-1:]})
             points = [[level, bisect_right(costs, level) / row["n"]] for level in levels]
             yield {"decoder": self.decoder, "stratum": row["stratum"], "points": points}
 
     def add_slot_match(self) -> None:
         for row in self.rows:
-            own = [each for each in self.attempts if self.held_out.counts_in(row["stratum"], each.id)]
-            row["slot_match"] = sum(each.right_tokens == each.hidden_tokens for each in own) / len(own)
+            row["slot_match"] = sum(each.written == each.reference for each in self.members(row["stratum"])) / row["n"]
 
     @property
     def budget_note(self) -> str | None:
@@ -153,25 +169,34 @@ class Scores:
                 **({"line": held_out.lines[each.id]} if held_out.lines else {}),  # type: ignore[typeddict-item]
                 "problem": problem.prompt,
                 "answer": each.answer,
+                "reference": problem.answer,
                 "decoder": self.decoder,
                 "difficulty": problem.difficulty,
                 "stratum": held_out.labels[each.id],
                 "solved": each.solved,
+                "passes": each.passes,
+                "seen": held_out.is_seen(each.id),
             }
             if each.out_of_budget:
                 record["out_of_budget"] = True
             yield record
 
+    def _rows(self, *, seen: bool) -> list[ResultRow]:
+        members = {stratum: self.members(stratum, seen=seen) for stratum in self.held_out.rows}
+        return [self._row(stratum, attempts) for stratum, attempts in members.items() if attempts]
+
     def _row(self, stratum: str, attempts: Sequence[Attempt]) -> ResultRow:
         n, solved = len(attempts), sum(each.solved for each in attempts)
-        hidden, (low, high) = sum(each.hidden_tokens for each in attempts), wilson_interval(solved, n)
+        hidden, (low, high) = sum(len(each.reference) for each in attempts), wilson_interval(solved, n)
+        right = sum(sum(map(eq, each.written, each.reference)) for each in attempts)
         row: ResultRow = {
             "decoder": self.decoder,
             "stratum": stratum,
+            "kind": self.held_out.rows[stratum],
             "n": n,
             "solved": solved / n,
             "exact_match": sum(each.exact for each in attempts) / n,
-            "token_accuracy": sum(each.right_tokens for each in attempts) / hidden if hidden else None,
+            "token_accuracy": right / hidden if hidden else None,
             "ci_low": low,
             "ci_high": high,
             "passes": sum(each.passes for each in attempts) / n,
@@ -189,6 +214,7 @@ class Evaluator:
     cluster: Cluster
     batch_size: int
     seed: int
+    scores_fillers: bool = False  # see `attempt`
 
     def score(
         self, denoiser: Denoiser, held_out: HeldOut, method: Method, *, examine: bool = False, sample: int = 0
@@ -196,6 +222,6 @@ class Evaluator:
         attempts: list[Attempt] = []
         with progress(f"Decoding by {method.label}", len(held_out.problems)) as update:
             for batch in HeldOutBatches(self.layout, held_out, self.batch_size, self.seed, self.cluster, sample):
-                attempts += attempt(denoiser, batch, method, examine=examine)
+                attempts += attempt(denoiser, batch, method, scores_fillers=self.scores_fillers, examine=examine)
                 update(len(attempts) * self.cluster.size)
         return Scores.gathered(method.label, held_out, attempts, self.cluster)

@@ -1,25 +1,31 @@
-"""The ways in which a model is asked for answers: decoders chosen by name, and the selective reveal."""
+"""The ways in which a model is asked for answers: decoders that are fitted to it, and the selective reveal."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields
 from typing import Any
 
-from torch import Tensor
+import torch
 
 from mdm.config import registry
+from mdm.config.building import build_decoder, parse_decoder
 from mdm.config.settings import EvaluationSettings
 from mdm.decoding.base import Decoder
 from mdm.decoding.confidence import Confidence
-from mdm.denoiser.scores import rank_among_masked
+from mdm.decoding.history import History
+from mdm.decoding.network import Network
+from mdm.decoding.state import DecodingState
+from mdm.denoiser.base import Denoiser, device_of
+from mdm.denoiser.calling import Predictor
 from mdm.evaluation.schemas import Role
-from mdm.problem.batch import Batch
+from mdm.problem.batch import Inputs
 from mdm.problem.noise import Noise
 from mdm.problem.task import Task
-from mdm.system.errors import MissingAbility, UserError, quote
+from mdm.system.errors import MissingAbility, UnfitDecoder, UserError, quote
 
+Decoders = Iterable[str | Decoder] | Mapping[str, Decoder]  # labels, objects, or objects by label
 
-def _whole_answer(batch: Batch, noise: Noise) -> Tensor:
-    return batch.maskable
+_TRIAL_POSITIONS = 12
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,8 @@ class Method:
     label: str
     decoder: Decoder
     options: dict[str, Any]
-    hide: Callable[[Batch, Noise], Tensor] = _whole_answer  # where decoding starts
-    scores_fillers: bool = True  # if false, they always start masked, and what is written there does not count
-
-    @property
-    def solves_alone(self) -> bool:
-        """False if it is shown a part of the answer."""
-        return self.hide is _whole_answer
+    solves_alone: bool = True  # false for the selective reveal, which is shown half of the answer
+    reveals_fillers: bool = False  # if it is shown a half: whether that is drawn from the fillers too
 
     @property
     def description(self) -> str | None:
@@ -50,40 +51,85 @@ class Method:
         return "oracle" if self.decoder.needs_ranks or self.decoder.uses_solver else "solver_free"
 
 
-def method_from(label: str, settings: EvaluationSettings) -> Method:
-    """`label` is NAME or NAME:OPTION=VALUE,..., on top of the preset's options for that name."""
-    name, _, listed = label.partition(":")
-    options = dict(settings.decoder_options.get(name, {}))
-    for item in filter(None, listed.split(",")):
-        key, equals, value = item.partition("=")
-        if not equals:
-            raise UserError(f"The decoder {quote(label)} should read NAME:OPTION=VALUE, as in confidence:score=margin.")
-        options[key] = None if value == "null" else value
-    return Method(label, registry.build("decoder", name, options), registry.complete_options("decoder", name, options))
+@dataclass(frozen=True)
+class Methods:
+    """Makes the methods of one model. `masking` holds the options of the masking that it was trained under."""
+
+    task: Task
+    denoiser: Denoiser
+    masking: Mapping[str, Any]
+    settings: EvaluationSettings
+
+    def one(self, decoder: str | Decoder) -> Method:
+        return self.of([decoder])[0]
+
+    def of(self, decoders: Decoders) -> list[Method]:
+        """Those that follow an oracle order are left out if the task has none."""
+        labelled = decoders if isinstance(decoders, Mapping) else _labelled(decoders)
+        methods = [self._method(label, decoder) for label, decoder in labelled.items()]
+        possible = [method for method in methods if self.task.can("order") or not method.decoder.needs_ranks]
+        if not possible:
+            raise MissingAbility(
+                f"The decoder {quote(methods[0].label)} follows the oracle's order, and the task "
+                f"{type(self.task).__name__} has none. Give it `order`, or choose another decoder."
+            )
+        return list(map(self._tried, possible))
+
+    def for_test(self, decoders: Decoders | None = None) -> list[Method]:
+        methods = self.of(decoders or self.settings.decoders)
+        if self.settings.selective_reveal:
+            reveal = Method("selective_reveal", Confidence(threshold=0.0), {}, False, self.settings.reveal_fillers)
+            methods.append(self._tried(reveal))
+        return methods
+
+    def for_validation(self) -> list[Method]:
+        """Only the first chooses best.ckpt, so a later one that the model cannot serve is left out."""
+        labels = list(dict.fromkeys(self.settings.validation_decoders))
+        with suppress(UnfitDecoder):
+            return self.of(labels)
+        return self.of(labels[:1])
+
+    def _method(self, label: str, given: str | Decoder) -> Method:
+        if isinstance(given, Decoder):
+            decoder, options = given, registry.describe("decoder", given)
+            del options["name"]
+        else:
+            decoder = build_decoder(given, self.settings.decoder_options)
+            options = registry.complete_options("decoder", *parse_decoder(given, self.settings.decoder_options))
+        fitted = decoder.fitted_to(self.masking)
+        changed = (each.name for each in fields(fitted) if each.name in options and each.name != "base")
+        options |= {name: getattr(fitted, name) for name in changed if getattr(fitted, name) != getattr(decoder, name)}
+        return Method(label, fitted, options)
+
+    @torch.no_grad()
+    def _tried(self, method: Method) -> Method:
+        """A causal model decodes a few blanks, so that an order which it cannot serve is refused before any work."""
+        if not self.denoiser.is_causal:
+            return method
+        spec, device = self.denoiser.specification, device_of(self.denoiser)
+        zeros = torch.zeros(4, min(spec.length, _TRIAL_POSITIONS), dtype=torch.long, device=device)
+        context, coordinates = (zeros[..., None].expand(-1, -1, size) for size in (spec.context_size, len(spec.axes)))
+        inputs, masked = Inputs(zeros + spec.mask_token, zeros.bool(), context, coordinates), zeros == 0
+        ranks, noise = masked.cumsum(dim=-1).flip(-1), Noise(torch.arange(len(zeros), device=device) << 40)
+        state = DecodingState(inputs, masked, masked, ranks, noise, 0, spec.mask_token)
+        try:
+            with torch.random.fork_rng(devices=[]):
+                network = Network.of(Predictor(self.denoiser, slice(None)), state)
+                method.decoder.decode(state, network, History.of(len(zeros), spec.mask_token))
+        except UnfitDecoder:
+            raise UnfitDecoder(
+                f"{quote(method.label)} writes beyond the first mask, which a causal model cannot see past. "
+                "Use the decoder left_to_right, one token a pass."
+            ) from None
+        return method
 
 
-def methods_from(settings: EvaluationSettings) -> list[Method]:
-    methods = [method_from(label, settings) for label in dict.fromkeys(settings.decoders)]
-    if settings.selective_reveal:
-        methods.append(Method("selective_reveal", Confidence(threshold=0.0), {}, _random_half, settings.reveal_fillers))
-    return methods
-
-
-def validation_methods_from(settings: EvaluationSettings) -> list[Method]:
-    return [method_from(label, settings) for label in dict.fromkeys(settings.validation_decoders)]
-
-
-def possible_for(task: Task, methods: Sequence[Method]) -> list[Method]:
-    """The methods, less those that follow an oracle order which the task does not have."""
-    possible = [method for method in methods if task.can("order") or not method.decoder.needs_ranks]
-    if not possible:
-        raise MissingAbility(
-            f"The decoder {quote(methods[0].label)} follows the oracle's order, and the task {type(task).__name__} "
-            "has none. Give it `order`, or choose another decoder."
-        )
-    return possible
-
-
-def _random_half(batch: Batch, noise: Noise) -> Tensor:
-    shuffled = rank_among_masked(noise.uniform("selective reveal", batch.tokens.shape[1]), batch.maskable)
-    return batch.maskable & (2 * shuffled < batch.maskable.sum(dim=-1, keepdim=True))
+def _labelled(decoders: Iterable[str | Decoder]) -> dict[str, str | Decoder]:
+    """An object is labelled with its class's name, and a number from the second on."""
+    labelled: dict[str, str | Decoder] = {}
+    for decoder in decoders:
+        if not isinstance(decoder, str | Decoder):
+            raise UserError(f"A decoder is a name, or an object of a subclass of mdm.Decoder, not {decoder!r}.")
+        label = decoder if isinstance(decoder, str) else type(decoder).__name__
+        labelled[label if label == decoder or label not in labelled else f"{label} {len(labelled) + 1}"] = decoder
+    return labelled

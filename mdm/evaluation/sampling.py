@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from copy import copy
+from copy import deepcopy
 from dataclasses import replace
 from statistics import fmean
 
@@ -16,12 +16,13 @@ from mdm.data.held_out_batches import HeldOutBatches
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import Predictor
 from mdm.denoiser.scores import log_probs_of, rank_among_masked
-from mdm.evaluation.evaluator import Attempt, Evaluator
+from mdm.evaluation.evaluator import Attempt, Evaluator, answer_slots
 from mdm.evaluation.methods import Method
 from mdm.evaluation.schemas import Elbo, ResultRow
 from mdm.problem.batch import Batch
 from mdm.problem.noise import Noise
 from mdm.problem.strata import NATURAL
+from mdm.system.console import progress
 
 _ELBO_DRAWS = 16  # for each problem
 
@@ -41,12 +42,12 @@ def add_sampled_measures(
     rows: Sequence[ResultRow], evaluator: Evaluator, denoiser: Denoiser, held_out: HeldOut, method: Method, samples: int
 ) -> None:
     """Decodes every problem `samples` more times: at the decoder's temperature, or at 1 if that is 0."""
-    decoder = copy(method.decoder)
-    decoder.temperature = decoder.temperature or 1.0
-    rounds = [
-        evaluator.score(denoiser, held_out, replace(method, decoder=decoder), sample=number).attempts
-        for number in range(1, samples + 1)
-    ]
+    sampling, rounds = replace(method, decoder=deepcopy(method.decoder)), []
+    sampling.decoder.writer.temperature = sampling.decoder.writer.temperature or 1.0
+    with progress(f"Sampling by {method.label}", samples) as update:
+        for number in range(1, samples + 1):
+            rounds.append(evaluator.score(denoiser, held_out, sampling, sample=number).attempts)
+            update(number)
     by_problem = list(zip(*rounds, strict=True))
     ks = [k for k in range(1, samples + 1) if k <= 16 or k.bit_count() == 1 or k == samples]
     for row in rows:
@@ -69,9 +70,8 @@ def negative_elbos(denoiser: Denoiser, batch: Batch, noise: Noise, draws: int = 
         return -log_probs_of(logits, batch.tokens).where(batch.maskable, 0).sum(dim=-1)
     total = torch.zeros(len(batch), device=size.device)
     for draw in range(draws):
-        count = ((draw + noise.uniform(f"elbo count {draw}")) / draws * size).floor().clamp(
-            max=size - 1
-        ) + 1  # stratified
+        share = (draw + noise.uniform(f"elbo count {draw}")) / draws  # stratified
+        count = (share * size).floor().clamp(max=size - 1) + 1
         shuffled = rank_among_masked(noise.uniform(f"elbo mask {draw}", batch.tokens.shape[1]), batch.maskable)
         masked = batch.maskable & (shuffled < count)
         losses = -log_probs_of(predict(batch.inputs(masked)), batch.tokens).where(masked, 0)
@@ -81,11 +81,14 @@ def negative_elbos(denoiser: Denoiser, batch: Batch, noise: Noise, draws: int = 
 
 def elbo_of(evaluator: Evaluator, denoiser: Denoiser, held_out: HeldOut) -> Elbo:
     """Of the natural problems, or of a whole file. Every process must call this."""
+    held_out = held_out.without_seen()
     wanted = held_out.labels.count(NATURAL) if NATURAL in held_out.rows else len(held_out.problems)
     natural, own = replace(held_out, problems=held_out.problems[:wanted]), list[tuple[int, float, int]]()
     for batch in HeldOutBatches(evaluator.layout, natural, evaluator.batch_size, evaluator.seed, evaluator.cluster):
         if batch.problems:
-            nats, sizes = negative_elbos(denoiser, batch.tensors, batch.noise), batch.tensors.maskable.sum(dim=-1)
+            # The nats cover the fillers too, or they would be no bound. They are shared among the answer's own tokens.
+            counted = batch.tensors.maskable if evaluator.scores_fillers else answer_slots(batch)
+            nats, sizes = negative_elbos(denoiser, batch.tensors, batch.noise), counted.sum(dim=-1)
             own += zip(batch.ids, nats.tolist(), sizes.tolist(), strict=True)
     _, totals, tokens = np.array(sorted(each for theirs in evaluator.cluster.gather(own) for each in theirs)).T
     value = totals.sum() / tokens.sum()

@@ -5,6 +5,8 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic, which checks stored records, needs this one on Python 3.11
 
+from mdm.problem.strata import RowKind
+
 # `oracle` is helped by a task's solver or verifier. `diagnostic` is shown a part of the answer.
 Role = Literal["solver_free", "oracle", "diagnostic"]
 ORACLE = "oracle"  # the decoder that a diagnosis sets the others against
@@ -15,6 +17,7 @@ class ResultRow(TypedDict):
 
     decoder: str
     stratum: str
+    kind: RowKind
     n: int
     solved: float
     exact_match: float
@@ -72,10 +75,13 @@ class Prediction(TypedDict):
     line: NotRequired[int]  # in the user's file
     problem: str
     answer: str  # the model's
+    reference: str  # a right one
     decoder: str
     difficulty: float
     stratum: str
     solved: bool
+    passes: int
+    seen: bool  # the model was trained on this problem, so it counts in no held-out score
     out_of_budget: NotRequired[bool]
 
 

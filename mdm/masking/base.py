@@ -12,8 +12,8 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from mdm.denoiser.base import Carry, Predict
-from mdm.denoiser.calling import Advance
+from mdm.denoiser.base import Carry
+from mdm.denoiser.calling import Predictor
 from mdm.denoiser.scores import log_probs_of
 from mdm.problem.batch import Batch, Inputs
 from mdm.problem.noise import Noise
@@ -27,12 +27,14 @@ class TrainingState:
         masked: the positions that show the mask token.
         shown: the tokens that the other maskable positions show; by default the true ones.
         scored: the positions that the loss covers; by default the masked ones.
+        rate: (batch,), the probability with which each position was masked, if the scheme drew one.
     """
 
     batch: Batch
     masked: Tensor
     shown: Tensor | None = field(default=None, kw_only=True)
     scored: Tensor | None = field(default=None, kw_only=True)
+    rate: Tensor | None = field(default=None, kw_only=True)
 
     @property
     def inputs(self) -> Inputs:
@@ -55,12 +57,11 @@ class TrainingStep:
 
     progress: Tensor  # a scalar on the device: the share of training that is done, from 0 to 1
     noise: Noise  # draw from this, and a run is the same on any number of devices and after a resume
-    predict: Predict  # a forward pass of the denoiser in training: from inputs to logits
-    carrying: Advance | None = field(default=None, kw_only=True, repr=False)
+    predict: Predictor  # a forward pass of the denoiser in training: from inputs to logits
 
     def advance(self, inputs: Inputs, carry: Carry, *, hint: Tensor | None = None) -> tuple[Tensor, Carry]:
         """A forward pass that starts from the denoiser's `carry`, and also returns the next one."""
-        return (self.predict(inputs), carry) if self.carrying is None else self.carrying(inputs, carry, hint)
+        return self.predict.advance(inputs, carry, hint)
 
 
 class Masking(ABC):
@@ -84,7 +85,12 @@ class Masking(ABC):
     def loss(self, state: TrainingState, logits: Tensor) -> Tensor:
         """(batch,): the loss of each problem."""
         true_log_probs = state.true_log_probs(logits)
-        return -(self.loss_weights(true_log_probs, state.loss_positions) * true_log_probs).sum(dim=-1)
+        weights = self.loss_weights(true_log_probs, state.loss_positions)
+        if state.batch.filler is not None:  # the fillers weigh as one token, so that they do not drown the answer
+            shares = state.batch.token_weights() * state.loss_positions
+            mean_share = shares.sum(dim=-1, keepdim=True) / state.loss_positions.sum(dim=-1, keepdim=True).clamp(min=1)
+            weights = weights * state.batch.token_weights() / mean_share.where(mean_share > 0, 1)
+        return -(weights * true_log_probs).sum(dim=-1)
 
     def loss_weights(self, true_log_probs: Tensor, masked: Tensor) -> Tensor:
         """Each position's weight in the loss: equal shares of 1 for `masked`, the positions that are scored."""

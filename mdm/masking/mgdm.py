@@ -34,8 +34,9 @@ class MGDM(Masking):
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
         level = step.noise.integers("level", self.levels)
-        hidden = step.noise.uniform("mask", fresh.tokens.shape[1]) < (level[:, None] + 1) / self.levels
-        return _AtLevel(fresh, fresh.maskable & hidden, level)
+        rate = (level + 1) / self.levels
+        hidden = step.noise.uniform("mask", fresh.tokens.shape[1]) < rate[:, None]
+        return _AtLevel(fresh, fresh.maskable & hidden, level, rate=rate)
 
     def loss(self, state: TrainingState, logits: Tensor) -> Tensor:
         assert isinstance(state, _AtLevel)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mdm.denoiser.scores import log_odds, rank_among_masked
 from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm.masking.uniform import Uniform
 from mdm.problem.batch import Batch
 from mdm.system.errors import UserError
 
@@ -25,6 +26,8 @@ class PUMA(Masking):
         k_start, k_end, k_increment: K rises from the first to the second, in steps of the third.
         ramp: the share of training over which K rises.
         threshold: every position whose top-1 probability is above this is revealed as well.
+        uniform_share: in each step, this share of the rows trains on a fresh problem under uniform masking
+            instead. Their chains wait.
     """
 
     description = "Training reveals each answer in the order of the model's own confidence, as decoding will."
@@ -34,6 +37,7 @@ class PUMA(Masking):
     k_increment: PositiveInt = 3
     ramp: Annotated[float, Field(gt=0, le=1)] = 1 / 3
     threshold: Annotated[float, Field(ge=0, le=1)] = 0.9
+    uniform_share: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     def __post_init__(self) -> None:
         if self.k_end < self.k_start:
@@ -48,15 +52,19 @@ class PUMA(Masking):
         running = masked.any(dim=-1, keepdim=True)
         batch = replace(fresh, **held).where(running, fresh)
         self._keep(batch, masked.where(running, fresh.maskable), stage.where(running, 0))
-        return TrainingState(batch, self.chains["masked"])
+        if not self.uniform_share:
+            return TrainingState(batch, self.chains["masked"])
+        waits, uniform = self._waiting(step), Uniform().prepare(fresh, step)
+        return TrainingState(fresh.where(waits, batch), uniform.masked.where(waits, self.chains["masked"]))
 
     def observe(self, state: TrainingState, logits: Tensor, step: TrainingStep) -> None:
-        masked, stage = state.masked, self.chains["stage"]
+        masked, stage = self.chains["masked"], self.chains["stage"]
         stages_left = (self.stages(step.progress) - stage).clamp(min=1)
         quota = (masked.sum(dim=-1, keepdim=True) / stages_left).ceil()
         confidence = log_odds(logits)
         reveal = (rank_among_masked(confidence, masked) < quota) | (confidence.sigmoid() > self.threshold)
-        self._keep(state.batch, masked & ~reveal, stage + 1)
+        moves = ~self._waiting(step)
+        self.chains = self.chains | {"masked": masked & ~(reveal & moves), "stage": stage + moves}
 
     def stages(self, progress: Tensor) -> Tensor:
         """K, at this point of training."""
@@ -68,6 +76,10 @@ class PUMA(Masking):
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self.chains = state
+
+    def _waiting(self, step: TrainingStep) -> Tensor:
+        """(batch, 1): the rows that train under uniform masking in this step."""
+        return step.noise.uniform("uniform row") < self.uniform_share
 
     def _keep(self, batch: Batch, masked: Tensor, stage: Tensor) -> None:
         self.chains = batch.tensors() | {"masked": masked, "stage": stage}

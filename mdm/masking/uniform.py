@@ -16,4 +16,4 @@ class Uniform(Masking):
         rate = step.noise.uniform("rate")
         draws = step.noise.uniform("mask", fresh.tokens.shape[1]).masked_fill(~fresh.maskable, 2)
         lowest = draws == draws.amin(dim=-1, keepdim=True)
-        return TrainingState(fresh, masked=fresh.maskable & ((draws < rate) | lowest))
+        return TrainingState(fresh, masked=fresh.maskable & ((draws < rate) | lowest), rate=rate[:, 0])

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,13 +18,30 @@ from mdm.system.workers import on_all_cores
 _PART = 4096  # problems that are encoded together
 
 
-class Inputs(NamedTuple):
-    """All that a denoiser is handed. Of the answer, it holds only the revealed tokens."""
+@dataclass(frozen=True)
+class Inputs:
+    """All that a denoiser is handed. Of the answer, it holds only the revealed tokens.
+
+    It unpacks into the four tensors that every pass has. The other fields go by name.
+    """
 
     tokens: Tensor
     padding: Tensor  # true after the problem's last position
     context: Tensor  # (batch, length, context size)
     coordinates: Tensor  # (batch, length, axes)
+    _: KW_ONLY
+    hint: Tensor | None = None  # (batch, length, vocabulary): a noisy score for every token
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((self.tokens, self.padding, self.context, self.coordinates))
+
+    def _replace(self, **changes: Tensor | None) -> Inputs:
+        """A copy with these fields changed, as a named tuple's method of this name makes."""
+        return replace(self, **changes)  # type: ignore[arg-type]
+
+    def select(self, index: Tensor | tuple[Tensor, slice]) -> Inputs:
+        """Some rows, or some rows and columns, of every field."""
+        return self._replace(**{name: tensor[index] for name, tensor in vars(self).items() if tensor is not None})
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,7 @@ class Batch:
     mask_token: int
     window: slice  # the columns outside it are never maskable, and need no logits
     origin: Tensor | None = None  # (batch, 2) in training: the problem's place in the set, and its symmetry's
+    filler: Tensor | None = None  # the maskable positions after the answer's end, if they weigh as one token together
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -46,6 +64,12 @@ class Batch:
     def inputs(self, masked: Tensor) -> Inputs:
         """What a denoiser may see when the positions in `masked` are hidden."""
         return Inputs(self.tokens.masked_fill(masked, self.mask_token), self.padding, self.context, self.coordinates)
+
+    def token_weights(self) -> Tensor:
+        """1, except that a problem's fillers share that weight."""
+        if self.filler is None:
+            return torch.ones_like(self.tokens, dtype=torch.float32)
+        return torch.where(self.filler, 1 / self.filler.sum(dim=-1, keepdim=True).clamp(min=1), 1.0)
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -86,6 +110,8 @@ def encode(layout: Layout, problems: Sequence[Problem | str]) -> Batch:
         return torch.from_numpy(array)[:, :longest].contiguous().expand(len(problems), *[-1] * (array.ndim - 1))
 
     tensors: dict[str, Any] = {name: tensor(array) for name, array in arrays.items()}
+    if not arrays["filler"].any():
+        del tensors["filler"]
     return Batch(
         **tensors,
         difficulty=torch.tensor([getattr(problem, "difficulty", 0) for problem in problems], dtype=torch.float32),
@@ -99,7 +125,7 @@ def _as_arrays(layout: Layout, problems: Sequence[Problem | str]) -> dict[str, n
     spec = layout.specification
     shape = (len(problems), spec.length)
     tokens, ranks = _zeros(shape, spec.mask_token), np.zeros(shape, np.int16)
-    maskable, padding = np.zeros(shape, bool), np.ones(shape, bool)
+    maskable, filler, padding = np.zeros(shape, bool), np.zeros(shape, bool), np.ones(shape, bool)
     context = _zeros((*shape, spec.context_size), spec.mask_token)
     coordinates = _zeros((*shape, len(spec.axes)), max((axis.size for axis in spec.axes), default=0))
     for row, problem in enumerate(problems):
@@ -107,12 +133,13 @@ def _as_arrays(layout: Layout, problems: Sequence[Problem | str]) -> dict[str, n
         length = len(encoded.tokens)
         tokens[row, :length], padding[row, :length] = encoded.tokens, False
         maskable[row, encoded.slots], ranks[row, encoded.slots] = True, encoded.ranks
-        coordinates[row, :length] = encoded.coordinates
+        filler[row, list(encoded.fillers)], coordinates[row, :length] = True, encoded.coordinates
         if spec.context_size:
             context[row, :length] = encoded.context
     return {
         "tokens": tokens,
         "maskable": maskable,
+        "filler": filler,
         "padding": padding,
         "ranks": ranks,
         "context": context,

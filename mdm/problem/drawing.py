@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from html import escape
 
 from rich.text import Text
 
@@ -29,3 +30,12 @@ class Drawing:
             return "" if cell.unit is None else "bold reverse cyan" if cell.unit in highlight else "cyan"
 
         return Text("\n").join(Text.assemble(*((cell.text, style(cell)) for cell in row)) for row in self.rows)
+
+    def html(self, highlight: Sequence[int] = ()) -> str:
+        """The same for a `pre` element."""
+
+        def marked(cell: Cell) -> str:
+            tag = "span" if cell.unit is None else "mark" if cell.unit in highlight else "b"
+            return f"<{tag}>{escape(cell.text)}</{tag}>"
+
+        return "\n".join("".join(map(marked, row)) for row in self.rows)

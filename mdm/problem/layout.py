@@ -75,6 +75,7 @@ class Encoded(NamedTuple):
     ranks: list[int]  # of the slots
     context: list[list[int]]
     coordinates: ArrayLike
+    fillers: Sequence[int] = ()  # the slots that hold no part of the answer, but for the first, which ends it
 
 
 class Layout(ABC, Generic[TaskT]):
@@ -153,7 +154,9 @@ class Layout(ABC, Generic[TaskT]):
         self.task.check_size(problem.prompt)
         self.task.check_answer_size(problem)
         frame, written = self.frame(problem.prompt), self.write(problem)
-        return self._fill(frame, [token for token, _ in written], slot_ranks(written, self._order(problem)))
+        encoded = self._fill(frame, [token for token, _ in written], slot_ranks(written, self._order(problem)))
+        spare = [slot for slot, (_, unit) in zip(encoded.slots, written, strict=True) if unit is None]
+        return encoded._replace(fillers=spare[1:])
 
     def check(self, problem: Problem) -> None:
         """Raises what `encode` would. Each row of a file is checked, so override it if there is a quicker way."""

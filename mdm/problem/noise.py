@@ -32,9 +32,14 @@ class Noise:
         """(batch,) whole numbers in [0, below)."""
         return self._bits(purpose, 1)[:, 0] % below
 
+    def fork(self, purpose: str) -> Noise:
+        """Noise for the same rows, independent of this one."""
+        return Noise(self.integers(purpose, 2**62))
+
     def _bits(self, purpose: str, columns: int) -> Tensor:
-        counter = torch.arange(1, columns + 1, device=self.keys.device) + (_number_of(purpose) << 24)
-        bits = (self.keys[:, None] + counter) * _GOLDEN  # in this order: the compiler overflows on counter * _GOLDEN
+        # The large constants meet only the keys: a compiler would fold them into the 32-bit index of `arange`.
+        start = self.keys[:, None] + (_number_of(purpose) << 24)
+        bits = (start + torch.arange(1, columns + 1, device=self.keys.device)) * _GOLDEN
         bits = (bits ^ _shift(bits, 30)) * _MIX_A
         bits = (bits ^ _shift(bits, 27)) * _MIX_B
         return bits ^ _shift(bits, 31)

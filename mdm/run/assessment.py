@@ -15,7 +15,7 @@ from mdm.data.held_out import HeldOut
 from mdm.decoding.base import Decoder
 from mdm.evaluation.diagnosis import REPLAYS, Diagnosis
 from mdm.evaluation.evaluator import Evaluator, Scores
-from mdm.evaluation.methods import Method, method_from, possible_for
+from mdm.evaluation.methods import Method
 from mdm.evaluation.replays import replays
 from mdm.evaluation.sampling import add_sampled_measures, elbo_of
 from mdm.evaluation.schemas import ORACLE, Replay
@@ -40,7 +40,6 @@ def assess(
     """Returns the contents of results.json, on every process. `add_report` is handed the folder of the new files."""
     settings, task = model.settings, model.layout.task
     with cluster.fail_together():
-        methods = possible_for(task, methods)
         if out and cluster.is_first:
             evaluation_output(out).check(model.data_files)
     held_out = test_set.marked(task, model.seen)
@@ -50,8 +49,10 @@ def assess(
     for note in notes:
         warn(note)
 
-    evaluator = Evaluator(model.layout, cluster, settings.evaluation.batch_size, settings.data.test_seed)
-    diagnose, scores, seconds = settings.evaluation.diagnose and task.can("order") and has_unseen, {}, {}
+    scores_fillers = settings.trainer.fillers == "each"
+    evaluator = Evaluator(model.layout, cluster, settings.evaluation.batch_size, settings.data.test_seed, scores_fillers)
+    has_oracle = task.can("order") and not model.denoiser.is_causal
+    diagnose, scores, seconds = settings.evaluation.diagnose and has_oracle and has_unseen, {}, {}
     with explaining_failures("--evaluation.batch_size"):
         denoiser = model.denoiser.to(cluster.device)
         for method in methods:
@@ -115,7 +116,7 @@ def assess(
         "decoders": {method.label: method.options for method in methods},
         "roles": {method.label: method.role for method in methods},
         "rows": [row for scored in scores.values() for row in scored.rows],
-        "seen": [],
+        "seen": [row for scored in scores.values() for row in scored.seen_rows],
         "by_passes": [row for scored in scores.values() for row in scored.by_passes()],
         "diagnosis": diagnosis.rows(),
         "pooled": diagnosis.pooled(),
@@ -128,10 +129,8 @@ def assess(
         return results
     with cluster.fail_together():
         if cluster.is_first:
-            output, predictions = (
-                evaluation_output(out),
-                (line for each in scores.values() for line in each.predictions()),
-            )
+            output = evaluation_output(out)
+            predictions = (line for each in scores.values() for line in each.predictions())
             with output.replacing() as new:
                 write_results(new, results, predictions=predictions, failures=diagnosis.failures(), replays=shown)
                 if add_report is not None:
@@ -149,18 +148,22 @@ def _diagnose(
     scores: Mapping[str, Scores],
 ) -> tuple[Diagnosis, list[Replay]]:
     """Sets every decoder against the oracle, and replays a few problems of the first solver-free one."""
-    oracle = method_from(ORACLE, model.settings.evaluation)
+    oracle = model.methods.one(ORACLE)
     by_oracle = scores.get(ORACLE) or evaluator.score(model.denoiser, held_out, oracle)
     diagnosis = Diagnosis(held_out, scores, by_oracle.solved)
     subject = next((method for method in methods if method.role == "solver_free"), methods[0])
     fewer_is_harder = model.layout.task.fewer_is_harder
     chosen = diagnosis.worth_replaying(subject.label, fewer_is_harder)
     # Beside it go the decoders with moves of their own, such as those that check or revise.
-    own_moves = [m for m in methods if m.role == "solver_free" and type(m.decoder).move is not Decoder.move]
+    own_moves = [m for m in methods if m.role == "solver_free" and _takes_back(m.decoder)]
     if subject in own_moves:  # how it comes to a right answer is worth seeing too
         chosen = list(dict.fromkeys([*diagnosis.hardest_solved(subject.label, fewer_is_harder), *chosen]))[:REPLAYS]
     compared = list({method.label: method for method in [subject, *own_moves[:2], oracle]}.values())
     return diagnosis, replays(evaluator, model.denoiser, held_out, chosen, compared)
+
+
+def _takes_back(decoder: Decoder) -> bool:
+    return type(decoder).move is not Decoder.move or type(decoder).decode is not Decoder.decode
 
 
 def _built_in_description(masking: str) -> str | None:

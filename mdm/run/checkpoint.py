@@ -34,6 +34,10 @@ class RunMetadata(TypedDict):
     masking_description: NotRequired[str | None]
     plugins: NotRequired[dict[str, str]]  # by "KIND NAME", a hash of the source of each class of the user's
     contents: NotRequired[dict[str, str]]  # those, and the hashes of the files: see `contents_of`
+    optimizer: NotRequired[str]  # the one that ran: Muon leaves a denoiser without hidden matrices to AdamW
+
+
+UNTRAINED = RunMetadata(run_id="", source="none", size=0, skipped=0, digest="", tiers=None)
 
 
 class TrainingCost(TypedDict):
@@ -55,7 +59,7 @@ class TrainingProgress(TypedDict):
     cost: TrainingCost | None
 
 
-class OwnPart(TypedDict):
+class MdmMetadata(TypedDict):
     format: int
     settings: dict[str, Any] | None  # None only for a checkpoint of format 1 that has lost its run
     vocabulary: list[str]
@@ -70,7 +74,7 @@ class Checkpoint(TypedDict):
 
     global_step: int
     state_dict: dict[str, Tensor]
-    mdm: OwnPart
+    mdm: MdmMetadata
 
 
 def weights_of(checkpoint: Checkpoint, which: Weights) -> dict[str, Tensor]:
@@ -118,7 +122,7 @@ def upgraded(stored: Any, path: Path) -> Checkpoint:
     except KeyError as error:
         raise UserError(f"{path} is not a checkpoint of mdm: it lacks {error.args[0]}.") from None
     missing = (Checkpoint.__required_keys__ - checkpoint.keys()) | (
-        OwnPart.__required_keys__ - checkpoint["mdm"].keys()
+        MdmMetadata.__required_keys__ - checkpoint["mdm"].keys()
     )
     if missing:
         raise UserError(f"{path} is not a checkpoint of mdm: it lacks {', '.join(sorted(missing))}.")
@@ -128,7 +132,9 @@ def upgraded(stored: Any, path: Path) -> Checkpoint:
 def _unloadable(path: Path, cause: str) -> UserError:
     others = sorted(other for other in path.parent.glob("*.ckpt") if other != path)
     good = ", ".join(other.name for other in others if is_intact_zip(other))
-    remedy = f" Still good: {good}. Pass one as --checkpoint, or to resume copy it over." if good else ""
+    remedy = " No other checkpoint there is intact." if others else ""
+    if good:
+        remedy = f" Still good: {good}. Pass one as --checkpoint, or to resume copy it over."
     return UserError(
-        f"{path} cannot be loaded: {cause}.{remedy or ' No other checkpoint there is intact.' * bool(others)}"
+        f"{path} cannot be loaded: {cause}.{remedy}"
     )

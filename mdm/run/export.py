@@ -13,6 +13,7 @@ from mdm.system.errors import UserError
 from mdm.system.storage import write_atomically
 
 EXPORT_FILE = "model.safetensors"
+PRETRAINED = "pretrained"  # the folder for copies of a model and a tokenizer that the run took from this machine
 
 
 def save_export(path: Path, weights: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:

@@ -1,30 +1,48 @@
-"""Writes a run's export."""
+"""Writes a run's export. It is made to be given away, so it names no folder and no account."""
 
-from mdm.config.resolve import to_yaml
-from mdm.run.checkpoint import FORMAT, OwnPart
-from mdm.run.export import save_export
+import shutil
+from pathlib import Path
+
+import yaml
+
+from mdm.config.building import pretrained_parts
+from mdm.config.identity import without_paths
+from mdm.config.settings import WandbSettings
+from mdm.data.held_out import HeldOut
+from mdm.run.checkpoint import FORMAT, MdmMetadata
+from mdm.run.export import PRETRAINED, save_export
 from mdm.run.folder import RunFolder
 from mdm.run.loading import LoadedCheckpoint
 from mdm.system.storage import MANIFEST, Output, write_atomically
 
 
-def write_export(model: LoadedCheckpoint, out: RunFolder) -> None:
-    own = OwnPart(
+def write_export(model: LoadedCheckpoint, out: RunFolder, *, include_test_set: bool) -> None:
+    """Generated test problems are always included, and those from the user's files only on request."""
+    config = without_paths(model.settings.model_copy(update={"wandb": WandbSettings()}).model_dump(mode="json"))
+    own = MdmMetadata(
         format=FORMAT,
-        settings=model.settings.model_dump(mode="json"),
+        settings=config,
         vocabulary=model.vocabulary,
-        record=model.record,
+        record=model.record | {"source": Path(model.record["source"]).name},
         training=None,
+        seen={"is_complete": model.seen.is_complete},
     )
+    test_set = HeldOut.load(model.folder.test_set) if model.folder.test_set.exists() else None
     with out.claim(resume=False), Output(out.path, out.config.name).replacing() as staging:
         new = RunFolder(staging)
         save_export(new.export, model.denoiser.state_dict(), {"step": model.step, "weights": model.weights, "mdm": own})
-        write_atomically(new.config, to_yaml(model.settings).encode())
-        for ours, theirs in (
-            (model.folder.test_set, new.test_set),
-            (model.folder.training_keys_file, new.training_keys_file),
-        ):
-            if ours.exists():
-                write_atomically(theirs, ours.read_bytes())
+        write_atomically(new.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
+        new.save_training_keys(model.seen.keys)
+        if test_set is not None and (include_test_set or test_set.source == "generated"):
+            test_set.save(new.test_set)
+        for folder in filter(Path.is_absolute, map(Path, set(pretrained_parts(model.settings).values()))):
+            shutil.copytree(folder, staging / PRETRAINED / folder.name, ignore=_all_but_a_model)
     out.remove_lock()
     (out.path / MANIFEST).unlink()  # an export is never replaced
+
+
+def _all_but_a_model(folder: str, names: list[str]) -> list[str]:
+    """The user may keep other files in a model's folder."""
+    ours = ("config.json", "token*", "special_tokens*", "added_tokens*", "vocab*", "merges.txt", "*.model", "*.jinja")
+    weights_and_code = ("model*.safetensors*", "pytorch_model*", "modeling_*.py", "configuration_*.py")
+    return [name for name in names if not any(map(Path(name).match, (*ours, *weights_and_code)))]

@@ -1,5 +1,6 @@
 """Where a run keeps what, and the lock that lets only one process train in a folder."""
 
+import hashlib
 import io
 import re
 from collections.abc import Iterator
@@ -11,9 +12,11 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from mdm.config.resolve import load_yaml, validate
-from mdm.config.settings import Settings
-from mdm.run.export import EXPORT_FILE
+from mdm.config.building import pretrained_parts
+from mdm.config.resolve import load_yaml, override, validate
+from mdm.config.settings import Settings, WandbSettings
+from mdm.data.fitting import with_kept_rows
+from mdm.run.export import EXPORT_FILE, PRETRAINED
 from mdm.system.errors import UserError
 from mdm.system.storage import inside, write_atomically
 
@@ -91,7 +94,24 @@ class RunFolder:
         if not self.config.is_file():
             cause = "it has no config.yaml" if self.path.is_dir() else "there is no such folder"
             raise UserError(f"{self.path} is not a run: {cause}. `mdm train --out` makes one.")
-        return validate(load_yaml(self.config))
+        settings = with_kept_rows(validate(load_yaml(self.config)), self.test_set.parent)
+        for key, name in pretrained_parts(settings).items():  # an export holds those that were folders
+            if self.export.exists() and (self.path / PRETRAINED / name).is_dir():
+                settings = override(settings, {key: str((self.path / PRETRAINED / name).resolve())})
+        # A run may have come from someone else, and must not log to their account.
+        was_logged_here = self._logging_note.is_file() and self._logging_note.read_bytes() == self._user_and_place()
+        return settings if was_logged_here else settings.model_copy(update={"wandb": WandbSettings()})
+
+    def note_logging(self) -> None:
+        """So that a resume goes on logging: for this user, and in this place."""
+        write_atomically(self._logging_note, self._user_and_place())
+
+    @property
+    def _logging_note(self) -> Path:
+        return self.path / "data" / "logged_by"
+
+    def _user_and_place(self) -> bytes:
+        return hashlib.sha256(ascii((str(Path.home()), str(self.path.resolve()))).encode()).hexdigest().encode()
 
     def save_training_keys(self, keys: np.ndarray) -> None:
         buffer = io.BytesIO()

@@ -19,9 +19,13 @@ from mdm.data.descriptions import source_of
 from mdm.data.held_out import HeldOut, digest
 from mdm.data.seen import SeenProblems
 from mdm.data.sets import ProblemSets, Tiers
+from mdm.decoding.base import Decoder
 from mdm.denoiser.base import Denoiser
+from mdm.evaluation.methods import Methods
 from mdm.problem.layout import Layout
 from mdm.run.checkpoint import Checkpoint, RunMetadata, TrainingProgress, load_checkpoint, weights_of
+from mdm.run.contents import check_vocabularies
+from mdm.run.export import EXPORT_FILE
 from mdm.run.folder import RunFolder
 from mdm.run.schemas import Weights
 from mdm.system.console import say
@@ -49,6 +53,8 @@ class StoredRun:
             return cls(folder, _checkpoint_of(folder, checkpoint), settings)
         if checkpoint is not None:
             raise UserError(f"{path} is a checkpoint already. Leave out --checkpoint, or name a run folder.")
+        if path.name == EXPORT_FILE and RunFolder(path.parent).config.is_file():
+            return cls.at(path.parent)
         if holder := RunFolder.holding(path):
             return cls(holder, _checkpoint_of(holder, path), holder.settings())
         beside = path.with_suffix("") if path.suffix else path.with_name(f"{path.name}-results")
@@ -82,6 +88,8 @@ class TrainedModel:
     record: RunMetadata
     seen: SeenProblems
     progress: TrainingProgress | None
+    masking_options: Mapping[str, Any] | None = None  # of a masking that the settings cannot name
+    decoders: Mapping[str, Decoder] | None = None  # objects, in place of those that the settings name
 
     def with_settings(self, settings: Settings) -> "TrainedModel":
         """For an evaluation's overrides."""
@@ -110,6 +118,11 @@ class TrainedModel:
         names = [label.partition(":")[0] for label in (*evaluation.decoders, *evaluation.validation_decoders)]
         return "confidence" if "confidence" in names or names[0] == "oracle" else evaluation.decoders[0]
 
+    @property
+    def methods(self) -> Methods:
+        masking = self.masking_options or self.settings.masking.options
+        return Methods(self.layout.task, self.denoiser, masking, self.settings.evaluation)
+
     def problem_sets(self, data: DataSettings, tiers: Tiers | None = None) -> ProblemSets:
         return ProblemSets(self.layout, data, self.settings.seed, None, tiers)  # its task may be known to no cache
 
@@ -136,6 +149,7 @@ class LoadedCheckpoint(TrainedModel):
         self.layout = build_layout(self.settings)
         stored = load_checkpoint(self.checkpoint)
         self.step, self.record = stored["global_step"], stored["mdm"]["record"]
+        check_vocabularies(self.record.get("contents", {}), self.settings)
         self._seen = stored["mdm"].get("seen", {})
         self.weights = weights or ("ema" if weights_of(stored, "ema") else "raw")
         if self.weights not in ("ema", "raw") or not (state := weights_of(stored, self.weights)):
@@ -215,6 +229,16 @@ def seen_by(run: StoredRun, stored: Mapping[str, Any] | None = None, heirs: Sequ
         return own | (lost if earlier.checkpoint in heirs else seen_by(earlier, heirs=[*heirs, earlier.checkpoint]))
     except UserError:
         return own | lost
+
+
+def seen_by_checkpoint(checkpoint: Checkpoint, path: Path) -> SeenProblems:
+    stored = checkpoint["mdm"].get("seen", {})
+    if "keys" in stored:
+        return SeenProblems.from_state_dict(stored)
+    try:
+        return seen_by(StoredRun.at(path), stored)
+    except UserError:  # it has lost its run
+        return SeenProblems(is_complete=False)
 
 
 def _training_problems_again(run: StoredRun) -> SeenProblems:

@@ -1,88 +1,115 @@
 """The `Run`: a trained model, to ask from Python."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
 
-from mdm.data.held_out_batches import problem_noise
-from mdm.decoding.loop import Event, decode, predictor_for
-from mdm.decoding.oracle import ranked_for
-from mdm.denoiser.base import Denoiser
-from mdm.evaluation.methods import method_from, possible_for
+import torch
+from torch import Tensor
+
+from mdm.decoding.base import Decoder
+from mdm.decoding.history import Detail
+from mdm.denoiser.base import Denoiser, device_of
+from mdm.denoiser.calling import Predictor
+from mdm.evaluation.solution import Solution
+from mdm.evaluation.solving import Given, solve, with_given
 from mdm.problem.batch import encode
-from mdm.problem.task import Problem, Task
-from mdm.run.loading import LoadedCheckpoint
+from mdm.problem.task import Task
+from mdm.run.loading import LoadedCheckpoint, TrainedModel
 from mdm.run.results import read_results
 from mdm.run.schemas import Results
 from mdm.system.console import warn
-
-
-@dataclass(frozen=True)
-class Solution:
-    """How a model answered one problem."""
-
-    prompt: str
-    problem: Problem | None  # with a right answer, if the task can solve
-    answer: str
-    slots: list[int]  # the positions of the answer
-    events: list[Event]
+from mdm.system.errors import UserError
 
 
 class Run:
-    """A trained model, as `mdm.train` and `mdm.load_run` return it."""
+    """A trained model, as `mdm.train` and `mdm.load_run` return it.
 
-    def __init__(self, model: LoadedCheckpoint) -> None:
+    Attributes:
+        vocabulary: the tokens that the model can write.
+    """
+
+    def __init__(self, model: TrainedModel) -> None:
         self._model = model
-        self.path: Path = model.folder.path
         self.config: dict[str, Any] = model.settings.model_dump(mode="json")
         self.step: int = model.step
         self.task: Task = model.layout.task
         self.denoiser: Denoiser = model.denoiser
+        self.vocabulary: list[str] = list(model.layout.specification.tokens)
+
+    @property
+    def path(self) -> Path:
+        """The run's folder."""
+        if not isinstance(self._model, LoadedCheckpoint):
+            raise UserError("This run is a module in memory, and has no folder. Save a checkpoint, and open that.")
+        return self._model.folder.path
 
     @overload
-    def solve(self, problem: str, *, decoder: str | None = None, seed: int | None = None) -> str: ...
+    def solve(self, problem: str, *, decoder: str | Decoder | None = None, seed: int | None = None) -> str: ...
     @overload
     def solve(
-        self, problem: list[str] | tuple[str, ...], *, decoder: str | None = None, seed: int | None = None
+        self, problem: list[str] | tuple[str, ...], *, decoder: str | Decoder | None = None, seed: int | None = None
     ) -> list[str]: ...
-    def solve(self, problem: str | Sequence[str], *, decoder: str | None = None, seed: int | None = None) -> Any:
-        """The model's answer, or a list of them for a list of problems.
+    def solve(
+        self, problem: str | Sequence[str], *, decoder: str | Decoder | None = None, seed: int | None = None
+    ) -> Any:
+        """The model's answer, or a list of them for a list of problems. The other arguments are those of `decode`."""
+        texts = [problem] if isinstance(problem, str) else list(problem)
+        answers = [solution.answer for solution in self._solutions(texts, decoder, seed, {}, "nothing")]
+        return answers[0] if isinstance(problem, str) else answers
+
+    def decode(
+        self, problem: str, *, decoder: str | Decoder | None = None, given: Given | None = None, seed: int | None = None
+    ) -> Solution:
+        """The model's answer, with every step that led to it.
 
         Args:
-            decoder: `confidence` by default; for a run that does not use that one, the run's own first decoder.
+            decoder: an object, or NAME:OPTION=VALUE,... By default `confidence`, or for a run that does not use
+                that one, the run's own first decoder.
+            given: tokens that are fixed beforehand, by their position in the answer, from 0.
             seed: of a decoder that draws random numbers; by default `data.test_seed`.
         """
-        texts = [problem] if isinstance(problem, str) else list(problem)
-        answers = [solution.answer for solution in self._solutions(texts, decoder, seed)]
-        return answers[0] if isinstance(problem, str) else answers
+        (solution,) = self._solutions([problem], decoder, seed, given or {}, "everything")
+        return solution
+
+    @torch.no_grad()
+    def probabilities(self, problem: str, *, given: Given | None = None) -> Tensor:
+        """(answer positions, vocabulary), from one pass in which all but the `given` positions are masked.
+
+        A given position has all its probability on its token. A causal model cannot see past a mask, so
+        the rows after its first are NaN.
+        """
+        layout, prompt = self._model.layout, self.task.solve(problem).prompt if self.task.can("solve") else problem
+        batch = encode(layout, [prompt]).to(device_of(self.denoiser)).select(slice(None))
+        asked = with_given(batch, layout, [given or {}])
+        logits = Predictor(self.denoiser, batch.window)(asked.inputs(asked.maskable))
+        probabilities = logits[batch.maskable].softmax(dim=-1)
+        if self.denoiser.is_causal:
+            probabilities[(asked.maskable.cumsum(dim=-1) > 1)[batch.maskable]] = torch.nan
+        for position, token in (given or {}).items():
+            probabilities[position] = 0
+            probabilities[position, layout.token_ids[token]] = 1
+        return probabilities
 
     def results(self, name: str = "eval") -> Results:
         """The contents of results.json in the run's evaluation folder of that name."""
         return read_results(self.path / name)
 
     def __repr__(self) -> str:
-        return f"Run({str(self.path)!r}, step={self.step})"
+        place = repr(str(self.path)) if isinstance(self._model, LoadedCheckpoint) else "in memory"
+        return f"Run({place}, step={self.step})"
 
-    def _solutions(self, texts: Sequence[str], decoder: str | None, seed: int | None = None) -> Iterator[Solution]:
-        task, device = self._model.layout.task, next(self.denoiser.parameters()).device
-        (method,) = possible_for(
-            task, [method_from(decoder or self._model.usual_decoder, self._model.settings.evaluation)]
-        )
-        knows_answer, size = task.can("solve") or method.decoder.needs_ranks, self._model.settings.evaluation.batch_size
+    def _solutions(
+        self, texts: Sequence[str], decoder: str | Decoder | None, seed: int | None, given: Given, detail: Detail
+    ) -> Iterator[Solution]:
+        model, task = self._model, self.task
+        method, size = model.methods.one(decoder or model.usual_decoder), model.settings.evaluation.batch_size
+        seed = model.settings.data.test_seed if seed is None else seed
+        knows_answer = task.can("solve") or method.decoder.needs_ranks
         for start in range(0, len(texts), size):
-            given = [task.solve(text) if knows_answer else text for text in texts[start : start + size]]
-            problems = [Problem(each, "", 0) if isinstance(each, str) else each for each in given]
-            batch = encode(self._model.layout, given).to(device).select(slice(None))
-            noise = problem_noise(task, problems, self._model.settings.data.test_seed if seed is None else seed, device)
-            predict = predictor_for(method.decoder, self.denoiser, batch)
-            batch = ranked_for(method.decoder, self._model.layout, problems, batch)
-            decoded = decode(predict, method.decoder, batch, noise, record=len(texts) == 1)
-            if decoded.out_of_budget.any():
+            problems = [task.solve(text) if knows_answer else text for text in texts[start : start + size]]
+            options: dict[str, Any] = {"seed": seed, "given": [given] * len(problems), "detail": detail}
+            solutions = solve(self.denoiser, model.layout, problems, method.decoder, **options)
+            if any(solution.out_of_budget for solution in solutions):
                 warn(f"The decoder {method.label} ran out of its budget of passes. Its answer is given as it stood.")
-            for row, problem in enumerate(problems):
-                slots = batch.maskable[row].nonzero()[:, 0].tolist()
-                answer = self._model.layout.decode(problem.prompt, decoded.tokens[row, slots].tolist())
-                yield Solution(
-                    problem.prompt, problem if knows_answer else None, answer, slots, decoded.trajectories[row]
-                )
+            yield from solutions

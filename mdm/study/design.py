@@ -1,12 +1,14 @@
 """What a study is to run: its config, and the settings of each of its runs."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import resources
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PrivateAttr, ValidationError, field_validator
 
 from mdm.config import registry
 from mdm.config.resolve import flatten, presets, read_yaml, resolve
@@ -19,6 +21,7 @@ Overrides = dict[str, Any]
 
 # If arms differed in these, they would not be trained as long, or not be asked the same questions.
 _SHARED_KEYS = ("trainer.max_steps", *TEST_SET_KEYS)
+_MOST_SWEPT = 1000
 
 
 class Study(BaseModel):
@@ -29,7 +32,10 @@ class Study(BaseModel):
     tasks: Annotated[dict[str, Overrides | None], Field(min_length=1)]
     """By label. `config` is a preset or a file, by default the label itself; the other keys override it."""
     arms: Annotated[dict[str, Overrides | None], Field(min_length=1)]
-    """By label; an arm's `config` goes on top of the task's. The others are compared with the first."""
+    """By label; an arm's `config` goes on top of the task's. The others are compared with the first.
+
+    With `sweep: {KEY: [VALUES]}`, an arm stands for one arm of each combination.
+    """
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0, 1, 2]
     overrides: Overrides = {}
     """For every run. A task's own keys, and then an arm's, go on top."""
@@ -37,6 +43,12 @@ class Study(BaseModel):
     """Small models leave most of a GPU idle, so several runs can share one."""
     slurm: Overrides = {}
     """submitit's parameters for each job, such as `partition`, `time` and `gpus_per_node`."""
+    _sweeps: dict[str, dict[str, Any]] = PrivateAttr(default_factory=dict)
+
+    @property
+    def sweeps(self) -> dict[str, dict[str, Any]]:
+        """By the label of each arm that a sweep made: the `arm` that had the sweep, and the `values` by key."""
+        return self._sweeps
 
     @field_validator("tasks", mode="before")
     @classmethod
@@ -85,7 +97,25 @@ def load_study(config: str | Path | Mapping[str, Any], **changes: Any) -> Study:
         study.tasks[label] = (task or {}) | found(str((task or {}).get("config", label)))
     for arm in filter(None, study.arms.values()):
         arm |= found(str(arm["config"])) if "config" in arm else {}
+    study.arms = dict(pair for label, arm in study.arms.items() for pair in _swept(study, label, dict(arm or {})))
     return study
+
+
+def _swept(study: Study, label: str, arm: Overrides) -> Iterator[tuple[str, Overrides]]:
+    """The arms that one arm stands for, with their labels."""
+    if "sweep" not in arm:
+        yield label, arm
+        return
+    sweep = flatten(given) if isinstance(given := arm.pop("sweep"), Mapping) else {}
+    if not sweep or not all(isinstance(values, list) and values for values in sweep.values()):
+        raise UserError(f"Arm {quote(label)}: a sweep holds a list of values for each key, as in masking.alpha: [1, 5].")
+    if (count := math.prod(map(len, sweep.values()))) > _MOST_SWEPT:
+        raise UserError(f"Arm {quote(label)}: the sweep has {count:,} combinations, and the limit is {_MOST_SWEPT:,}.")
+    for combination in product(*sweep.values()):
+        values = dict(zip(sweep, combination, strict=True))
+        name = f"{label} " + ",".join(f"{key}={value}" for key, value in values.items())
+        study.sweeps[name] = {"arm": label, "values": values}
+        yield name, arm | values
 
 
 def jobs_of(study: Study, flags: Mapping[str, Any]) -> list[Job]:

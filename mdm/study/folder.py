@@ -4,23 +4,31 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from mdm.config.building import build_layout, decoder_plugins, training_plugins
-from mdm.config.identity import changed_settings
+from mdm.config.building import decoder_plugins, training_plugins
+from mdm.config.identity import changed_settings, differing_keys, dotted_keys
 from mdm.config.resolve import to_yaml
-from mdm.evaluation.methods import methods_from, possible_for
+from mdm.config.settings import Mark, Settings, keys_marked
+from mdm.report.page import report_output
 from mdm.report.sources import STUDY_FILE
+from mdm.run.contents import data_contents
 from mdm.run.folder import RunFolder
+from mdm.run.metrics import read_metrics
 from mdm.run.results import read_results
+from mdm.run.schemas import Results
 from mdm.study.design import Job
 from mdm.study.launch import Command
 from mdm.system.errors import UserError
-from mdm.system.storage import write_atomically
+from mdm.system.storage import Output, inside, write_atomically
 from mdm.system.trust import trusts_remote_code
 
 _LOCK = ".study.lock"
+
+# A run that is `trained` needs only a new evaluation. A `stale` one was trained by a plug-in that has changed since.
+State = Literal["new", "begun", "trained", "finished", "stale"]
 
 
 @dataclass(frozen=True)
@@ -28,10 +36,9 @@ class StudyFolder:
     path: Path
 
     def run(self, job: Job) -> RunFolder:
-        return RunFolder(self.path / "runs" / job.name)
+        return RunFolder(inside(self.path, f"runs/{job.name}"))
 
-    def state(self, job: Job) -> str:
-        """`new`, `begun`, `finished`, or `stale` if it was trained by a plug-in whose source has changed since."""
+    def state(self, job: Job) -> State:
         run = self.run(job)
         if not run.config.exists():
             return "new"
@@ -40,40 +47,35 @@ class StudyFolder:
         try:
             results = read_results(run.path / "eval")
         except UserError:
+            steps = [row["step"] for row in read_metrics(run.metrics)]
+            return "trained" if job.settings.trainer.max_steps in steps else "begun"
+        if results["training"] is None or results["training"]["steps"] != job.settings.trainer.max_steps:
             return "begun"
-        # `mdm evaluate` may have written these results, for other weights or decoders.
-        training = results.get("training")
-        trained = training is not None and training["steps"] == job.settings.trainer.max_steps
-        sources = results.get("plugins", {})  # older results do not say
-        if trained and any(sources.get(key, now) != now for key, now in training_plugins(job.settings).items()):
+        if differing_keys(results["contents"], training_plugins(job.settings)):
             return "stale"
-        weights = ("best.ckpt", "ema" if job.settings.optimizer.ema_decay else "raw")
-        task = build_layout(job.settings).task
-        decoders = {
-            method.label: method.options for method in possible_for(task, methods_from(job.settings.evaluation))
-        }
-        as_planned = (results["checkpoint"], results["weights"]) == weights and results["decoders"] == decoders
-        as_planned &= bool(results.get("diagnosis")) == (job.settings.evaluation.diagnose and task.can("order"))
-        measured = results["config"]["evaluation"]
-        as_planned &= all(measured.get(key, 0) == getattr(job.settings.evaluation, key) for key in ("samples", "elbo"))
-        as_planned &= all(sources.get(key, now) == now for key, now in decoder_plugins(job.settings).items())
-        # If a file is another one, or has been saved since, the resume finds out whether its problems changed.
-        data, written = job.settings.data, (run.path / "eval/results.json").stat().st_mtime
-        files = [Path(file) for file in (data.train_file, data.test_file) if file]
-        same_files = data.train_file == results["config"]["data"]["train_file"]
-        same_files &= not any(file.exists() and file.stat().st_mtime > written for file in files)
-        return "finished" if trained and as_planned and same_files else "begun"
+        # If a file has changed, the resume finds out whether its training problems have.
+        same_files = data_contents(job.settings).items() <= results["contents"].items()
+        return "finished" if same_files and _is_evaluated_as_planned(results, job.settings) else "trained"
 
     def command(self, job: Job, plugins: Sequence[Path]) -> Command:
-        config = self.path.absolute() / "jobs" / f"{job.name}.yaml"
+        config = inside(self.path.absolute(), f"jobs/{job.name}.yaml")
         write_atomically(config, to_yaml(job.settings).encode())
-        return Command(config, self.run(job).path.absolute(), config.with_suffix(".log"), plugins, trusts_remote_code())
+        log = inside(config.parent, config.with_suffix(".log").name)
+        return Command(config, self.run(job).path.absolute(), log, plugins, trusts_remote_code())
+
+    @property
+    def summary(self) -> Output:
+        return Output(self.path, STUDY_FILE)
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        ours = any((self.path / name).exists() for name in (_LOCK, STUDY_FILE, "jobs"))
+        ours = (self.path / _LOCK).exists() or self.summary.written() or any(self.path.glob("jobs/*/*/seed*.yaml"))
         if self.path.is_file() or (not ours and any(self.path.glob("*"))):
             raise UserError(f"{self.path} exists, and is not a study. Choose another --out.")
+        for name in (_LOCK, "jobs", "runs", "slurm"):
+            inside(self.path, name)
+        self.summary.check()
+        report_output(self.path / "report.html").check()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.path / _LOCK).acquire(timeout=0)
@@ -83,3 +85,14 @@ class StudyFolder:
             raise UserError(f"Cannot create {self.path}: {error.strerror}. Choose another --out.") from None
         with lock:
             yield
+
+
+def _is_evaluated_as_planned(results: Results, settings: Settings) -> bool:
+    """`mdm evaluate` may have written the results, for other weights, decoders or measures."""
+    planned, done = dotted_keys(settings.model_dump(mode="json")), dotted_keys(results["config"])
+    keys = [key for key in keys_marked(Mark.NEW_RESULTS) if key != "evaluation.report"]
+    return (
+        (results["checkpoint"], results["weights"]) == ("best.ckpt", "ema" if settings.optimizer.ema_decay else "raw")
+        and all(done.get(key) == planned[key] for key in keys)
+        and decoder_plugins(settings).items() <= results["plugins"].items()
+    )

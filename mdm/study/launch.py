@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mdm.system.errors import Interrupted, UserError, quote
+from mdm.system.workers import end_with_parent
 
 Environment = dict[str, str]
 Endings = Generator[tuple["Command", int], None, None]
@@ -33,8 +35,10 @@ class Command:
         """Resumes the run, if it has begun."""
         words = [sys.executable, "-m", "mdm", "train", f"--config={self.config}", f"--out={self.run}"]
         words += [f"--plugin={plugin}" for plugin in self.plugins]
-        words += ["--trust-remote-code"] * self.trust_remote_code
-        words += ["--resume"] if (self.run / "config.yaml").exists() else []
+        if self.trust_remote_code:
+            words.append("--trust-remote-code")
+        if (self.run / "config.yaml").exists():
+            words.append("--resume")
         with self.log.open("ab") as log:
             return subprocess.Popen(
                 words,
@@ -42,6 +46,7 @@ class Command:
                 stdout=log,
                 stderr=log,
                 env=os.environ | environment,
+                preexec_fn=partial(end_with_parent, signal.SIGTERM) if sys.platform == "linux" else None,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
 

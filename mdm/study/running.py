@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from mdm.evaluation.methods import methods_from
+from mdm.config.building import build_decoder
 from mdm.report.page import write_report
 from mdm.report.section import Section
 from mdm.report.sources import STUDY_FILE, study_entry
@@ -141,7 +141,10 @@ def _share_trained(run: RunFolder, job: Job) -> float:
 def _check(job: Job, slurm: bool) -> None:
     """Finds a mistake now, and not hours into the study. A cluster's login node lacks the runs' hardware."""
     try:
-        methods_from(job.settings.evaluation) if slurm else TrainingSetup(job.settings).check_hardware()
+        for label in job.settings.evaluation.decoders:
+            build_decoder(label, job.settings.evaluation.decoder_options)
+        if not slurm:
+            TrainingSetup(job.settings).check_hardware()
         if job.settings.trainer.num_nodes > 1:
             raise UserError("A study gives each run one node. Leave trainer.num_nodes at 1.")
     except UserError as error:
@@ -164,5 +167,9 @@ def _write_summary(study: Study, folder: StudyFolder, finished: Sequence[Job], f
     tasks, arms = list(study.tasks), list(study.arms)
     in_order = sorted(finished, key=lambda job: (tasks.index(job.task), arms.index(job.arm), job.settings.seed))
     runs = [study_entry(job.task, job.arm, folder.path, Path("runs", job.name)) for job in in_order]
+    for run in runs:
+        if run["arm"] in study.sweeps:
+            run["sweep"] = study.sweeps[run["arm"]]
     summary: StudySummary = {"format": STUDY_FORMAT, "name": study.name, "failed": failed, "runs": runs}
-    write_atomically(folder.path / STUDY_FILE, f"{json.dumps(summary, separators=(',', ':'))}\n".encode())
+    with folder.summary.replacing() as staging:
+        write_atomically(staging / STUDY_FILE, f"{json.dumps(summary, separators=(',', ':'))}\n".encode())

@@ -10,7 +10,7 @@ import atexit
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
@@ -79,17 +79,6 @@ class Cluster:
             value = value.clone()
             distributed.all_reduce(value)
         return value
-
-    def average(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Replaces each by its mean over the processes, in one exchange. The host does not wait for it."""
-        if self.size > 1:
-            means = self.total(torch.cat([tensor.flatten() for tensor in tensors])) / self.size
-            for tensor, mean in zip(tensors, means.split([tensor.numel() for tensor in tensors]), strict=True):
-                tensor.copy_(mean.view_as(tensor))
-
-    def copy_from_first(self, tensors: Iterable[torch.Tensor]) -> None:
-        for tensor in tensors if self.size > 1 else ():
-            distributed.broadcast(tensor, src=0)
 
     @contextmanager
     def fail_together(self) -> Iterator[None]:

@@ -16,6 +16,10 @@ class MissingAbility(UserError):
     """The work needs a task that can generate, solve or order its problems, and this one cannot."""
 
 
+class UnfitDecoder(UserError):
+    """The model cannot serve this decoder."""
+
+
 class RunFailure(RuntimeError):
     """Work that began well cannot go on: a full disk, a diverged loss, a lost process."""
 

@@ -1,11 +1,13 @@
 """Loading a model with the library transformers, which is an extra."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from mdm.system.console import stderr
 from mdm.system.errors import UserError, quote
+from mdm.system.trust import trusts_remote_code
 
 
 @contextmanager
@@ -25,6 +27,13 @@ def loading(name: str, kind: str, *, about_own_code: str) -> Iterator[Any]:
         if "trust_remote_code" in str(error):
             cause = f"it needs code from its repository, which {about_own_code}."
         raise UserError(f"Cannot load {quote(name, 200)} as a {kind}: {cause}") from None
+
+
+def vocabulary_digest(name: str) -> str:
+    """A hash of a tokenizer's tokens and their ids."""
+    with loading(name, "tokenizer", about_own_code="runs only with --trust-remote-code") as transformers:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=trusts_remote_code())
+    return hashlib.sha256(ascii(sorted(tokenizer.get_vocab().items())).encode()).hexdigest()[:16]
 
 
 def require_all_weights(loading_info: Mapping[str, Any]) -> None:

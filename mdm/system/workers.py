@@ -45,8 +45,13 @@ def _start_worker(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    set_parent_death_signal = 1  # from prctl.h: an orphan would hold the run's lock for ever
-    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+    end_with_parent(signal.SIGKILL)  # an orphan would hold the run's lock for ever
+
+
+def end_with_parent(number: int) -> None:
+    """On Linux: this process gets that signal when its parent ends, even by being killed."""
+    set_parent_death_signal = 1  # from prctl.h
+    ctypes.CDLL(None).prctl(set_parent_death_signal, number)
 
 
 def _do(part: Any) -> Any:

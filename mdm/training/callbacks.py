@@ -6,7 +6,7 @@ Every process runs these at the same steps, and nothing here waits for the devic
 import math
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from mdm.run.checkpoint import load_checkpoint, save_checkpoint
 from mdm.run.folder import RunFolder
 from mdm.system.cluster import Cluster
 from mdm.system.console import say
-from mdm.system.errors import Interrupted
+from mdm.system.errors import Interrupted, RunFailure, UserError
 from mdm.training.fit import diverged
 from mdm.training.loggers import RunLog
 
@@ -35,28 +35,24 @@ _STEPS_BETWEEN_POLLS = 10  # asking the other processes about signals makes each
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning's own stages a file in the temporary folder, and on a full disk destroys the good checkpoint."""
 
-    _collected: list[dict[str, Any]] | None = None
+    failure: UserError | RunFailure | None = None  # of the run folder's last save
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        if self._collected is None:
-            save_checkpoint(checkpoint, [Path(path)])
-        else:
-            self._collected.append(checkpoint)
+        """A run folder passes all the paths as `storage_options`, and raises a failure on all processes together."""
+        if storage_options is None:
+            return save_checkpoint(checkpoint, [Path(path)])
+        try:
+            if not math.isfinite(checkpoint["mdm"]["training"]["pending_loss"]):
+                raise diverged(checkpoint["global_step"])
+            save_checkpoint(checkpoint, storage_options)
+        except (UserError, RunFailure) as error:
+            self.failure = error
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return dict(load_checkpoint(Path(path)))
 
-    def collect(self, trainer: Trainer) -> dict[str, Any] | None:
-        """The Trainer's checkpoint, unwritten, on the first process. A failed write would hang the others."""
-        self._collected = []
-        try:
-            trainer.save_checkpoint("unwritten", weights_only=False)
-            return next(iter(self._collected), None)
-        finally:
-            self._collected = None
 
-
-class KeepRun(Callback):
+class RunFolderCallback(Callback):
     """Writes the run folder between two steps, when the last one's validation and all callbacks are done."""
 
     def __init__(
@@ -77,8 +73,7 @@ class KeepRun(Callback):
         try:
             yield
         finally:
-            for number, handler in previous.items() if _can_listen() else ():
-                signal.signal(number, handler)
+            _set_handlers(previous)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         self._best_score, self._kept_step = checkpoint["mdm"].get("best_score"), checkpoint["global_step"]
@@ -115,13 +110,13 @@ class KeepRun(Callback):
                     self.run_log.write_row(step)
 
         is_best = self._is_best(validated, step) if validated else is_last and self._best_score is None
-        names = ["best"] * is_best  # a run that never validates has its last weights for its best
+        names = ["best"] if is_best else []  # a run that never validates has its last weights for its best
         if step and settings.snapshot_interval and step % settings.snapshot_interval == 0:
             names.append(f"step-{step}")
-        polls = self.cluster.size == 1 or settings.replay or is_last or step % _STEPS_BETWEEN_POLLS == 0
+        polls = self.cluster.size == 1 or is_last or step % _STEPS_BETWEEN_POLLS == 0
         stopped_by = max(self.cluster.gather(self._signal)) if polls else 0
         if names or validated or stopped_by or is_last or step % settings.save_interval == 0:
-            self._save(trainer, [*names, "last"])  # last.ckpt last: it must not claim a best that is not there
+            self.save(trainer, [*names, "last"])  # last.ckpt last: it must not claim a best that is not there
         if stopped_by:
             say(
                 f"Stopped by {signal.Signals(stopped_by).name} and saved at step {step:,}. "
@@ -138,18 +133,18 @@ class KeepRun(Callback):
         self._best_score = score
         return True
 
-    def _save(self, trainer: Trainer, names: Sequence[str]) -> None:
-        checkpoint = self.io.collect(trainer)
+    def save(self, trainer: Trainer, names: Sequence[str]) -> None:
         with self.cluster.fail_together():
-            if checkpoint is not None:
-                weights = [weight.isfinite().all() for weight in trainer.lightning_module.parameters()]
-                if not (torch.stack(weights).all() and math.isfinite(checkpoint["mdm"]["training"]["pending_loss"])):
-                    raise diverged(trainer.global_step)
-                save_checkpoint(checkpoint, [self.folder.checkpoint(name) for name in names])
+            if not torch.stack([weight.isfinite().all() for weight in trainer.lightning_module.parameters()]).all():
+                raise diverged(trainer.global_step)
+        paths = [self.folder.checkpoint(name) for name in names]
+        trainer.save_checkpoint(paths[-1], weights_only=False, storage_options=paths)
+        with self.cluster.fail_together():
+            if self.io.failure is not None:
+                raise self.io.failure
 
     def _listen(self) -> None:
-        for number in _SIGNALS if _can_listen() else ():
-            signal.signal(number, lambda received, _: setattr(self, "_signal", received))
+        _set_handlers(dict.fromkeys(_SIGNALS, lambda received, _: setattr(self, "_signal", received)))
 
 
 class ShowProgress(Callback):
@@ -176,5 +171,7 @@ class ShowProgress(Callback):
         say(f"Step {trainer.global_step:,}: val/loss {metrics['val/loss']:.3f}; {'/'.join(self._decoders)}: {shares}")
 
 
-def _can_listen() -> bool:
-    return threading.current_thread() is threading.main_thread()
+def _set_handlers(handlers: Mapping[Any, Any]) -> None:
+    if threading.current_thread() is threading.main_thread():  # no other may
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

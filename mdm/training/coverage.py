@@ -61,13 +61,12 @@ class Coverage:
         weights = weights * (needs[..., 0] < masked.shape[1])
         return self.member[rows].T @ torch.stack([weights * ~waiting, weights], dim=-1).sum(dim=1)
 
-    def flush(self) -> dict[str, float]:
-        """The share in each stratum that was met since the last call. Every process must call this."""
+    def flush(self) -> list[float]:
+        """Each stratum's share since the last call; NaN if it was not met. Every process must call this."""
         sums = self.cluster.total(self.pending).cpu().double()
         self.logged += sums
         self.pending.zero_()
-        pairs = zip(self.labels, sums.tolist(), strict=True)
-        return {label: ready / weight for label, (ready, weight) in pairs if weight}
+        return (sums[:, 0] / sums[:, 1]).tolist()
 
     def state(self) -> Tensor:
         """Every process must call this."""

@@ -1,9 +1,11 @@
-"""One call of `Trainer.fit`: sets the `Learner` up for that Trainer, and takes it to and from a checkpoint."""
+"""The state of one call of `Trainer.fit`, beside the weights: it is set up, counted, logged, saved and restored here."""
 
 import math
 import secrets
 import time
+from copy import deepcopy
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import torch
@@ -17,52 +19,51 @@ from mdm.config.resolve import validate
 from mdm.config.settings import Settings
 from mdm.data.held_out import digest
 from mdm.data.module import TaskDataModule
-from mdm.data.training_set import StepBatch, rows_of
+from mdm.data.training_set import rows_of
 from mdm.denoiser.base import Denoiser
-from mdm.masking.base import Masking
+from mdm.masking.base import Masking, TrainingState
 from mdm.problem.layout import Layout
-from mdm.run.checkpoint import OwnPart, RunMetadata, TrainingProgress
+from mdm.run.checkpoint import MdmMetadata, RunMetadata, TrainingProgress
 from mdm.run.contents import contents_of
 from mdm.system.cluster import Cluster
 from mdm.system.console import warn
 from mdm.system.errors import RunFailure, UserError
 from mdm.training import trainer_rules
 from mdm.training.coverage import Coverage
-from mdm.training.replay import LONGEST_STRETCH, Replayer, seed_dropout
-from mdm.training.step import Learner
+from mdm.training.optimizer import Optimizer, rate_factor
+
+_KEYS_OF_MASKING_ROWS = ("seed", "masking.", "data.batch_size", "trainer.fillers")
 
 
 class Fit:
     """Lightning's order is: the constructor, `resume_from` if there is a checkpoint, `begin`, the steps, `end`."""
 
-    learner: Learner
-
-    def __init__(self, trainer: Trainer, layout: Layout, settings: Settings, run_id: str | None) -> None:
+    def __init__(self, trainer: Trainer, layout: Layout, settings: Settings, run_id: str) -> None:
         data = getattr(trainer, "datamodule", None)
         if not isinstance(data, TaskDataModule):
             raise UserError("A DiffusionModule trains on a TaskDataModule: call trainer.fit(module, data).")
         trainer_rules.check_same_layout(layout, data.layout)
-        self.trainer, self.cluster, self.sets = trainer, Cluster.of(trainer), data._sets
-        self.training_set = data._training_set_on(self.cluster.device)
-        self.rows = rows_of(self.sets.data.batch_size, trainer.accumulate_grad_batches, self.cluster)
-        self.settings = settings.model_copy(deep=True, update={"data": self.sets.data, "seed": self.sets.seed})
+        self.trainer, self.cluster, self.data, sets = trainer, Cluster.of(trainer), data, data.sets
+        self.rows = rows_of(sets.data.batch_size, trainer.accumulate_grad_batches, self.cluster)
+        self.settings = settings.model_copy(deep=True, update={"data": sets.data, "seed": sets.seed})
         self.settings.trainer.max_steps = trainer.max_steps
+        self.autocast = trainer_rules.autocast_type(trainer)
+        self.compiled: Any = cache(torch.compile) if settings.trainer.compile else lambda function: function
         self.record = RunMetadata(
             run_id=run_id or secrets.token_hex(6),
-            source=self.sets.data.train_file or "generated",
-            size=len(self.sets.training),
-            skipped=self.sets.skipped_in_training,
-            digest=digest(self.sets.training),
-            tiers=asdict(self.sets.tiers) if self.sets.tiers else None,
+            source=sets.data.train_file or "generated",
+            size=len(sets.training),
+            skipped=sets.skipped_in_training,
+            digest=digest(sets.training),
+            tiers=asdict(sets.tiers) if sets.tiers else None,
             plugins=training_plugins(settings),
             contents=contents_of(self.settings),
         )
         self._resumed: TrainingProgress | None = None
-        self._logged_names: dict[str, float] = {}
         self._seconds_before, self._started, self._ended = 0.0, time.monotonic(), math.inf
 
     def resume_from(self, checkpoint: dict[str, Any]) -> None:
-        own: OwnPart = checkpoint["mdm"]
+        own: MdmMetadata = checkpoint["mdm"]
         self._resumed = own["training"]
         trainer_rules.continue_at(self.trainer, checkpoint)
         if self._resumed is None:
@@ -73,7 +74,7 @@ class Fit:
             warn(f"Resuming, but the source of a plug-in has changed, and with it its hash: {edited}.")
         self.record["run_id"] = own["record"]["run_id"]
         stored = self.settings if own["settings"] is None else validate(own["settings"])
-        if changes := changed_settings(stored, self.settings, within=("seed", "masking.", "data.batch_size")):
+        if changes := changed_settings(stored, self.settings, within=_KEYS_OF_MASKING_ROWS):
             warn(f"Resuming as another experiment, so the masking starts afresh: {changes}.")
             self._resumed = self._resumed | {"masking": {}}
         if changes := differences(self._resumed["hardware"], self._hardware()):
@@ -82,96 +83,75 @@ class Fit:
                 "Data and masks stay; rounding and dropout differ."
             )
 
-    def begin(self, denoiser: Denoiser, ema: Denoiser | None, masking: Masking) -> Learner:
+    def begin(self, denoiser: Denoiser, masking: Masking) -> None:
         """The module is on its device by now."""
-        trainer, settings = self.trainer, self.settings
-        if settings.optimizer.name == "muon" and not denoiser.hidden_matrices():
-            warn(
-                f"The denoiser {type(denoiser).__name__} has no `hidden_matrices` for Muon, so AdamW updates all its "
-                "weights. Return them there, or say --optimizer.name adamw."
-            )
+        trainer, settings, device = self.trainer, self.settings, self.cluster.device
+        self.record["optimizer"] = settings.optimizer.name if denoiser.hidden_matrices() else "adamw"
         self.record["solver_supervised"] = masking.solver_supervised
         self.record["masking_description"] = description_of(type(masking))
-        self.learner = Learner(
-            denoiser,
-            ema,
-            masking,
-            Coverage(self.sets, self.training_set, self.cluster),
-            settings.optimizer,
-            max_steps=trainer.max_steps,
-            parts=len(self.rows),
-            autocast=trainer_rules.autocast_type(trainer),
-        )
-        self.learner.step += trainer.global_step
+        self.optimizer = Optimizer(denoiser, settings.optimizer, bf16=self.autocast == torch.bfloat16)
+        # Plain attributes, not buffers: DDP would overwrite every process's rows with the first one's.
+        self.maskings = [masking, *(deepcopy(masking) for _ in self.rows[1:])]
+        self.coverage = Coverage(self.data.sets, self.data.training_set_on(device), self.cluster)
+        rate_type = torch.float64 if device.type == "cpu" else torch.float32  # a GPU's AdamW takes no other
+        self.step = torch.tensor(trainer.global_step, device=device)
+        self._lengths = torch.tensor([*settings.trainer.extended_from, trainer.max_steps], dtype=rate_type, device=device)
+        self._passes, self._pending_loss = torch.zeros_like(self.step), torch.zeros((), device=device)
+        self._pending_steps = 0  # since the last logged step
         if self._resumed is not None:
             self._restore(self._resumed)
         self._note_masking_rows()
-
-        # A replay reuses the memory of the last one's gradients, so they cannot be accumulated.
-        can_replay = self.cluster.device.type == "cuda" and len(self.rows) == 1 and not settings.trainer.replay
-        self._cuda_graphs = settings.trainer.compile and can_replay
-        if settings.trainer.compile:
-            mode = "reduce-overhead" if self._cuda_graphs else None
-            self.learner.compute_loss = torch.compile(self.learner.loss_of, mode=mode)
-        if settings.trainer.replay:
-            batch_size, clip = self.sets.data.batch_size, settings.trainer.gradient_clip_val
-            self._replayer = Replayer(self.learner, self.training_set, batch_size, self.rows[0], clip)
         self._validation_interval = trainer.val_check_interval
+        self._logged_names = ["train/loss", "train/lr", *(f"coverage/{label}" for label in self.coverage.labels)]
         for logger in trainer.loggers:
             logger.log_hyperparams(settings.model_dump(mode="json"))
         self._started = time.monotonic()
-        return self.learner
 
-    def loss(self, batch: StepBatch) -> Tensor:
-        seed_dropout(batch.dropout_seed, self.cluster.device)
-        if self._cuda_graphs:
-            torch.compiler.cudagraph_mark_step_begin()
-        loss, masking = self.learner.loss(batch.part, batch.fresh, batch.noise), self.learner.maskings[batch.part]
-        if self._cuda_graphs and (state := masking.state_dict()):  # the next replay overwrites this one's outputs
-            masking.load_state_dict({name: value.clone() for name, value in state.items()})
-        return loss
+    # During a step. Nothing here waits for the device.
 
-    def end_step(self) -> dict[str, float]:
-        """The metrics to log, at the Trainer's interval and at the last step. Between those, nothing waits."""
-        self.learner.end_step()
-        return self._metrics_after(self.trainer.global_step + 1)  # Lightning counts a step once its hook has returned
+    def share_done(self) -> Tensor:
+        return (self.step / self._length()).float()
 
-    def replay_stretch(self) -> dict[str, float]:
-        """Trains up to the next step at which anything is due, and returns the same."""
-        trainer, settings, first = self.trainer, self.settings.trainer, self.trainer.global_step
-        intervals = [trainer.log_every_n_steps, settings.save_interval, settings.snapshot_interval, LONGEST_STRETCH]  # type: ignore[attr-defined]
-        intervals += [self._validation_batches(first + 1) if trainer.limit_val_batches else None]
-        stop = min(trainer.max_steps, *((first // every + 1) * every for every in intervals if every))
-        self._replayer.run(range(first, stop))
-        trainer_rules.count_steps(trainer, stop - first)
-        return self._metrics_after(stop)
+    def set_rates(self) -> None:
+        self.optimizer.scale_rates(rate_factor(self.settings.optimizer, self.step.to(self._lengths), self._length()))
 
-    def _validation_batches(self, step: int) -> int | None:
-        """The batches between two validations, around this step; None if the Trainer does not go by a count."""
-        interval, settings = self._validation_interval, self.settings.trainer
-        if not isinstance(interval, int):
-            return None
-        is_early = settings.early_validations > 1 and 10 * step <= settings.max_steps
-        return (
-            max(interval // len(self.rows) // settings.early_validations, 1) * len(self.rows) if is_early else interval
-        )
+    def _length(self) -> Tensor:
+        """That of the schedule which this step follows: an extended run has had several."""
+        if len(self._lengths) == 1:
+            return self._lengths[0]
+        return self._lengths.where(self._lengths > self.step, self._lengths[-1]).min()
 
-    def _metrics_after(self, step: int) -> dict[str, float]:
+    @torch.no_grad()
+    def count(self, part: int, loss: Tensor, state: TrainingState, logits: Tensor, passes: int) -> None:
+        """Adds one accumulated part of a step to the running sums."""
+        self._pending_loss += loss / len(self.maskings)
+        self._passes += passes if part == 0 else 0
+        weights = self.maskings[part].loss_weights(state.true_log_probs(logits), state.loss_positions)
+        self.coverage.pending += self.coverage.of(state, weights)
+
+    # Between two steps
+
+    def metrics_to_log(self) -> dict[str, float]:
+        """The means since the last logged step, at the Trainer's interval and at the last step, and else none."""
+        trainer, step = self.trainer, self.trainer.global_step + 1  # Lightning counts a step once its hook has returned
+        self._pending_steps += 1
         self._note_masking_rows()
-        if self.settings.trainer.early_validations > 1 and (batches := self._validation_batches(step)):
-            self.trainer.val_check_batch = batches
-        interval = self.trainer.log_every_n_steps or self.trainer.max_steps  # type: ignore[attr-defined]
-        if step == self.trainer.max_steps:
-            self.trainer.should_stop = True  # Lightning then logs and validates, whatever its intervals are
-        elif step % interval:
+        if (times := self.settings.trainer.early_validations) > 1 and isinstance(self._validation_interval, int):
+            early = max(self._validation_interval // len(self.rows) // times, 1) * len(self.rows)
+            trainer.val_check_batch = early if 10 * step <= trainer.max_steps else self._validation_interval
+        if step == trainer.max_steps:
+            trainer.should_stop = True  # Lightning then logs and validates, whatever its intervals are
+        elif step % (trainer.log_every_n_steps or trainer.max_steps):  # type: ignore[attr-defined]
             return {}
-        metrics = self.learner.take_metrics()
+        loss = self.cluster.total(self._pending_loss).item() / self.cluster.size / self._pending_steps
+        self._pending_loss.zero_()
+        self._pending_steps = 0
         with self.cluster.fail_together():
-            if not math.isfinite(metrics["train/loss"]):
+            if not math.isfinite(loss):
                 raise diverged(step)
-        # Lightning would repeat the last coverage of a stratum that these steps did not meet.
-        self._logged_names |= dict.fromkeys(metrics, math.nan)
-        return self._logged_names | metrics
+        # A stratum that these steps did not meet has NaN, or Lightning would repeat its last coverage.
+        values = [loss, float(self.optimizer.param_groups[0]["lr"]), *self.coverage.flush()]
+        return dict(zip(self._logged_names, values, strict=True))
 
     def end(self) -> None:
         self._ended = time.monotonic()
@@ -180,37 +160,35 @@ class Fit:
 
     def progress(self) -> TrainingProgress:
         """Every process must call this: it gathers their maskings' rows."""
-        learner = self.learner
         own = [{name: value.cpu() for name, value in rows.items()} for rows in self._masking_rows]
         parts = [part for process in self.cluster.gather(own) for part in process]
-        losses = self.cluster.gather(learner.pending_loss.item())
+        losses = self.cluster.gather(self._pending_loss.item())
         return {
             "masking": {name: torch.cat([part[name] for part in parts]) for name in parts[0]},
             "pending_loss": sum(losses) / len(losses),
-            "pending_steps": int(learner.pending_steps),
+            "pending_steps": self._pending_steps,
             "hardware": self._hardware(),
             "cost": {
-                "passes": int(learner.passes),
+                "passes": int(self._passes),
                 "seconds": self._seconds_before + min(time.monotonic(), self._ended) - self._started,
-                "strata": learner.coverage.labels,
-                "coverage": learner.coverage.state(),
+                "strata": self.coverage.labels,
+                "coverage": self.coverage.state(),
             },
         }
 
     def _note_masking_rows(self) -> None:
         """As they are between two steps: a callback may save in the middle of an accumulated one."""
-        self._masking_rows = [dict(masking.state_dict()) for masking in self.learner.maskings]
+        self._masking_rows = [dict(masking.state_dict()) for masking in self.maskings]
 
     def _restore(self, progress: TrainingProgress) -> None:
-        learner = self.learner
-        learner.pending_loss += progress["pending_loss"]
-        learner.pending_steps += progress["pending_steps"]
+        self._pending_loss += progress["pending_loss"]
+        self._pending_steps += progress["pending_steps"]
         if cost := progress["cost"]:
-            learner.passes += cost["passes"]
+            self._passes += cost["passes"]
             self._seconds_before = cost["seconds"]
-            if cost["strata"] == learner.coverage.labels:
-                learner.coverage.restore(cost["coverage"])
-        for masking, rows in zip(learner.maskings, self.rows, strict=True):
+            if cost["strata"] == self.coverage.labels:
+                self.coverage.restore(cost["coverage"])
+        for masking, rows in zip(self.maskings, self.rows, strict=True):
             state = {name: value[rows].to(self.cluster.device) for name, value in progress["masking"].items()}
             if state:
                 masking.load_state_dict(state)

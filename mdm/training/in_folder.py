@@ -4,7 +4,7 @@ import logging
 import secrets
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import torch
 from lightning import Callback, Trainer
@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
 from lightning.pytorch.loggers import Logger
 
 from mdm.config.resolve import to_yaml
+from mdm.data.fitting import keep_rows
 from mdm.data.held_out import digest
 from mdm.data.module import TaskDataModule
 from mdm.run.checkpoint import load_checkpoint
@@ -20,7 +21,7 @@ from mdm.run.schemas import Results
 from mdm.system.cluster import Cluster, explaining_failures, has_bf16, lightning_environment
 from mdm.system.console import progress, say
 from mdm.system.storage import write_atomically
-from mdm.training.callbacks import KeepRun, ShowProgress
+from mdm.training.callbacks import AtomicCheckpointIO, RunFolderCallback, ShowProgress
 from mdm.training.fit import check_same_problems
 from mdm.training.loggers import RunLog, log_results, start_wandb
 from mdm.training.module import DiffusionModule
@@ -31,7 +32,9 @@ _MEMORY_FLAG = "--data.batch_size, or keep the experiment and raise --trainer.ac
 
 def build_modules(setup: TrainingSetup) -> tuple[DiffusionModule, TaskDataModule]:
     module = DiffusionModule(setup.layout, setup.denoiser, setup.masking, config=setup.settings)
-    return module, TaskDataModule._of(setup.settings, setup.layout)
+    data = TaskDataModule.of(setup.settings, setup.layout)
+    module.seen = data.sets.seen = setup.seen
+    return module, data
 
 
 class FolderTraining:
@@ -41,32 +44,33 @@ class FolderTraining:
         self.settings, self.folder, self.cluster, self.loggers = setup.settings, folder, cluster, loggers
         self.run_log = RunLog(folder.metrics)
         self.module, self.data = build_modules(setup)
-        self.first_step, self.run_id = 0, secrets.token_hex(6)
+        self.sets, self.first_step = self.data.sets, 0
         # Whatever can be wrong with the data is found here, where all processes can end with one message.
         with explaining_failures("--data.train_size, or the size of the denoiser"), cluster.fail_together():
             self.resume_from = folder.checkpoint_to_resume()
-            checkpoint = load_checkpoint(self.resume_from) if self.resume_from else None
-            self.sets = self.data._sets
-            self.test, self.validation = self.sets.test, self.sets.validation
-            self.probe = self.sets.probe
-            self.data._training_set_on(cluster.device)
-            if checkpoint is not None:
+            self.test, self.validation, _ = self.sets.test, self.sets.validation, self.sets.probe
+            self.data.training_set_on(cluster.device)
+            if self.resume_from is not None:
+                checkpoint = load_checkpoint(self.resume_from)
                 check_same_problems(checkpoint["mdm"]["record"], digest(self.sets.training))
-                self.first_step, self.run_id = checkpoint["global_step"], checkpoint["mdm"]["record"]["run_id"]
-        self.module._run_id = self.run_id
+                self.first_step, self.module.record = checkpoint["global_step"], checkpoint["mdm"]["record"]
+            else:
+                self.module.record = self.module.record | {"run_id": secrets.token_hex(6)}
 
     @contextmanager
     def logging(self) -> Iterator[None]:
         """Writes the run's files and opens its logs."""
+        folder = self.folder
         with self.cluster.fail_together():
             if self.cluster.is_first:
-                write_atomically(self.folder.config, to_yaml(self.settings).encode())
+                write_atomically(folder.config, to_yaml(keep_rows(self.settings, folder.test_set.parent)).encode())
+                self.test.save(folder.test_set)
                 if self.first_step == 0:
-                    self.test.save(self.folder.test_set)
-                    self.folder.save_training_keys(self.sets.training_keys)
+                    folder.save_training_keys(self.sets.training_keys)
                 self.run_log.cut_back_to(self.first_step)
                 if self.settings.wandb.enabled:
-                    self.run_log.wandb = start_wandb(self.settings, self.folder.path, self.run_id)
+                    folder.note_logging()
+                    self.run_log.wandb = start_wandb(self.settings, folder.path, self.module.record["run_id"])
         failed = True
         try:
             yield
@@ -78,47 +82,50 @@ class FolderTraining:
     def fit(self, callbacks: Sequence[Callback], *, only_save: bool = False) -> None:
         """Trains to the last step. Raises `Interrupted` after a signal, once the run is saved.
 
-        With `only_save`, it stops before the first step, when the weights as they are have been saved.
+        With `only_save`, it takes no step, and saves the weights as they are.
         """
         settings = self.settings.trainer
         if self.first_step >= settings.max_steps:
             say(f"{self.folder.path} has done all its {self.first_step:,} steps.")
             return
-        decoders = [method.label for method in self.module._validation_methods]
-        keep = KeepRun(self.folder, settings, self.run_log, self.cluster, selecting_decoder=decoders[0])
+        decoders = [method.label for method in self.module.validation_methods]
+        keeper = RunFolderCallback(self.folder, settings, self.run_log, self.cluster, selecting_decoder=decoders[0])
         shows_bar = settings.enable_progress_bar and not _any_of(ProgressBar, callbacks)
-        with keep.catching_signals(), explaining_failures(_MEMORY_FLAG), _quiet_lightning(), suppress(_Saved):
+        with keeper.catching_signals(), explaining_failures(_MEMORY_FLAG), _quiet_lightning():
             if not only_save:
                 self._announce()
             with progress("Training", settings.max_steps, show=shows_bar) as update:
-                own = [ShowProgress(update, decoders, self.validation.rows, settings.log_every_n_steps), keep]
-                own += [_StopAtOnce()] * only_save
-                trainer = self._trainer([*callbacks, *own], keep)
+                line = ShowProgress(update, decoders, list(self.validation.rows), settings.log_every_n_steps)
+                trainer = self._trainer([*callbacks, line, keeper], keeper.io, only_save)
                 trainer.fit(self.module, self.data, ckpt_path=self.resume_from)
+            if only_save:
+                keeper.save(trainer, ["last"])
 
     def log_results(self, results: Results) -> None:
         if self.run_log.wandb is not None:
             log_results(self.run_log.wandb, results)
         solved = {f"test/{row['stratum']}/{row['decoder']}": row["solved"] for row in results["rows"]}
-        for logger in self.loggers if self.cluster.is_first else ():
-            logger.log_metrics(solved, self.module.global_step)
-            logger.save()
+        if self.cluster.is_first:
+            for logger in self.loggers:
+                logger.log_metrics(solved, self.module.global_step)
+                logger.save()
 
     @property
     def _bf16(self) -> bool:
         precision = self.settings.trainer.precision
         return has_bf16(self.cluster.device) if precision == "auto" else precision == "bf16-mixed"
 
-    def _trainer(self, callbacks: list[Callback], keep: KeepRun) -> Trainer:
+    def _trainer(self, callbacks: list[Callback], io: AtomicCheckpointIO, only_save: bool) -> Trainer:
         settings = self.settings.trainer
         return Trainer(
             accelerator=self.cluster.device.type,
             devices=self.cluster.size // settings.num_nodes,
             num_nodes=settings.num_nodes,
             strategy="ddp" if self.cluster.size > 1 else "auto",
-            plugins=[lightning_environment(), keep.io],
+            plugins=[lightning_environment(), io],
             precision="bf16-mixed" if self._bf16 else "32-true",
             max_steps=settings.max_steps,
+            limit_train_batches=0 if only_save else None,
             accumulate_grad_batches=settings.accumulate_grad_batches,
             log_every_n_steps=settings.log_every_n_steps,
             num_sanity_val_steps=-1 if settings.early_validations > 1 and not self.resume_from else 0,
@@ -139,15 +146,6 @@ class FolderTraining:
             f"{parameters:,} parameters, {len(self.sets.training):,} problems, "
             f"{self.cluster.size} × {self.cluster.device.type}, {'bf16' if self._bf16 else 'fp32'}"
         )
-
-
-class _Saved(Exception):
-    pass
-
-
-class _StopAtOnce(Callback):
-    def on_train_batch_start(self, *_: object) -> None:
-        raise _Saved
 
 
 def _any_of(kind: type, callbacks: Sequence[Callback]) -> bool:

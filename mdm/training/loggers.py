@@ -46,12 +46,13 @@ class RunLog(Logger):
         """They are in config.yaml."""
 
     def write_row(self, step: int) -> None:
-        metrics = {name: value for name, value in self.pending.items() if not math.isnan(value)}
+        names, metrics = ["step", *self.pending], {k: value for k, value in self.pending.items() if not math.isnan(value)}
         self.pending = {}
         if not metrics:
             return
         row = {"step": step, **metrics}
-        if row.keys() - set(self.columns):
+        if set(names) - set(self.columns):
+            self.columns = list(dict.fromkeys([*self.columns, *names]))  # in the order of every other logger
             self._rewrite([*read_metrics(self.path), row])
         else:
             with writing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:

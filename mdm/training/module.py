@@ -1,10 +1,15 @@
-"""The `DiffusionModule`: a denoiser, trained under a masking and scored by decoders, for any Lightning Trainer."""
+"""The `DiffusionModule`: a denoiser, trained under a masking and scored by decoders, for any Lightning Trainer.
 
-import math
+    batch ─▶ Masking.prepare ─▶ Denoiser ─▶ Masking.loss ─▶ optimiser, EMA
+
+All that a step reads or changes is a tensor on the device: the step number, the rates, the rows' keys, the
+masking's rows and the running sums. So no step waits for the host, and a step can be replayed as a CUDA graph.
+"""
+
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Self
 
 import torch
@@ -16,25 +21,38 @@ from mdm.config.building import build_denoiser, build_layout, build_masking
 from mdm.config.resolve import resolve_for_objects
 from mdm.config.settings import Settings
 from mdm.data.held_out_batches import HeldOutBatch
+from mdm.data.module import TaskDataModule
+from mdm.data.seen import SeenProblems
 from mdm.data.training_set import StepBatch
 from mdm.decoding.base import Decoder
 from mdm.denoiser.base import Denoiser
-from mdm.evaluation.evaluator import Attempt, Scores, attempt, fully_masked_losses
-from mdm.evaluation.methods import Method, methods_from, possible_for, validation_methods_from
+from mdm.denoiser.calling import Predictor
+from mdm.evaluation.methods import Methods
 from mdm.evaluation.schemas import Prediction
-from mdm.masking.base import Masking
+from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm.problem.batch import Batch
 from mdm.problem.layout import Layout
-from mdm.problem.strata import NATURAL
 from mdm.problem.task import Task
-from mdm.run.checkpoint import RunMetadata, load_checkpoint
-from mdm.run.loading import settings_of
-from mdm.system.cluster import Cluster, explaining_failures
-from mdm.system.console import warn
+from mdm.run.checkpoint import FORMAT, UNTRAINED, MdmMetadata, load_checkpoint
+from mdm.run.contents import check_vocabularies
+from mdm.run.loading import TrainedModel, seen_by_checkpoint, settings_of
+from mdm.system.errors import UserError
 from mdm.system.trust import trusting
-from mdm.training import checkpointing, trainer_rules
+from mdm.training import trainer_rules
 from mdm.training.fit import Fit
 from mdm.training.optimizer import Optimizer
+from mdm.training.replay import ReplayedStep
+from mdm.training.scoring import Scoring
 from mdm.training.setup import check_masking
+
+
+def masked_loss(masking: Masking, fresh: Batch, step: TrainingStep) -> tuple[Tensor, TrainingState, Tensor]:
+    """The mean loss over the masking's passes, and the state and the logits of the last. `compile` covers this."""
+    passes = list(masking.forward_passes(masking.prepare(fresh, step), step))
+    loss = torch.stack([masking.loss(state, logits).mean() for state, logits in passes]).mean()
+    state, logits = passes[-1]
+    masking.observe(state, logits.detach()[..., : fresh.mask_token], step)  # less any logit for the mask itself
+    return loss, state, logits.detach()
 
 
 class DiffusionModule(LightningModule):
@@ -51,7 +69,10 @@ class DiffusionModule(LightningModule):
     Attributes:
         denoiser: the raw weights.
         ema: their moving average, if `optimizer.ema_decay` is set. It is the one that is validated and tested.
+        seen: the problems that the weights have been trained on. No score covers them.
     """
+
+    _fit: Fit  # from the start of `Trainer.fit` on
 
     def __init__(
         self,
@@ -66,19 +87,13 @@ class DiffusionModule(LightningModule):
         check_masking(masking, layout.task, denoiser)
         if not isinstance(config, Settings):
             config = resolve_for_objects(layout, denoiser, masking, config or {})
-        self.layout, self.denoiser, self.masking, self._settings = layout, denoiser, masking, config
+        self.layout, self.denoiser, self.masking, self.settings = layout, denoiser, masking, config
         # The average is a network of its own, so validation never swaps weights in and out.
         self.ema = deepcopy(denoiser).requires_grad_(False) if config.optimizer.ema_decay else None
-        own = [Method(label, decoder, {}) for label, decoder in (decoders or {}).items()]
-        self._validation_methods = possible_for(layout.task, own or validation_methods_from(config.evaluation))
-        self._test_methods = possible_for(layout.task, own or methods_from(config.evaluation))
-        self.automatic_optimization = not config.trainer.replay
-        self._record: RunMetadata | None = None
-        self._run_id: str | None = None  # a run folder chooses it
-        self._fit: Fit | None = None
-        self._attempts: dict[str, list[Attempt]] = {}  # of the validation or test in progress, by decoder
-        self._losses: list[float] = []
-        self._warned_of: set[str] = set()  # the decoders whose budget has run out in a validation
+        self.seen, self.record, self._step, self._decoders = SeenProblems(), UNTRAINED, 0, decoders
+        methods = Methods(layout.task, denoiser, vars(masking), config.evaluation)
+        self.validation_methods = methods.of(decoders) if decoders else methods.for_validation()
+        self.test_methods = methods.for_test(decoders)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -107,126 +122,163 @@ class DiffusionModule(LightningModule):
             layout = layout or (registry.build_layout(settings.layout, task) if task else build_layout(settings))
             denoiser = build_denoiser(settings, layout) if denoiser is None else denoiser
         module = cls(layout, denoiser, masking or build_masking(settings), decoders=decoders, config=settings)
-        module.on_load_checkpoint(checkpoint)  # type: ignore[arg-type]
+        module._take_over(checkpoint, Path(checkpoint_path))  # type: ignore[arg-type]
         module.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
         return module.to(map_location or "cpu")
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy takes no part in the training that is going on."""
-        return super().__getstate__() | {"_fit": None}
+        return {name: value for name, value in super().__getstate__().items() if name not in ("_fit", "_replayed")}
 
-    # Training. `step.py` has the step itself.
+    # A step
 
-    def configure_callbacks(self) -> list[Callback]:
-        trainer_rules.adapt(self.trainer, self._settings.trainer)  # Lightning's earliest hook, before any `setup`
-        return []
-
-    def setup(self, stage: str) -> None:
-        self._fit = Fit(self.trainer, self.layout, self._settings, self._run_id) if stage == "fit" else self._fit
-
-    def configure_optimizers(self) -> Optimizer:
-        assert self._fit is not None
-        self._record = self._fit.record
-        return self._fit.begin(self.denoiser, self.ema, self.masking).optimizer
-
-    def training_step(self, batch: StepBatch, batch_idx: int = 0) -> Tensor | None:
-        assert self._fit is not None
+    def training_step(self, batch: StepBatch, batch_idx: int = 0) -> Tensor:
+        trainer_rules.seed_dropout(batch.dropout_seed, self.device)
         with trainer_rules.full_precision(self.device):  # only the denoiser runs in the Trainer's lower precision
-            if self.automatic_optimization:
-                return self._fit.loss(batch)
-            self._log_training(self._fit.replay_stretch())
-            return None
+            return self._replayed(batch) if self.settings.trainer.replay else self._loss(batch)
+
+    def _loss(self, batch: StepBatch) -> Tensor:
+        fit, masking = self._fit, self._fit.maskings[batch.part]
+        fresh = batch.fresh if self.settings.trainer.fillers == "pooled" else replace(batch.fresh, filler=None)
+        step = TrainingStep(fit.share_done(), batch.noise, Predictor(self.denoiser, fresh.window, fit.autocast))
+        loss, state, logits = fit.compiled(masked_loss)(masking, fresh, step)
+        fit.count(batch.part, loss, state, logits, passes=step.predict.calls)
+        return loss
+
+    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
+        if self.settings.trainer.replay:
+            optimizer_closure()  # it calls `training_step`, whose graph holds the update too
+        else:
+            self._fit.set_rates()
+            optimizer.step(closure=optimizer_closure)  # `training_step`, the backward pass, clipping and the update
+            self._finish_step()
+        for name, value in self._fit.metrics_to_log().items():
+            self.log(name, value, prog_bar=name == "train/loss" and self.trainer.progress_bar_callback is not None)
+
+    @torch.no_grad()
+    def _finish_step(self) -> None:
+        if self.ema is not None:
+            averages: list[Tensor] = list(self.ema.parameters())
+            torch._foreach_lerp_(averages, list(self.denoiser.parameters()), 1 - self.settings.optimizer.ema_decay)
+            for copy, buffer in zip(self.ema.buffers(), self.denoiser.buffers(), strict=True):
+                copy.copy_(buffer)
+        self._fit.step += 1
+
+    def _whole_step(self, batch: StepBatch) -> Tensor:
+        """What the Trainer does with a batch, as one function for `replay` to capture."""
+        self._fit.set_rates()
+        self._fit.optimizer.zero_grad()
+        loss = self._loss(batch)
+        loss.backward()
+        self.configure_gradient_clipping(self._fit.optimizer, self.trainer.gradient_clip_val)
+        self._fit.optimizer.step()
+        self._finish_step()
+        return loss.detach()
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if not self.settings.trainer.replay:
+            super().backward(loss, *args, **kwargs)
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
-        limit = self._settings.trainer.gradient_clip_val if gradient_clip_val is None else gradient_clip_val
+        limit = self.settings.trainer.gradient_clip_val if gradient_clip_val is None else gradient_clip_val
         self.clip_gradients(optimizer, limit, gradient_clip_algorithm)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        assert self._fit is not None
-        self._fit.learner.begin_step()
-        super().optimizer_step(*args, **kwargs)  # the last part's forward and backward pass, clipping, the update
-        self._log_training(self._fit.end_step())
+    # Before and after the steps
 
-    def _log_training(self, metrics: Mapping[str, float]) -> None:
-        for name, value in metrics.items():
-            self.log(name, value, prog_bar=name == "train/loss" and self.trainer.progress_bar_callback is not None)
+    def configure_callbacks(self) -> list[Callback]:
+        trainer_rules.adapt(self.trainer, self.settings.trainer)  # Lightning's earliest hook, before any `setup`
+        return []
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self._fit = Fit(self.trainer, self.layout, self.settings, self.record["run_id"])
+            self.settings = self._fit.settings
+            self._add_seen(self._fit.data.sets.seen_in_training)
+        else:
+            self._add_seen(SeenProblems())
+
+    def configure_optimizers(self) -> Optimizer:
+        fit = self._fit
+        fit.begin(self.denoiser, self.masking)
+        self.record, self._replayed = fit.record, ReplayedStep(self._whole_step, fit.optimizer, self.masking)
+        return fit.optimizer
 
     def on_train_end(self) -> None:
-        assert self._fit is not None
         self._fit.end()
+        self._step = self.global_step
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpointing.add_own_part(checkpoint, self._settings, self.layout, self._record, self._fit)
+        own: MdmMetadata = {
+            "format": FORMAT,
+            "settings": self.settings.model_dump(mode="json"),
+            "vocabulary": list(map(str, self.layout.token_ids)),
+            "record": self.record,
+            "training": self._fit.progress() if hasattr(self, "_fit") else None,
+            "seen": self.seen.state_dict(),
+        }
+        checkpoint["mdm"] = {**checkpoint.get("mdm", {}), **own}  # a run folder's callback has added its best score
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._record = checkpointing.check_fits(checkpoint, self.layout)
-        if self._fit is not None and self.trainer.state.fn == "fit":
+        self._take_over(checkpoint, Path(str(self.trainer.ckpt_path)))
+        if self.trainer.state.fn == "fit":
             self._fit.resume_from(checkpoint)
+
+    def _take_over(self, checkpoint: dict[str, Any], path: Path) -> None:
+        """What a checkpoint says of its weights."""
+        if checkpoint["mdm"]["vocabulary"] != list(self.layout.token_ids):
+            raise UserError("The checkpoint has another vocabulary than this module's task and layout.")
+        self.record, self._step = checkpoint["mdm"]["record"], checkpoint["global_step"]
+        check_vocabularies(self.record.get("contents", {}), self.settings)
+        self._add_seen(seen_by_checkpoint(checkpoint, path))  # type: ignore[arg-type]
+
+    def _add_seen(self, more: SeenProblems) -> None:
+        self.seen |= more
+        if isinstance(data := getattr(self._trainer, "datamodule", None), TaskDataModule):
+            data.sets.seen = self.seen
+
+    def as_trained_model(self) -> TrainedModel:
+        """For `mdm.load_run`. It has a copy of the weights, so that it and further training leave each other alone."""
+        weights: Any = "raw" if self.ema is None else "ema"
+        denoiser, step = deepcopy(self._evaluated).eval(), max(self._step, self.global_step)
+        options = {"masking_options": vars(self.masking), "decoders": self._decoders}
+        return TrainedModel(self.settings, self.layout, denoiser, weights, step, self.record, self.seen, None, **options)  # type: ignore[arg-type]
 
     # Validating, testing and predicting. No masking takes part.
 
+    def on_validation_epoch_start(self) -> None:
+        self._scoring = Scoring(self._evaluated, self.layout, self.validation_methods, self.settings)
+
     def validation_step(self, batch: HeldOutBatch, batch_idx: int = 0) -> None:
-        self._attempt(batch, self._validation_methods)
-        with trainer_rules.full_precision(self.device):
-            losses = zip(batch.ids, fully_masked_losses(self._evaluated, batch), strict=True)
-        self._losses += [loss for index, loss in losses if batch.held_out.labels[index] == NATURAL]
+        self._scoring.decode(batch)
+        if not self._loss_batches:
+            self._scoring.add_losses(batch, only_natural=True)
 
     def on_validation_epoch_end(self) -> None:
-        if (probe := getattr(self.trainer.datamodule, "_probe", None)) is not None:  # type: ignore[attr-defined]
-            with trainer_rules.full_precision(self.device):
-                self._losses = [loss for batch in probe for loss in fully_masked_losses(self._evaluated, batch)]
-        losses = [loss for theirs in Cluster.of(self.trainer).gather(self._losses) for loss in theirs]
-        self._log_whole("val/loss", fmean(losses) if losses else math.nan)
-        for scores in self._scores():
-            for row in scores.rows:
-                part = NATURAL if row["stratum"] == NATURAL else "hardest"
-                self._log_whole(f"val/{part}/{row['decoder']}", row["solved"])
+        for batch in self._loss_batches:
+            self._scoring.add_losses(batch, only_natural=False)
+        self.log_dict(self._scoring.of_validation(), sync_dist=True)
+
+    def on_test_epoch_start(self) -> None:
+        self._scoring = Scoring(self._evaluated, self.layout, self.test_methods, self.settings)
 
     def test_step(self, batch: HeldOutBatch, batch_idx: int = 0) -> None:
-        self._attempt(batch, self._test_methods)
+        self._scoring.decode(batch)
 
     def on_test_epoch_end(self) -> None:
-        for row in (row for scores in self._scores() for row in scores.rows):
-            self._log_whole(f"test/{row['stratum']}/{row['decoder']}", row["solved"])
+        self.log_dict(self._scoring.of_test(), sync_dist=True)
 
     def predict_step(self, batch: HeldOutBatch, batch_idx: int = 0) -> list[Prediction]:
         """The batch's records of predictions.jsonl."""
-        self._forget_attempts()
-        self._attempt(batch, self._test_methods)
-        by_decoder = (Scores(label, batch.held_out, attempts) for label, attempts in self._attempts.items())
+        by_decoder = Scoring(self._evaluated, self.layout, self.test_methods, self.settings).decode(batch)
         return [record for scores in by_decoder for record in scores.predictions()]
-
-    def _forget_attempts(self) -> None:
-        self._attempts, self._losses = {}, []
-
-    def on_validation_epoch_start(self) -> None:
-        self._forget_attempts()
-
-    def on_test_epoch_start(self) -> None:
-        self._forget_attempts()
 
     @property
     def _evaluated(self) -> Denoiser:
         return self.denoiser if self.ema is None else self.ema
 
-    def _attempt(self, batch: HeldOutBatch, methods: Iterable[Method]) -> None:
-        trainer_rules.check_same_layout(self.layout, batch.source.layout)
-        self._held_out = batch.held_out
-        with trainer_rules.full_precision(self.device), explaining_failures("--evaluation.batch_size"):
-            for method in methods:
-                self._attempts.setdefault(method.label, []).extend(attempt(self._evaluated, batch, method))
-
-    def _scores(self) -> list[Scores]:
-        cluster = Cluster.of(self.trainer)
-        gathered = [Scores.gathered(label, self._held_out, own, cluster) for label, own in self._attempts.items()]
-        for scores in gathered:
-            if scores.budget_note and (self.trainer.testing or scores.decoder not in self._warned_of):
-                warn(scores.budget_note)
-                self._warned_of.add(scores.decoder)
-        return gathered
-
-    def _log_whole(self, name: str, value: float) -> None:
-        """Every process has the value for all problems, so their maximum is that value."""
-        self.log(name, value, batch_size=1, sync_dist=True, reduce_fx="max")
+    @property
+    def _loss_batches(self) -> list[HeldOutBatch]:
+        data = getattr(self.trainer, "datamodule", None)
+        return data.loss_batches if isinstance(data, TaskDataModule) else []

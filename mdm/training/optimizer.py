@@ -85,10 +85,10 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return matrices
 
 
-def rate_factor(settings: OptimizerSettings, step: Tensor, max_steps: int) -> Tensor:
+def rate_factor(settings: OptimizerSettings, step: Tensor, max_steps: Tensor | int) -> Tensor:
     """The learning rate of a step, counted from 0, as a share of the peak."""
     if settings.schedule == "cosine":
-        done = (step - settings.warmup_steps) / max(max_steps - settings.warmup_steps, 1)
+        done = (step - settings.warmup_steps) / torch.as_tensor(max_steps - settings.warmup_steps).clamp(min=1)
         height = (1 + torch.cos(math.pi * done)) / 2
     elif settings.schedule == "linear":
         height = (2 * (1 - step / max_steps)).clamp(max=1)

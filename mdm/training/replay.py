@@ -1,82 +1,71 @@
-"""Training by replay: the whole step is recorded once, as a CUDA graph, and then run many times in a row.
+"""Training by replay: the whole step is captured once as a CUDA graph, which every later batch runs again.
 
 A small model's step is hundreds of short kernels, and launching them takes longer than running them. A replay
-launches them all at once. Other devices have no such graphs, and go through the same steps one by one.
+launches them all at once. Other devices have no such graphs, and run the same function each time.
 """
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from mdm.data.training_set import TrainingSet
-from mdm.training.step import Learner
+from mdm.data.training_set import StepBatch
+from mdm.masking.base import Masking
+from mdm.problem.noise import Noise
 
-LONGEST_STRETCH = 1000  # steps; signals are noticed only between two stretches
 _WARM_UP = 3  # ordinary steps, which make the optimiser's state, the masking's rows and the libraries' own buffers
 
-Step = Callable[[], object]
 
+class ReplayedStep:
+    """A graph reads and writes fixed memory, so each batch's keys and the masking's rows are copied into place."""
 
-class Replayer:
-    """Runs stretches of steps. The keys of a whole stretch go to the device first, and each step picks out its own."""
-
-    def __init__(
-        self, learner: Learner, training_set: TrainingSet, batch_size: int, rows: slice, gradient_clip: float
-    ) -> None:
-        self.learner, self.training_set, self.gradient_clip = learner, training_set, gradient_clip
-        self.batch_size, self.rows, self.device = batch_size, rows, training_set.device
-        self._keys = torch.zeros(LONGEST_STRETCH, rows.stop - rows.start, dtype=torch.long, device=self.device)
-        self._first = torch.zeros_like(learner.step)  # of the stretch
+    def __init__(self, step: Callable[[StepBatch], Tensor], optimizer: torch.optim.Optimizer, masking: Masking) -> None:
+        self.step, self.optimizer, self.masking = step, optimizer, masking
         self._steps_done = 0
-        self._replay: Step | None = None
-        self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
-        learner.coverage.cluster.copy_from_first(learner.denoiser.state_dict().values())  # as DDP would
-        if learner.ema is not None:
-            learner.coverage.cluster.copy_from_first(learner.ema.state_dict().values())
+        self._replay: Callable[[], Tensor] | None = None
 
-    def run(self, steps: range) -> None:
-        keys = np.stack([self.training_set.keys(step, self.batch_size)[self.rows] for step in steps])
-        self._keys[: len(steps)].copy_(torch.from_numpy(keys))
-        self._first.fill_(steps.start)
-        for dropout_seed in keys[:, 0].tolist():
-            if self._steps_done == _WARM_UP:
-                self._replay = self._record()
-            seed_dropout(dropout_seed, self.device)
-            (self._replay or self._warm_up)()
-            self._steps_done += 1
+    def __call__(self, batch: StepBatch) -> Tensor:
+        if self._steps_done == 0:
+            self._source, self._keys = batch.source, batch.noise.keys.clone()
+            self._stream = torch.cuda.Stream(self._keys.device) if self._keys.is_cuda else None
+        self._keys.copy_(batch.noise.keys)
+        if self._steps_done == _WARM_UP:
+            self._replay = self._capture()
+        self._steps_done += 1
+        return (self._replay or self._warm_up)()
 
-    def _step(self) -> None:
-        keys = self._keys.index_select(0, (self.learner.step - self._first)[None])[0]
-        self.learner.whole_step(self.training_set, keys, self.gradient_clip)
+    def _step_in_place(self) -> Tensor:
+        before = dict(self.masking.state_dict())
+        loss = self.step(StepBatch(self._source, 0, Noise(self._keys), 0))
+        if before:
+            after = {name: value.clone() for name, value in self.masking.state_dict().items()}
+            self.masking.load_state_dict({name: before[name].copy_(value) for name, value in after.items()})
+        return loss
 
-    def _warm_up(self) -> None:
-        """On the stream that will record: autograd ties each weight's gradient to the stream that first made it."""
+    def _warm_up(self) -> Tensor:
+        """On the stream that will capture: autograd ties each weight's gradient to the stream that first made it."""
         if self._stream is None:
-            return self._step()
+            return self._step_in_place()
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            self._step()
-        return torch.cuda.current_stream().wait_stream(self._stream)
+            loss = self._step_in_place()
+        torch.cuda.current_stream().wait_stream(self._stream)
+        return loss
 
-    def _record(self) -> Step:
-        """Recording runs nothing."""
+    def _capture(self) -> Callable[[], Tensor]:
+        """Captures the step as a CUDA graph without executing it."""
         if self._stream is None:
-            return self._step
-        graph, groups = torch.cuda.CUDAGraph(), self.learner.optimizer.param_groups
-        for group in groups:
+            return self._step_in_place
+        graph = torch.cuda.CUDAGraph()
+        for group in self.optimizer.param_groups:
             group["capturable"] = True
-        # NCCL's watchdog calls CUDA from a thread of its own, which the default mode would take for a mistake.
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-            self._step()
-        for group in groups:
+        with torch.cuda.graph(graph, stream=self._stream):
+            loss = self._step_in_place()
+        for group in self.optimizer.param_groups:
             group["capturable"] = False  # or a checkpoint would insist on it, on any device
-        return graph.replay
 
+        def replay() -> Tensor:
+            graph.replay()
+            return loss
 
-def seed_dropout(seed: int, device: torch.device) -> None:
-    """Seeds only the generator in use: `torch.manual_seed` visits every back end, at a cost."""
-    if device.type == "cpu":
-        torch.default_generator.manual_seed(seed)
-    else:
-        torch.get_device_module(device).manual_seed(seed)
+        return replay

@@ -5,11 +5,12 @@ import torch
 from mdm.config.building import build_denoiser, build_layout, build_masking
 from mdm.config.settings import Settings
 from mdm.data.fitting import fitted_to_data
+from mdm.data.seen import SeenProblems
 from mdm.data.sets import check_data
 from mdm.data.splits import stream
 from mdm.data.training_set import check_batch_size
 from mdm.denoiser.base import Denoiser
-from mdm.evaluation.methods import methods_from, possible_for, validation_methods_from
+from mdm.evaluation.methods import Methods
 from mdm.masking.base import Masking
 from mdm.problem.task import Task
 from mdm.run.loading import LoadedCheckpoint, difference_in_shape
@@ -24,13 +25,15 @@ class TrainingSetup:
         self.settings = settings = fitted_to_data(settings)
         self.layout = build_layout(settings)
         self.masking: Masking = build_masking(settings)
-        self.test_methods = possible_for(self.layout.task, methods_from(settings.evaluation))
-        possible_for(self.layout.task, validation_methods_from(settings.evaluation))
         check_data(settings.data, self.layout)
         with torch.random.fork_rng(devices=[]), explaining_failures("--denoiser.width or --denoiser.layers"):
             torch.manual_seed(int(stream(settings.seed, "weights").integers(2**32)))
             self.denoiser: Denoiser = build_denoiser(settings, self.layout)
         check_masking(self.masking, self.layout.task, self.denoiser)
+        methods = Methods(self.layout.task, self.denoiser, settings.masking.options, settings.evaluation)
+        methods.for_validation()
+        methods.for_test()
+        self.seen = SeenProblems()  # what these weights have been trained on
 
     def start_from(self, source: LoadedCheckpoint) -> None:
         """Takes over the weights that `source` is evaluated with."""
@@ -40,17 +43,20 @@ class TrainingSetup:
         if misfit:
             raise UserError(f"--init-from {source.checkpoint} does not fit this task and denoiser: {misfit}.")
         self.denoiser.load_state_dict(source.denoiser.state_dict())
+        self.seen = source.seen
 
     def check_hardware(self) -> None:
         """For the Trainer that the settings describe."""
         trainer = self.settings.trainer
-        slices = hardware(trainer)[1] * trainer.num_nodes * trainer.accumulate_grad_batches
-        check_batch_size(self.settings.data.batch_size, slices)
+        processes = hardware(trainer)[1] * trainer.num_nodes
+        check_batch_size(self.settings.data.batch_size, processes * trainer.accumulate_grad_batches)
         if trainer.replay:
-            check_replay(trainer.accumulate_grad_batches, trainer.precision)
+            check_replay(processes, trainer.accumulate_grad_batches, trainer.precision)
 
 
-def check_replay(accumulation: int, precision: str) -> None:
+def check_replay(processes: int, accumulation: int, precision: str) -> None:
+    if processes > 1:
+        raise UserError("--trainer.replay runs on one device. Turn it off, or give each device a run of a study.")
     if accumulation > 1 or precision == "16-mixed":
         raise UserError(
             "--trainer.replay cannot accumulate gradients, or scale them for 16-mixed. Turn one of them off."

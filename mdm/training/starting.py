@@ -1,6 +1,7 @@
 """From a command's configs and overrides to what training starts with: anew, from other weights, or resumed."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from mdm.config import registry
@@ -16,8 +17,8 @@ from mdm.training.setup import TrainingSetup
 
 def setup_to_start(configs: Sequence[Config], overrides: Mapping[str, Any]) -> TrainingSetup:
     if not configs and overrides.get("init_from"):
-        configs = [StoredRun.at(overrides["init_from"]).settings.model_dump(mode="json")]
-    settings = resolve(configs, overrides)
+        configs = [StoredRun.at(overrides["init_from"]).settings.model_dump(mode="json", exclude={"wandb"})]
+    settings = resolve(list(map(_without_logging, configs)), overrides)
     if settings.init_from is None:
         return TrainingSetup(settings)
     source = LoadedCheckpoint(StoredRun.at(settings.init_from))
@@ -29,8 +30,8 @@ def setup_to_start(configs: Sequence[Config], overrides: Mapping[str, Any]) -> T
 def setup_to_resume(
     folder: RunFolder, configs: Sequence[Config], overrides: Mapping[str, Any], extend: int | None
 ) -> TrainingSetup:
-    stored = folder.settings()
-    settings = _with_task_options_of(stored, resolve(configs or [folder.config], overrides))
+    stored, given = folder.settings(), map(_without_logging, configs)
+    settings = _with_task_options_of(stored, resolve(list(given) or [stored.model_dump(mode="json")], overrides))
     if changes := changed_settings(stored, settings):
         raise UserError(
             f"The run began with other settings: {changes}. Resume without those changes "
@@ -43,11 +44,21 @@ def setup_to_resume(
             raise UserError("--extend must be at least 1.")
         if done < steps:  # or else the same command, given again after an interruption, would extend it twice
             raise UserError(f"{folder.path} has done {done:,} of its {steps:,} steps. Finish it with --resume alone.")
-        settings = override(settings, {"trainer.max_steps": steps + extend})
+        earlier = [*settings.trainer.extended_from, steps]
+        settings = override(settings, {"trainer": {"max_steps": steps + extend, "extended_from": earlier}})
     setup = TrainingSetup(settings)
     if last is None and settings.init_from:
         setup.start_from(LoadedCheckpoint(StoredRun.at(settings.init_from)))
     return setup
+
+
+def _without_logging(config: Config) -> Config:
+    """The config of a stored run, which may be someone else's, does not say where to log."""
+    if isinstance(config, Mapping) or Path(config).name != "config.yaml":
+        return config
+    folder = RunFolder(Path(config).parent)
+    is_stored = any(path.exists() for path in (folder.checkpoint("last").parent, folder.export, folder.metrics))
+    return folder.settings().model_dump(mode="json", exclude={"wandb"}) if is_stored else config
 
 
 def _with_task_options_of(earlier: Settings, settings: Settings) -> Settings:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from lightning import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
-from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from mdm.config.settings import TrainerSettings
 from mdm.data.module import TaskDataModule
@@ -37,37 +36,15 @@ def adapt(trainer: Trainer, settings: TrainerSettings) -> None:
     if trainer.max_steps == -1:
         trainer.fit_loop.epoch_loop.max_steps = settings.max_steps
     if settings.replay:
-        _leave_the_step_to_us(trainer)
+        check_replay(trainer.world_size, trainer.accumulate_grad_batches, trainer.precision)
     data = getattr(trainer, "datamodule", None)
-    if isinstance(data, TaskDataModule) and not data._sets.data.validation_size:
+    if isinstance(data, TaskDataModule) and not data.sets.data.validation_size:
         trainer.limit_val_batches = 0
     if trainer.limit_val_batches:
         # The whole run is one epoch, and Lightning's default would validate only at its end.
         trainer.check_val_every_n_epoch = None
         if isinstance(trainer.val_check_interval, float) and trainer.val_check_interval == 1:
             trainer.val_check_interval = settings.val_check_interval * trainer.accumulate_grad_batches
-
-
-def _leave_the_step_to_us(trainer: Trainer) -> None:
-    """A replayed step has its own backward pass, exchange of gradients, clipping and update."""
-    check_replay(trainer.accumulate_grad_batches, trainer.precision)
-    if type(trainer.strategy) not in (SingleDeviceStrategy, DDPStrategy) or trainer.gradient_clip_val:
-        raise UserError(
-            "trainer.replay needs a Trainer with the strategy auto or ddp, and without gradient_clip_val, "
-            "which it takes from the config."
-        )
-    if isinstance(trainer.strategy, DDPStrategy):
-        trainer.strategy.configure_ddp = lambda: None  # type: ignore[method-assign]
-
-
-def count_steps(trainer: Trainer, steps: int) -> None:
-    """Tells the Trainer that its present batch has been so many steps. It counts one batch itself."""
-    loop = trainer.fit_loop.epoch_loop
-    loop.manual_optimization.optim_step_progress.total.completed += steps
-    loop._batches_that_stepped += steps - 1
-    for tracker in (loop.batch_progress.total, loop.batch_progress.current):
-        for stage in ("ready", "started", "processed", "completed"):
-            setattr(tracker, stage, getattr(tracker, stage) + steps - 1)
 
 
 def continue_at(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
@@ -79,10 +56,17 @@ def continue_at(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
     checkpoint.pop("loops", None)
     loop, step = trainer.fit_loop.epoch_loop, checkpoint["global_step"]
     loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
-    loop.manual_optimization.optim_step_progress.total.completed = step
     loop._batches_that_stepped = step  # what the loggers count
     batches = loop.batch_progress.total
     batches.ready = batches.started = batches.processed = batches.completed = step * trainer.accumulate_grad_batches  # type: ignore[attr-defined]
+
+
+def seed_dropout(seed: int, device: torch.device) -> None:
+    """Seeds only the generator in use: `torch.manual_seed` visits every back end, at a cost."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.get_device_module(device).manual_seed(seed)
 
 
 def autocast_type(trainer: Trainer) -> torch.dtype | None:
