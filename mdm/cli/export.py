@@ -3,7 +3,7 @@
   mdm export RUN --out model
   mdm evaluate model
 
-The folder also holds the run's test set and the hashes of its training problems.
+The folder also holds the hashes of the run's training problems, and its test problems if they were generated.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from mdm.system.errors import UserError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--include-test-set", action="store_true", help="add test problems from your own files too")
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
@@ -28,5 +29,6 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         arguments.out,
         checkpoint=arguments.checkpoint,
         weights=arguments.weights,
+        include_test_set=arguments.include_test_set,
         plugins=arguments.plugin,
     )

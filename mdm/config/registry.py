@@ -43,7 +43,6 @@ BUILT_IN = {
         "listops": "mdm.tasks.listops:ListOps",
         "maze": "mdm.tasks.maze:Maze",
         "sudoku": "mdm.tasks.sudoku:Sudoku",
-        "program": "mdm.tasks.program:Program",
         "text": "mdm.tasks.text:Text",
         "reasoning_gym": "mdm.tasks.reasoning_gym:ReasoningGym",
     },

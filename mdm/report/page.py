@@ -22,12 +22,16 @@ def write_report(paths: Sequence[Path], out: Path) -> list[Section]:
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {out} should name a file that ends in .html.")
     sources = read_sources(paths)
-    output = Output(out.parent, out.name, [f"{out.stem}-files"])
+    output = report_output(out)
     output.check(inputs=paths)
     with reading(", ".join(map(str, paths)), errors=(KeyError,)), output.replacing() as new:
         sections = write_page(sources, new / out.name)
     say(f"The report is {out}")
     return sections
+
+
+def report_output(out: Path) -> Output:
+    return Output(out.parent, out.name, [f"{out.stem}-files"])
 
 
 def write_page(sources: Sources, out: Path) -> list[Section]:
