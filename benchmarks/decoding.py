@@ -8,6 +8,8 @@ from io import StringIO
 from itertools import islice
 from pathlib import Path
 
+from mdm.decoding.loop import decode, predictor_for
+
 import mdm
 from benchmarks import baseline
 from benchmarks.harness import DEVICE, Trial, clock, in_turn
@@ -15,7 +17,6 @@ from benchmarks.products import print_shares
 from mdm.config.resolve import resolve
 from mdm.data.held_out_batches import problem_noise
 from mdm.data.splits import draw
-from mdm.decoding.loop import decode, predictor_for
 from mdm.evaluation.methods import method_from
 from mdm.problem.batch import encode
 from mdm.system.memory import keep_freed_memory

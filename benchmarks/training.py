@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
+from mdm.training.step import Learner
 
 import mdm
 from benchmarks import baseline
@@ -26,7 +27,6 @@ from mdm.system.cluster import Cluster
 from mdm.system.memory import keep_freed_memory
 from mdm.training.coverage import Coverage
 from mdm.training.setup import TrainingSetup
-from mdm.training.step import Learner
 
 WARM_UP = 50 if DEVICE.type == "cuda" else 2  # steps that are not timed
 _KINDS = {

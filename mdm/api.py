@@ -312,7 +312,9 @@ def _open(
             raise UserError(f"Pass a path, a Run or a DiffusionModule, not a {type(run).__name__}.")
         model = run._model if isinstance(run, Run) else run.as_trained_model()
         if checkpoint or weights not in (None, model.weights):
-            raise UserError(f"A module in memory is scored with its {model.weights} weights. Save a checkpoint for others.")
+            raise UserError(
+                f"A module in memory is scored with its {model.weights} weights. Save a checkpoint for others."
+            )
         settings, choice = settings_to_evaluate(model.settings, overrides)
         return model.with_settings(settings), choice
     settings, choice = settings_to_evaluate(stored.settings, overrides)

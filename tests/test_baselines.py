@@ -8,6 +8,7 @@ from statistics import fmean
 
 import pytest
 import torch
+from mdm.decoding.loop import decode
 from safetensors.torch import load_file
 from test_text import pairs, write
 from tiny import SMALL_TASKS, TINY, assert_same_weights, batches_of, checkpoint_of, learner_for, metrics_of, noise_for
@@ -15,7 +16,6 @@ from tiny import SMALL_TASKS, TINY, assert_same_weights, batches_of, checkpoint_
 import mdm
 from mdm.config.resolve import resolve
 from mdm.decoding.left_to_right import LeftToRight
-from mdm.decoding.loop import decode
 from mdm.denoiser.calling import Predictor
 from mdm.evaluation.evaluator import Attempt
 from mdm.evaluation.sampling import majority_is_right, negative_elbos, pass_at

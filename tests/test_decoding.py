@@ -1,10 +1,10 @@
 import pytest
 import torch
+from mdm.decoding.loop import decode
 from tiny import batch_of, noise_for
 
 from mdm.decoding.base import DEFAULT_CALLS_PER_POSITION, Decoder, Move
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.loop import decode
 from mdm.decoding.oracle import Oracle
 from mdm.decoding.random import Random
 from mdm.decoding.remask import Remask

@@ -5,6 +5,8 @@ import json
 import pytest
 import torch
 from hypothesis import given, strategies as st
+from mdm.decoding.loop import Event
+from mdm.evaluation.trace import Commit, Trace
 from mdm.tasks.addition import Addition
 from mdm.tasks.countdown import Countdown
 from mdm.tasks.listops import ListOps
@@ -17,12 +19,10 @@ import mdm
 from mdm.config.registry import build_layout
 from mdm.config.settings import EvaluationSettings
 from mdm.data.held_out import HeldOut
-from mdm.decoding.loop import Event
 from mdm.evaluation.diagnosis import Diagnosis
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import methods_from
 from mdm.evaluation.statistics import kendall_tau, mean_over_seeds, paired_difference
-from mdm.evaluation.trace import Commit, Trace
 from mdm.system.cluster import Cluster
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from mdm.decoding.loop import decode
 from pydantic import TypeAdapter
 from tiny import TINY, batch_of, batches_of, json_lines, learner_for, noise_for
 from torch.nn.functional import one_hot, pad
@@ -14,7 +15,6 @@ import mdm
 import mdm.testing
 from mdm.config.resolve import resolve
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.loop import decode
 from mdm.denoiser.calling import Predictor
 from mdm.evaluation.schemas import Failure, Prediction, Replay
 from mdm.masking.uniform import Uniform

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from mdm.decoding.loop import decode
 from mdm.tasks.sudoku.techniques import SEARCH
 from tiny import TINY, batch_of, checkpoint_of, metrics_of, noise_for
 
@@ -19,7 +20,6 @@ from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import draw, keys_of
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.loop import decode
 from mdm.decoding.oracle import Oracle, ranked_for
 from mdm.problem.batch import encode
 from mdm.training.optimizer import Optimizer, rate_factor

@@ -7,6 +7,7 @@ from math import log
 import numpy as np
 import pytest
 import torch
+from mdm.decoding.loop import decode
 from processes import Job, die
 from test_decoding import order_of, scripted
 from test_diagnosis import Shortcut, trace_of
@@ -19,7 +20,6 @@ from mdm.config import registry
 from mdm.data.splits import draw
 from mdm.decoding.checked import Checked
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.loop import decode
 from mdm.decoding.published import P2, EasyFirst, EntropyBound, ReMDM
 from mdm.decoding.revise import Revise
 from mdm.denoiser.calling import Predictor

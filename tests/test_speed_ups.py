@@ -6,6 +6,7 @@ from itertools import islice
 import pytest
 import torch
 from lightning import Callback
+from mdm.training.step import Learner
 from tiny import ROOT, SMALL_TASKS, TINY, assert_same_weights, batches_of, learner_for, metrics_of
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -21,7 +22,6 @@ from mdm.problem.batch import encode
 from mdm.training.module import DiffusionModule
 from mdm.training.replay import Replayer
 from mdm.training.setup import TrainingSetup
-from mdm.training.step import Learner
 
 MASKINGS = [name for name in registry.BUILT_IN["masking"] if name != "next_token"]  # that needs its own denoiser
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 import yaml
+from mdm.training.step import Learner
 
 from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
@@ -17,7 +18,6 @@ from mdm.run.checkpoint import load_checkpoint, weights_of
 from mdm.system.cluster import Cluster
 from mdm.training.coverage import Coverage
 from mdm.training.setup import TrainingSetup
-from mdm.training.step import Learner
 
 ROOT = Path(__file__).parent.parent
 

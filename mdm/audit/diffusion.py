@@ -97,8 +97,12 @@ class DiffusionSubject(Subject):
 
     def answers_under_noise(self, problems: Sequence[Problem], layer: int, sigma: float, seed: int) -> list[str]:
         generator = torch.Generator(self.device).manual_seed(seed)
-        noisy = _Probed(self.denoiser, lambda at, hidden: add_noise(hidden, sigma, generator) if at == layer else hidden)
-        solutions = solve(noisy, self.layout, problems, self.decoders["graded"], seed=self.model.settings.data.test_seed)
+        noisy = _Probed(
+            self.denoiser, lambda at, hidden: add_noise(hidden, sigma, generator) if at == layer else hidden
+        )
+        solutions = solve(
+            noisy, self.layout, problems, self.decoders["graded"], seed=self.model.settings.data.test_seed
+        )
         return [solution.answer for solution in solutions]
 
     def steps(self, problem: Problem) -> int:

@@ -13,6 +13,8 @@ def replay(solution: Solution) -> Group:
         Text.assemble((f"{title}\n", "bold"), drawing.render(highlight=changed), "\n")
         for title, drawing, changed in solution.snapshots()
     ]
-    commits = [Text(f"{step + 1:>3}: #{position + 1:<3} {token!r} {p:.3f}") for step, position, token, p in solution.steps]
+    commits = [
+        Text(f"{step + 1:>3}: #{position + 1:<3} {token!r} {p:.3f}") for step, position, token, p in solution.steps
+    ]
     legend = Text("Pass, place among the blanks, token and its probability", style="bold")
     return Group(Columns(frames, padding=(0, 4)), legend, Columns(commits, padding=(0, 3), column_first=True), Text())

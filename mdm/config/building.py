@@ -54,7 +54,9 @@ def _takes_base(name: str) -> bool:
 
 def pretrained_parts(settings: Settings) -> dict[str, str]:
     """By config key, the Hugging Face models and tokenizers that the settings name."""
-    names = {"denoiser.model": settings.denoiser.options.get("model") if settings.denoiser.name == "pretrained" else None}
+    names = {
+        "denoiser.model": settings.denoiser.options.get("model") if settings.denoiser.name == "pretrained" else None
+    }
     if settings.task.name in ("text", "reasoning_gym"):
         names["task.tokens"] = settings.task.options.get("tokens")
     return {key: name for key, name in names.items() if name not in (None, "characters", "words")}  # type: ignore[misc]

@@ -91,7 +91,12 @@ class Decoder(ABC):
                 if not running.any():
                     return Decoded(tokens, out_of_budget)
                 left = running.nonzero()[:, 0]
-                rows, state, network, history = rows[left], state.select(left), network.select(left), history.select(left)
+                rows, state, network, history = (
+                    rows[left],
+                    state.select(left),
+                    network.select(left),
+                    history.select(left),
+                )
             move = self.move(state, network)
             if network.is_causal and (move.commit & (state.masked.cumsum(dim=-1) > state.masked)).any():
                 raise UnfitDecoder(

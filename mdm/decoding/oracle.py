@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from mdm.decoding.base import Decoder
-from mdm.decoding.state import DecodingState
 from mdm.decoding.confidence import Confidence
+from mdm.decoding.state import DecodingState
 from mdm.denoiser.scores import rank_among_masked
 from mdm.problem.batch import Batch
 from mdm.problem.layout import Layout, slot_ranks

@@ -8,8 +8,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from mdm.decoding.base import Decoder, Rewriter
-from mdm.decoding.state import DecodingState, Move
 from mdm.decoding.network import Network
+from mdm.decoding.state import DecodingState, Move
 from mdm.denoiser.scores import certainty, gumbel, log_probs_of, rank_among_masked
 
 

@@ -10,8 +10,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from mdm.decoding.base import Rewriter
-from mdm.decoding.state import DecodingState, Move
 from mdm.decoding.network import Network
+from mdm.decoding.state import DecodingState, Move
 from mdm.denoiser.carry import start_afresh
 from mdm.denoiser.scores import doubtful_samples, log_probs_of
 

@@ -61,7 +61,9 @@ class Pretrained(Denoiser):
         ids = _ids_of(specification.tokens, tokenizer)
         if max(ids) >= (rows := self.network.get_input_embeddings().num_embeddings):
             token = quote(specification.tokens[ids.index(max(ids))])
-            raise UserError(f"The tokenizer of {model} gives {token} the id {max(ids)}, and the model has {rows} tokens.")
+            raise UserError(
+                f"The tokenizer of {model} gives {token} the id {max(ids)}, and the model has {rows} tokens."
+            )
         first_with = {index: token for token, index in reversed(list(enumerate(ids)))}
         self.register_buffer("ids", torch.tensor([*ids, mask_id]), persistent=False)
         self.register_buffer(

@@ -63,7 +63,9 @@ def attempt(
             solution = replace(solution, tokens=[right if unit is None else own for own, (right, unit) in pairs])
         exact = [each for each in held_out.references(problem) if each.answer == solution.answer]
         slots = layout.write(exact[0] if exact else problem)
-        scored = [i for i, (_, unit) in enumerate(slots) if (scores_fillers or unit is not None) and i not in solution.given]
+        scored = [
+            i for i, (_, unit) in enumerate(slots) if (scores_fillers or unit is not None) and i not in solution.given
+        ]
         written = layout.tokenizer.ids_of(solution.tokens[position] for position in scored)
         reference = layout.tokenizer.ids_of(slots[position][0] for position in scored)
         solved = held_out.is_right(task, index, solution.answer)

@@ -147,7 +147,9 @@ class Solution:
             f"<div><small>{title}</small><pre>{drawing.html(changed)}</pre></div>"
             for title, drawing, changed in self.snapshots()
         )
-        verdict = {True: "Solved", False: "Not solved", None: "Not checked"}[self.solved] + f", in {self.passes} passes."
+        verdict = {True: "Solved", False: "Not solved", None: "Not checked"}[
+            self.solved
+        ] + f", in {self.passes} passes."
         if wrong := self.first_wrong:
             verdict += (
                 f" The first wrong step is {wrong.step}: {wrong.token!r} at position {wrong.position},"

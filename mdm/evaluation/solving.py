@@ -64,7 +64,9 @@ def solve(
 def starting_state(batch: Batch, noise: Noise, decoder: Decoder) -> DecodingState:
     """With every maskable position masked, so that nothing of the true answer is in it."""
     ranks = batch.ranks if decoder.needs_ranks else None
-    return DecodingState(batch.inputs(batch.maskable), batch.maskable, batch.maskable, ranks, noise, 0, batch.mask_token)
+    return DecodingState(
+        batch.inputs(batch.maskable), batch.maskable, batch.maskable, ranks, noise, 0, batch.mask_token
+    )
 
 
 def with_given(batch: Batch, layout: Layout, given: Sequence[Given]) -> Batch:

@@ -50,7 +50,9 @@ def assess(
         warn(note)
 
     scores_fillers = settings.trainer.fillers == "each"
-    evaluator = Evaluator(model.layout, cluster, settings.evaluation.batch_size, settings.data.test_seed, scores_fillers)
+    evaluator = Evaluator(
+        model.layout, cluster, settings.evaluation.batch_size, settings.data.test_seed, scores_fillers
+    )
     has_oracle = task.can("order") and not model.denoiser.is_causal
     diagnose, scores, seconds = settings.evaluation.diagnose and has_oracle and has_unseen, {}, {}
     with explaining_failures("--evaluation.batch_size"):

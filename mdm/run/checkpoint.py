@@ -135,6 +135,4 @@ def _unloadable(path: Path, cause: str) -> UserError:
     remedy = " No other checkpoint there is intact." if others else ""
     if good:
         remedy = f" Still good: {good}. Pass one as --checkpoint, or to resume copy it over."
-    return UserError(
-        f"{path} cannot be loaded: {cause}.{remedy}"
-    )
+    return UserError(f"{path} cannot be loaded: {cause}.{remedy}")

@@ -16,7 +16,12 @@ def contents_of(settings: Settings) -> dict[str, str]:
     source = RunFolder(Path(settings.init_from or ""))
     candidates = (source.path, source.checkpoint("best"), source.checkpoint("last"), source.export)
     weights = next((path for path in candidates if settings.init_from and path.is_file()), None)
-    return data_contents(settings) | _digests({"init_from": weights}) | training_plugins(settings) | _vocabularies(settings)
+    return (
+        data_contents(settings)
+        | _digests({"init_from": weights})
+        | training_plugins(settings)
+        | _vocabularies(settings)
+    )
 
 
 def data_contents(settings: Settings) -> dict[str, str]:

@@ -108,7 +108,9 @@ def _swept(study: Study, label: str, arm: Overrides) -> Iterator[tuple[str, Over
         return
     sweep = flatten(given) if isinstance(given := arm.pop("sweep"), Mapping) else {}
     if not sweep or not all(isinstance(values, list) and values for values in sweep.values()):
-        raise UserError(f"Arm {quote(label)}: a sweep holds a list of values for each key, as in masking.alpha: [1, 5].")
+        raise UserError(
+            f"Arm {quote(label)}: a sweep holds a list of values for each key, as in masking.alpha: [1, 5]."
+        )
     if (count := math.prod(map(len, sweep.values()))) > _MOST_SWEPT:
         raise UserError(f"Arm {quote(label)}: the sweep has {count:,} combinations, and the limit is {_MOST_SWEPT:,}.")
     for combination in product(*sweep.values()):

@@ -95,7 +95,9 @@ class Fit:
         self.coverage = Coverage(self.data.sets, self.data.training_set_on(device), self.cluster)
         rate_type = torch.float64 if device.type == "cpu" else torch.float32  # a GPU's AdamW takes no other
         self.step = torch.tensor(trainer.global_step, device=device)
-        self._lengths = torch.tensor([*settings.trainer.extended_from, trainer.max_steps], dtype=rate_type, device=device)
+        self._lengths = torch.tensor(
+            [*settings.trainer.extended_from, trainer.max_steps], dtype=rate_type, device=device
+        )
         self._passes, self._pending_loss = torch.zeros_like(self.step), torch.zeros((), device=device)
         self._pending_steps = 0  # since the last logged step
         if self._resumed is not None:

@@ -46,7 +46,10 @@ class RunLog(Logger):
         """They are in config.yaml."""
 
     def write_row(self, step: int) -> None:
-        names, metrics = ["step", *self.pending], {k: value for k, value in self.pending.items() if not math.isnan(value)}
+        names, metrics = (
+            ["step", *self.pending],
+            {k: value for k, value in self.pending.items() if not math.isnan(value)},
+        )
         self.pending = {}
         if not metrics:
             return

@@ -243,7 +243,9 @@ class DiffusionModule(LightningModule):
         weights: Any = "raw" if self.ema is None else "ema"
         denoiser, step = deepcopy(self._evaluated).eval(), max(self._step, self.global_step)
         options = {"masking_options": vars(self.masking), "decoders": self._decoders}
-        return TrainedModel(self.settings, self.layout, denoiser, weights, step, self.record, self.seen, None, **options)  # type: ignore[arg-type]
+        return TrainedModel(
+            self.settings, self.layout, denoiser, weights, step, self.record, self.seen, None, **options
+        )  # type: ignore[arg-type]
 
     # Validating, testing and predicting. No masking takes part.
 

@@ -49,7 +49,9 @@ class Scoring:
         with trainer_rules.full_precision(self.device):
             losses = fully_masked_losses(self.denoiser, batch, scores_fillers=self.scores_fillers)
         is_natural = (batch.held_out.labels[index] == NATURAL for index in batch.ids)
-        self.loss.update([loss for loss, natural in zip(losses, is_natural, strict=True) if natural or not only_natural])
+        self.loss.update(
+            [loss for loss, natural in zip(losses, is_natural, strict=True) if natural or not only_natural]
+        )
 
     def of_validation(self) -> dict[str, Tensor]:
         values = {"val/loss": self.loss.compute()}
@@ -66,5 +68,7 @@ class Scoring:
 
     def _shares(self) -> dict[tuple[str, str], Tensor]:
         """By stratum and decoder. A stratum all of whose problems were trained on has none."""
-        shares = {(stratum, label): share for label, each in self.solved.items() for stratum, share in each.compute().items()}
+        shares = {
+            (stratum, label): share for label, each in self.solved.items() for stratum, share in each.compute().items()
+        }
         return {key: share for key, share in shares.items() if not share.isnan()}
