@@ -1,4 +1,4 @@
-"""The state of one call of `Trainer.fit`, beside the weights: it is set up, counted, logged, saved and restored here."""
+"""The state of one call of `Trainer.fit`, beside the weights: how it is set up, counted, logged and saved."""
 
 import math
 import secrets
