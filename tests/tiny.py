@@ -2,12 +2,10 @@
 
 import csv
 import json
-from copy import deepcopy
 from pathlib import Path
 
 import torch
 import yaml
-from mdm.training.step import Learner
 
 from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
@@ -15,8 +13,6 @@ from mdm.data.training_set import TrainingSet
 from mdm.problem.batch import Batch
 from mdm.problem.noise import Noise
 from mdm.run.checkpoint import load_checkpoint, weights_of
-from mdm.system.cluster import Cluster
-from mdm.training.coverage import Coverage
 from mdm.training.setup import TrainingSetup
 
 ROOT = Path(__file__).parent.parent
@@ -58,13 +54,11 @@ def tiny_config(folder="."):
     return path
 
 
-def learner_for(overrides):
-    """The parts of a run, without Lightning: the setup, the training set and the learner."""
-    setup, cluster = TrainingSetup(resolve([TINY], overrides)), Cluster(torch.device("cpu"))
-    settings, sets = setup.settings, ProblemSets.of(setup.settings, setup.layout)
-    data = TrainingSet(setup.layout, sets.training, cluster.device, seed=0, symmetries=settings.data.symmetries)
-    parts = setup.denoiser, deepcopy(setup.denoiser), setup.masking, Coverage(sets, data, cluster)
-    return setup, data, Learner(*parts, settings.optimizer, max_steps=settings.trainer.max_steps)
+def parts_for(overrides):
+    """The parts of a run, without Lightning: the setup and the training set."""
+    setup = TrainingSetup(resolve([TINY], overrides))
+    problems, symmetries = ProblemSets.of(setup.settings, setup.layout).training, setup.settings.data.symmetries
+    return setup, TrainingSet(setup.layout, problems, torch.device("cpu"), seed=0, symmetries=symmetries)
 
 
 def batches_of(data, size=8):
