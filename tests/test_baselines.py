@@ -8,15 +8,14 @@ from statistics import fmean
 
 import pytest
 import torch
-from mdm.decoding.loop import decode
 from safetensors.torch import load_file
+from scripting import decode
 from test_text import pairs, write
-from tiny import SMALL_TASKS, TINY, assert_same_weights, batches_of, checkpoint_of, learner_for, metrics_of, noise_for
+from tiny import SMALL_TASKS, TINY, assert_same_weights, batches_of, checkpoint_of, metrics_of, noise_for, parts_for
 
 import mdm
 from mdm.config.resolve import resolve
 from mdm.decoding.left_to_right import LeftToRight
-from mdm.denoiser.calling import Predictor
 from mdm.evaluation.evaluator import Attempt
 from mdm.evaluation.sampling import majority_is_right, negative_elbos, pass_at
 from mdm.training.setup import TrainingSetup
@@ -37,8 +36,8 @@ def test_the_baseline_has_the_same_size_and_the_same_first_weights():
 )
 def test_a_causal_model_sees_only_the_past_and_its_cache_changes_nothing(task, layout):
     parts = {"denoiser": "causal", "masking": "next_token", "denoiser.layers": 2, "data.train_size": 20}
-    _, data, learner = learner_for({"task": task, "layout": layout} | parts)
-    denoiser, batch = learner.denoiser.eval(), next(batches_of(data)).fresh
+    setup, data = parts_for({"task": task, "layout": layout} | parts)
+    denoiser, batch = setup.denoiser.eval(), next(batches_of(data)).fresh
     for weight in denoiser.hidden_matrices():
         torch.nn.init.normal_(weight, std=0.3)
     inputs = batch.inputs(~batch.maskable & batch.maskable)
@@ -49,7 +48,7 @@ def test_a_causal_model_sees_only_the_past_and_its_cache_changes_nothing(task, l
 
     widths = []
     denoiser.blocks[0].register_forward_hook(lambda _, __, hidden: widths.append(hidden.shape[1]))
-    cached = decode(Predictor(denoiser, slice(None)), LeftToRight(), batch, noise_for(8)).tokens
+    cached = decode(denoiser, LeftToRight(), batch, noise_for(8)).tokens
     assert task == "sudoku" or set(widths[1:]) == {1}  # Sudoku's clues stand between its blanks
     assert torch.equal(cached, decode(lambda x: denoiser(x, slice(None)), LeftToRight(), batch, noise_for(8)).tokens)
 
@@ -104,8 +103,8 @@ def test_samples_are_seeded_and_their_measures_follow_from_the_model(monkeypatch
 
 
 def test_the_elbo_is_the_mean_log_likelihood_over_all_orders():
-    _, data, learner = learner_for({"task.digits": 2, "layout": "sequence"})
-    for weight in learner.denoiser.parameters():
+    setup, data = parts_for({"task.digits": 2, "layout": "sequence"})
+    for weight in setup.denoiser.parameters():
         torch.nn.init.normal_(weight, std=0.7, generator=torch.Generator().manual_seed(weight.numel()))
     one = next(batches_of(data)).fresh.select(slice(1))
     slots = one.maskable[0].nonzero()[:, 0].tolist()
@@ -114,11 +113,11 @@ def test_the_elbo_is_the_mean_log_likelihood_over_all_orders():
         for done, slot in enumerate(order):
             masked = torch.zeros_like(one.maskable).index_fill(1, torch.tensor(order[done:]), True)
             yield (
-                -learner.denoiser(one.inputs(masked), slice(None))[0, slot].log_softmax(-1)[one.tokens[0, slot]].item()
+                -setup.denoiser(one.inputs(masked), slice(None))[0, slot].log_softmax(-1)[one.tokens[0, slot]].item()
             )
 
     by_order = [sum(nats(order)) for order in permutations(slots)]
-    estimates = negative_elbos(learner.denoiser, one.select(torch.zeros(3600).long()), noise_for(3600))
+    estimates = negative_elbos(setup.denoiser, one.select(torch.zeros(3600).long()), noise_for(3600))
     error = estimates.std().item() / 60
     assert estimates.mean().item() == pytest.approx(fmean(by_order), abs=3 * error)
     assert max(by_order) - min(by_order) > 12 * error  # so any one order would not have done

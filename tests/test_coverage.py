@@ -2,11 +2,13 @@ import shutil
 
 import pytest
 import torch
-from tiny import TINY, batches_of, learner_for, metrics_of
+from tiny import TINY, batches_of, metrics_of, parts_for
 
 import mdm
 from mdm.data.sets import ProblemSets
 from mdm.masking.base import TrainingStep
+from mdm.system.cluster import Cluster
+from mdm.training.coverage import Coverage
 
 
 @pytest.mark.parametrize(
@@ -15,14 +17,14 @@ from mdm.masking.base import TrainingStep
     ids=["addition", "listops", "sudoku under symmetries"],
 )
 def test_coverage_equals_a_count_by_hand(overrides):
-    plan, data, module = learner_for(overrides | {"data.batch_size": 32, "data.train_size": 40})
+    plan, data = parts_for(overrides | {"data.batch_size": 32, "data.train_size": 40})
     draw, task = next(batches_of(data, 32)), plan.layout.task
     state = plan.masking.prepare(draw.fresh, TrainingStep(torch.tensor(0.0), draw.noise, None))
     weights = torch.rand(state.masked.shape, generator=torch.Generator().manual_seed(0)) * state.masked
-    problems = ProblemSets.of(plan.settings, plan.layout).training
+    sets = ProblemSets.of(plan.settings, plan.layout)
     expected = torch.zeros(len(task.edges), 2)
     for row, (index, symmetry) in enumerate(state.batch.origin.tolist()):
-        problem, slots = problems[index], data.problems.maskable[index].nonzero()[:, 0]
+        problem, slots = sets.training[index], data.problems.maskable[index].nonzero()[:, 0]
         if data.symmetries:
             slots = data.symmetries[0][symmetry].argsort()[slots]
         units = [unit for _, unit in plan.layout.write(problem)]
@@ -33,7 +35,7 @@ def test_coverage_equals_a_count_by_hand(overrides):
                 ready = not any(state.masked[row, position[other]] for other in needed)
                 expected[stratum] += weights[row, position[unit]] * torch.tensor([ready, 1])
     assert 0 < expected[:, 0].sum() < expected[:, 1].sum()
-    torch.testing.assert_close(module.coverage.of(state, weights), expected)
+    torch.testing.assert_close(Coverage(sets, data, Cluster(torch.device("cpu"))).of(state, weights), expected)
 
 
 def test_the_logged_coverage_is_what_the_masking_implies():

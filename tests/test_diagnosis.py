@@ -5,8 +5,6 @@ import json
 import pytest
 import torch
 from hypothesis import given, strategies as st
-from mdm.decoding.loop import Event
-from mdm.evaluation.trace import Commit, Trace
 from mdm.tasks.addition import Addition
 from mdm.tasks.countdown import Countdown
 from mdm.tasks.listops import ListOps
@@ -21,7 +19,8 @@ from mdm.config.settings import EvaluationSettings
 from mdm.data.held_out import HeldOut
 from mdm.evaluation.diagnosis import Diagnosis
 from mdm.evaluation.evaluator import Evaluator
-from mdm.evaluation.methods import methods_from
+from mdm.evaluation.methods import Methods
+from mdm.evaluation.solution import Commit
 from mdm.evaluation.statistics import kendall_tau, mean_over_seeds, paired_difference
 from mdm.system.cluster import Cluster
 
@@ -29,12 +28,14 @@ from mdm.system.cluster import Cluster
 def trace_of(task, prompt, moves, layout="inplace", unsure=()):
     """`moves` lists, for each step, the tokens that it writes by slot. `unsure` has probabilities by slot."""
     layout, problem = build_layout(layout, task), task.solve(prompt)
-    events = [
-        Event(step, slot, layout.token_ids[token], dict(unsure).get(slot, 0.95))
+    steps = [
+        mdm.Step(step, slot, token, dict(unsure).get(slot, 0.95))
         for step, move in enumerate(moves)
         for slot, token in move.items()
     ]
-    return Trace(layout, problem, events, layout.encode(problem).ranks)
+    written, ranks = {step.position: step.token for step in steps}, layout.encode(problem).ranks
+    tokens = [written.get(slot, "<mask>") for slot in range(len(ranks))]
+    return mdm.Solution(layout, problem.prompt, problem, tokens, steps, passes=len(moves), ranks=ranks)
 
 
 class Shortcut(mdm.Denoiser):
@@ -58,7 +59,7 @@ def test_failures_are_classed_and_traced_to_their_first_wrong_commit():
     problems = [task.solve(text) for text in ("111+222", "145+255", "117+117")]
     held_out = HeldOut("test", problems, ["x"] * 3, {"x": "difficulty"})
     evaluator, denoiser = Evaluator(layout, Cluster(torch.device("cpu")), 2, 0), Shortcut(layout.specification)
-    methods = methods_from(EvaluationSettings(decoders=["confidence", "oracle", "remask"]))
+    methods = Methods(task, denoiser, {}, EvaluationSettings()).of(["confidence", "oracle", "remask"])
     scores = {method.label: evaluator.score(denoiser, held_out, method, examine=True) for method in methods}
     assert [[each.answer for each in scored.attempts] for scored in scores.values()] == [
         ["333", "300", "230"],

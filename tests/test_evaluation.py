@@ -19,7 +19,7 @@ from mdm.data.held_out import HeldOut
 from mdm.data.reader import ProblemFile
 from mdm.data.sets import ProblemSets
 from mdm.evaluation.evaluator import Evaluator
-from mdm.evaluation.methods import methods_from
+from mdm.evaluation.methods import Methods
 from mdm.evaluation.statistics import wilson_interval
 from mdm.report.comparison import comparisons
 from mdm.report.sources import read_sources
@@ -51,7 +51,8 @@ def score_without_carries(settings):
         "test", problems, ["easy", "easy", "hard"], {"all": "all", "easy": "difficulty", "hard": "difficulty"}
     )
     evaluator = Evaluator(ColumnLayout(task), Cluster(torch.device("cpu")), batch_size=2, seed=0)
-    return evaluator.score(Forgetful(evaluator.layout.specification), held_out, methods_from(settings)[-1]), seen
+    denoiser = Forgetful(evaluator.layout.specification)
+    return evaluator.score(denoiser, held_out, Methods(task, denoiser, {}, settings).for_test()[-1]), seen
 
 
 def test_scores_match_a_worked_example():

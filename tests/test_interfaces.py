@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from mdm.decoding.loop import decode
 from pydantic import TypeAdapter
-from tiny import TINY, batch_of, batches_of, json_lines, learner_for, noise_for
+from scripting import decode
+from tiny import TINY, batch_of, batches_of, json_lines, noise_for, parts_for
 from torch.nn.functional import one_hot, pad
 
 import mdm
@@ -22,6 +22,7 @@ from mdm.report.comparison import comparisons
 from mdm.report.sources import read_sources
 from mdm.run.audit_schemas import Audit, ProblemRecord
 from mdm.run.schemas import Results
+from mdm.training.module import masked_loss
 
 OWN_TASK = TINY | {"layout": "sequence", "denoiser": {"layers": 1, "heads": 2, "width": 32}}
 
@@ -39,7 +40,7 @@ class Counting(mdm.Denoiser):
 
 def test_any_decoder_hands_a_denoiser_its_carry_as_rows_finish():
     batch = batch_of([[0] * 3] * 2, maskable=[[0, 1, 0], [1, 1, 1]])
-    decoded = decode(Predictor(Counting(None), slice(None)), Confidence(), batch, noise_for(2))
+    decoded = decode(Counting(None), Confidence(), batch, noise_for(2))
     assert decoded.tokens.tolist() == [[0, 0, 0], [0, 1, 2]]
 
 
@@ -47,12 +48,13 @@ def test_passes_count_every_row_for_the_problem_that_it_belongs_to():
     class Candidates(Confidence):
         def move(self, state, predict):
             whose = torch.tensor([0, 0, 0])
-            predict(mdm.Inputs(*(tensor[whose] for tensor in state.inputs)), problems=whose)
-            predict(mdm.Inputs(*(torch.cat([tensor] * 20) for tensor in state.inputs)))
+            predict(state.inputs.select(whose), problems=whose)
+            with pytest.raises(mdm.UserError, match="3 rows for 2 problems"):
+                predict(state.inputs.select(whose))
             return super().move(state, predict)
 
     decoded = decode(lambda x: torch.zeros(*x.tokens.shape, 3), Candidates(), batch_of([[0]] * 2), noise_for(2))
-    assert (decoded.passes.tolist(), decoded.out_of_budget.tolist()) == ([24, 21], [False, False])
+    assert (decoded.passes.tolist(), decoded.out_of_budget.tolist()) == ([4, 1], [False, False])
 
 
 @mdm.register("thorough")
@@ -71,12 +73,15 @@ class Thorough(Confidence):
         return self.allowed
 
 
-def test_running_out_of_budget_is_reported_and_a_decoder_can_set_its_own(cli, tiny_run):
+def test_a_decoder_has_no_budget_but_its_own_and_running_out_of_that_is_reported(cli, tiny_run):
     status, out, err = cli(
-        "evaluate", tiny_run, "--decoders", "confidence", "thorough", "thorough:allowed=80", "--out", "e"
+        "evaluate", tiny_run, "--decoders", "confidence", "thorough:allowed=40", "thorough", "--out", "e"
     )
     assert status == 0
-    assert all("thorough ran out of its budget of passes on 25 of 25" in " ".join(text.split()) for text in (out, err))
+    assert all(
+        "thorough:allowed=40 ran out of its budget of passes on 25 of 25" in " ".join(text.split())
+        for text in (out, err)
+    )
     natural = [row for row in json.loads(Path("e/results.json").read_text())["rows"] if row["stratum"] == "natural"]
     assert [(row["passes"], row.get("out_of_budget")) for row in natural] == [(5, None), (48, 13), (80, None)]
     answers = [line["answer"] for line in json_lines(Path("e/predictions.jsonl").read_text())]
@@ -142,11 +147,12 @@ def test_a_step_may_have_several_passes_with_a_gradient_through_the_carry(capsys
     assert run.denoiser.gain != 1  # only the carry depends on it
     assert "PreviousDigit has no `hidden_matrices` for Muon, so AdamW" in capsys.readouterr().err
 
-    _, data, learner = learner_for({"masking": "twice_unmasked"})
+    setup, data = parts_for({"masking": "twice_unmasked"})
     batch = next(batches_of(data))
-    logits = learner.denoiser(batch.fresh.inputs(~batch.fresh.maskable), slice(None))
+    logits = setup.denoiser(batch.fresh.inputs(~batch.fresh.maskable), slice(None))
     expected = torch.nn.functional.cross_entropy(logits.mT, batch.fresh.tokens)
-    torch.testing.assert_close(learner.loss(0, batch.fresh, batch.noise), expected)
+    step = mdm.TrainingStep(torch.tensor(0.0), batch.noise, Predictor(setup.denoiser, batch.fresh.window))
+    torch.testing.assert_close(masked_loss(setup.masking, batch.fresh, step)[0], expected)
 
 
 class Words(mdm.Tokenizer):
@@ -218,9 +224,9 @@ def test_metadata_survives_the_cache(monkeypatch):
             problem = super().generate(rng)
             return mdm.Problem(problem.prompt, problem.answer, problem.difficulty, {"parts": tuple(problem.prompt)})
 
-    first = mdm.TaskDataModule(Annotated(digits=3), train_size=20)._sets.training
+    first = mdm.TaskDataModule(Annotated(digits=3), train_size=20).sets.training
     monkeypatch.setattr(Annotated, "generate", lambda self, rng: 1 / 0)
-    assert mdm.TaskDataModule(Annotated(digits=3), train_size=20)._sets.training == first
+    assert mdm.TaskDataModule(Annotated(digits=3), train_size=20).sets.training == first
     assert all(problem.metadata == {"parts": list(problem.prompt)} for problem in first)
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from mdm.decoding.loop import decode
 from mdm.tasks.sudoku.techniques import SEARCH
+from scripting import decode
 from tiny import TINY, batch_of, checkpoint_of, metrics_of, noise_for
 
 import mdm
@@ -21,6 +21,7 @@ from mdm.data.sets import ProblemSets
 from mdm.data.splits import draw, keys_of
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.oracle import Oracle, ranked_for
+from mdm.decoding.state import Decoded
 from mdm.problem.batch import encode
 from mdm.training.optimizer import Optimizer, rate_factor
 from mdm.training.setup import TrainingSetup
@@ -114,7 +115,9 @@ def test_ties_go_to_the_left_where_the_paper_has_them():
     logits = torch.tensor([[[30.0, 0, 0], [40, 0, 0], [50, 0, 0]]])
 
     def order(decoder):
-        decoded = decode(lambda _: logits, decoder, batch_of([[0, 0, 0]], ranks=[[1, 0, 0]]), noise_for(1), record=True)
+        decoded = decode(
+            lambda _: logits, decoder, batch_of([[0, 0, 0]], ranks=[[1, 0, 0]]), noise_for(1), detail="everything"
+        )
         return [event.position for event in decoded.trajectories[0]]
 
     assert (order(Confidence()), order(Confidence(score="rounded_probability"))) == ([2, 1, 0], [0, 1, 2])
@@ -175,6 +178,7 @@ def test_countdown_has_its_own_separator_and_any_of_the_ways():
 
 def test_the_selective_reveal_can_keep_the_length_of_the_answer_hidden(monkeypatch):
     keys = {"task": "countdown", "layout": "paper", "trainer.max_steps": 1, "data.stratum_size": 0}
+    keys |= {"trainer.fillers": "each"}
     keys |= {"evaluation": {"selective_reveal": True, "reveal_fillers": False, "paper_measure": "slot_match"}}
     run = mdm.train(
         TINY,
@@ -183,12 +187,18 @@ def test_the_selective_reveal_can_keep_the_length_of_the_answer_hidden(monkeypat
     )
     seen = []
 
-    def right_but_for_the_fillers(predict, decoder, batch, noise, masked, **_):
-        seen.extend(zip(batch.tokens, masked, batch.maskable, strict=True))
+    def right_but_for_the_fillers(self, state, network, history):
+        prompts = (
+            "".join(run.vocabulary[i] for i in row[: row.index(separator)]) for row in state.inputs.tokens.tolist()
+        )
+        batch = encode(run.layout, [references[prompt] for prompt in prompts]).select(slice(None))
+        seen.extend(zip(batch.tokens, state.masked, batch.maskable, strict=True))
         tokens = batch.tokens.masked_fill(batch.maskable & (batch.tokens > 17), 17)  # each filler becomes an end
-        return mdm.decoding.loop.Decoded(tokens, *torch.zeros(2, len(tokens)), [])
+        return Decoded(tokens, torch.zeros(len(tokens), dtype=torch.bool))
 
-    monkeypatch.setattr("mdm.evaluation.evaluator.decode", right_but_for_the_fillers)
+    references = {problem.prompt: problem for problem in sets_of(TINY, **keys).test.problems}
+    separator = run.vocabulary.index("|")
+    monkeypatch.setattr(Confidence, "decode", right_but_for_the_fillers)
     whole, revealed = mdm.evaluate(run)["rows"]
     assert (whole["solved"], whole["slot_match"], revealed["slot_match"], revealed["token_accuracy"]) == (1, 0, 1, 1)
     for tokens, masked, slots in seen[13:]:

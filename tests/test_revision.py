@@ -7,9 +7,8 @@ from math import log
 import numpy as np
 import pytest
 import torch
-from mdm.decoding.loop import decode
 from processes import Job, die
-from test_decoding import order_of, scripted
+from scripting import Function, decode, order_of, scripted
 from test_diagnosis import Shortcut, trace_of
 from test_masking import logits_for_token_zero, step_at
 from tiny import SMALL_TASKS, TINY, assert_same_weights, batch_of, json_lines, noise_for
@@ -38,12 +37,15 @@ SHORT_EPISODES = {"name": "rollout", "shortest": 2, "longest": 7}
 def test_checked_keeps_an_answer_that_passes_and_otherwise_tries_the_next_order():
     layout = registry.build_layout("inplace", registry.build("task", "addition", {"digits": 3}))
     batch = encode(layout, [layout.task.solve(text) for text in ("111+222", "145+255")]).select(slice(None))
-    predict = Predictor(Shortcut(layout.specification), slice(None))
+    predict = Shortcut(layout.specification)
     assert decode(predict, Confidence(), batch, noise_for(2)).tokens.tolist() == [[0, 3, 3, 3], [0, 3, 0, 0]]
-    decoded = decode(predict, Checked(), batch, noise_for(2), record=True)
+    decoded = decode(predict, Checked(), batch, noise_for(2), detail="everything")
     assert decoded.tokens.tolist() == [[0, 3, 3, 3], [0, 4, 0, 0]]
     assert (decoded.passes.tolist(), decoded.out_of_budget.any()) == ([4 + 4, 2 * (4 + 4)], False)
-    assert [event.position for event in decoded.trajectories[1]] == [3, 2, 1, 0]  # the winner's own order
+    rejected, taken_back, winner = (decoded.trajectories[1][start : start + 4] for start in (0, 4, 8))
+    assert (rejected[0][:3], {event.token for event in taken_back}) == ((0, 1, 3), {batch.mask_token})
+    assert [event.position for event in winner] == [3, 2, 1, 0]
+    assert len(decode(predict, Checked(), batch, noise_for(2), "standing").trajectories[1]) == 4
 
 
 @pytest.mark.parametrize("orders", ["forward+backward", "backward+forward"])
@@ -67,12 +69,15 @@ def test_the_entropy_bound_commits_while_the_sum_less_the_largest_stays_under_ga
 def test_remdm_keeps_the_marginals_of_the_forward_process_and_remasks_at_its_rate(eta):
     revealed, remasked = [], []
 
-    def watch(rows, state, move):
-        revealed.append((~state.masked).float().mean().item())
-        remasked.append((move.remask.sum() / (~state.masked).sum().clamp(min=1)).item())
+    class Watched(ReMDM):
+        def move(self, state, predict):
+            move = super().move(state, predict)
+            revealed.append((~state.masked).float().mean().item())
+            remasked.append((move.remask.sum() / (~state.masked).sum().clamp(min=1)).item())
+            return move
 
     batch = batch_of([[0] * 10] * 2000)
-    decoded = decode(scripted([[1, 0, 0]] * 10), ReMDM(steps=4, eta=eta), batch, noise_for(2000), on_move=watch)
+    decoded = decode(scripted([[1, 0, 0]] * 10), Watched(steps=4, eta=eta), batch, noise_for(2000))
     assert revealed == pytest.approx([0, 0.25, 0.5, 0.75], abs=0.015)
     assert remasked == pytest.approx([0, min(eta, 0.5 / 0.25), min(eta, 0.25 / 0.5), 0], abs=0.02)
     assert (decoded.tokens.unique().tolist(), decoded.out_of_budget.any()) == ([0], False)
@@ -131,7 +136,7 @@ class Scripted(mdm.Denoiser):
 
 def revised(script, **options):
     batch, decoder = batch_of([[0]], vocabulary=2), Revise(**{"feedback": "none", "patience": 2} | options)
-    decoded = decode(Predictor(Scripted(script), slice(None)), decoder, batch, noise_for(1), record=True)
+    decoded = decode(Scripted(script), decoder, batch, noise_for(1), detail="everything")
     return [event.token for event in decoded.trajectories[0]], decoded.passes.item(), decoded.out_of_budget.item()
 
 
@@ -146,7 +151,7 @@ def test_a_decoders_hints_are_noise_whatever_the_answer_is():
     first, second = Scripted([0.6] * 3), Scripted([0.6] * 3)
     for token, denoiser in enumerate((first, second)):
         batch = batch_of([[token] * 500], vocabulary=2)
-        decode(Predictor(denoiser, slice(None)), Revise(feedback="hints", noise=0.3, budget=3), batch, noise_for(1))
+        decode(denoiser, Revise(feedback="hints", noise=0.3, budget=3), batch, noise_for(1))
     hints = torch.cat(first.hints).flatten(1)
     assert torch.equal(hints, torch.cat(second.hints).flatten(1))
     torch.testing.assert_close(hints.cov(), 0.09 * torch.eye(3), atol=0.012, rtol=0)
@@ -160,9 +165,9 @@ def test_the_diagnosis_needs_only_the_overwrites_that_stand():
             Revise(budget=20),
             batch_of([[0] * 4] * 2),
             noise_for(2),
-            record=kind,
+            detail=kind,
         )
-        for kind in (True, "standing")
+        for kind in ("everything", "standing")
     )
     for whole, short in zip(every.trajectories, standing.trajectories, strict=True):
         assert {event.position: event for event in whole} == {event.position: event for event in short}
@@ -180,7 +185,7 @@ def episode(masking, denoiser, steps):
     for number in range(steps):
         fresh = batch_of([[0, 0]], maskable=[[0, 1]], vocabulary=2)
         fresh.difficulty.fill_(number)
-        step = TrainingStep(torch.tensor(0.0), noise_for(1, number), None, carrying=Predictor(denoiser, None).advance)
+        step = TrainingStep(torch.tensor(0.0), noise_for(1, number), Predictor(denoiser, slice(None)))
         (state, _), _ = masking.forward_passes(masking.prepare(fresh, step), step)
         assert state.loss_positions.tolist() == [[False, True]]
         yield int(state.batch.difficulty)
@@ -251,7 +256,7 @@ def test_episodes_resume_exactly_and_are_the_same_on_two_processes(feedback):
 
 
 def test_extra_problems_are_added_to_their_strata():
-    plain, more = (mdm.build(TINY, overrides=extra)[1]._sets.training for extra in ({}, {"data.extra": [0, 0, 30, 0]}))
+    plain, more = (mdm.build(TINY, overrides=extra)[1].sets.training for extra in ({}, {"data.extra": [0, 0, 30, 0]}))
     assert (more[:200], [problem.difficulty for problem in more[200:]]) == (plain, [3] * 30)
 
 
@@ -268,8 +273,9 @@ def test_renaming_the_digits_only_renames_what_the_candidates_denoiser_says():
 
 def test_checked_repeats_an_order_and_samples_from_the_left():
     batch, logits = batch_of([[0, 0, 0]]), torch.zeros(1, 3, 3)
-    decoded = decode(lambda _: logits, Checked(orders="sampled_forward*4", groups=3), batch, noise_for(1), record=True)
+    decoded = decode(lambda _: logits, Checked(orders="sampled_forward*4", groups=3), batch, noise_for(1), "standing")
     assert (decoded.passes.item(), [event.position for event in decoded.trajectories[0]]) == (4 * (3 + 3), [0, 1, 2])
+    Checked(orders="sampled*10000")
     for orders in ("sampled*0", "sampled*x", "sampled*9999+random*2"):
         with pytest.raises(mdm.UserError, match="takes 1 to 10,000 attempts"):
             Checked(orders=orders)
@@ -292,7 +298,7 @@ def test_reading_the_nearest_position_is_the_mean_over_that_one_and_the_carry_ca
 @pytest.mark.parametrize(("stay", "age"), [(False, 9), (True, 2)])
 def test_a_row_that_is_right_leaves_unless_it_is_to_stay(stay, age):
     masking, right = Rollout(shortest=9, longest=9, stay=stay), torch.tensor([[[9.0, 0, 0]] * 2])
-    step = TrainingStep(torch.tensor(0.0), noise_for(1), lambda _: right)
+    step = TrainingStep(torch.tensor(0.0), noise_for(1), Predictor(Function(lambda _: right), slice(None)))
     list(masking.forward_passes(masking.prepare(batch_of([[0, 0]]), step), step))
     assert masking.state_dict()["age"].item() == age
 

@@ -6,21 +6,20 @@ from itertools import islice
 import pytest
 import torch
 from lightning import Callback
-from mdm.training.step import Learner
-from tiny import ROOT, SMALL_TASKS, TINY, assert_same_weights, batches_of, learner_for, metrics_of
+from tiny import ROOT, SMALL_TASKS, TINY, assert_same_weights, batches_of, metrics_of, parts_for
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mdm
 from mdm.config import registry
 from mdm.config.resolve import resolve
-from mdm.denoiser.calling import MaskedPredictor, Predictor
+from mdm.denoiser.calling import Predictor
 from mdm.denoiser.dropout import Dropout, attention
 from mdm.denoiser.geometry import Geometry
 from mdm.denoiser.transformer import Transformer
 from mdm.problem.batch import encode
-from mdm.training.module import DiffusionModule
-from mdm.training.replay import Replayer
+from mdm.training.module import DiffusionModule, masked_loss
+from mdm.training.replay import ReplayedStep
 from mdm.training.setup import TrainingSetup
 
 MASKINGS = [name for name in registry.BUILT_IN["masking"] if name != "next_token"]  # that needs its own denoiser
@@ -60,12 +59,12 @@ def test_computing_only_the_masked_positions_gives_the_same_logits(task, layout)
         "data.train_size": 20,
         "denoiser.layers": 2,
     }
-    plan, data, module = learner_for(options)
+    plan, data = parts_for(options)
     draw = next(batches_of(data))
     masked = draw.fresh.maskable & (draw.noise.uniform("test", draw.fresh.tokens.shape[1]) < 0.5)
     inputs = draw.fresh.inputs(masked)
-    whole = Predictor(module.denoiser, slice(None))(inputs)
-    torch.testing.assert_close(MaskedPredictor(plan.denoiser, slice(None))(inputs)[masked], whole[masked])
+    whole = Predictor(plan.denoiser, slice(None))(inputs)
+    torch.testing.assert_close(Predictor(plan.denoiser, slice(None), only_masked=True)(inputs)[masked], whole[masked])
 
 
 def test_our_dropout_drops_its_share_independently_and_keeps_the_mean():
@@ -86,14 +85,18 @@ def test_our_attention_is_torchs_when_nothing_is_dropped():
 
 @pytest.mark.parametrize("masking", MASKINGS)
 def test_a_step_compiles_as_one_graph_with_static_shapes(masking):
-    plan, data, module = learner_for({"masking": masking, "task": "listops"})
+    plan, data = parts_for({"masking": masking, "task": "listops"})
     graphs = []
     torch.compiler.reset()
-    compiled = torch.compile(module.loss_of, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g)
+    compiled = torch.compile(masked_loss, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g)
     eager = deepcopy(plan.masking)
     for step, draw in enumerate(islice(batches_of(data), 6)):
-        arguments = (draw.fresh, draw.noise, torch.tensor(step / 6))
-        torch.testing.assert_close(compiled(module.maskings[0], *arguments), module.loss_of(eager, *arguments))
+        losses = [
+            loss_of(masking, draw.fresh, mdm.TrainingStep(torch.tensor(step / 6), draw.noise, predictor))[0]
+            for loss_of, masking in ((compiled, plan.masking), (masked_loss, eager))
+            for predictor in [Predictor(plan.denoiser, draw.fresh.window)]
+        ]
+        torch.testing.assert_close(*losses)
     assert len(graphs) == (2 if masking in ("puma", "rollout") else 1)  # their first step starts the rows
 
 
@@ -113,20 +116,20 @@ def test_a_whole_step_that_is_recorded_once_replays_the_trainers_run(monkeypatch
     monkeypatch.setattr(Dropout, "is_ours", lambda self, values: False)
     eager, traces = mdm.train(TINY, overrides=overrides, skip_evaluation=True), []
 
-    def record(replayer):
+    def capture(replayed):
         def replay():
             if traces:
                 with torch.no_grad():
-                    traces[0]()
-            else:  # tracing runs the step
-                with HostReads() as reads:
-                    traces.append(make_fx(lambda: replayer._step())())
-                assert reads.seen == []
-                monkeypatch.delattr(Learner, "whole_step")
+                    return traces[0]()
+            with HostReads() as reads:  # tracing runs the step
+                traces.append(make_fx(lambda: replayed._step_in_place())())
+            assert reads.seen == []
+            replayed.step = None
+            return torch.zeros(())
 
         return replay
 
-    monkeypatch.setattr(Replayer, "_record", record)
+    monkeypatch.setattr(ReplayedStep, "_capture", capture)
     replayed = mdm.train(TINY, overrides=overrides | {"trainer.replay": True}, skip_evaluation=True)
     assert len(traces) == 1
     assert_same_weights(eager.path, replayed.path, tolerance=1e-5)
@@ -134,13 +137,13 @@ def test_a_whole_step_that_is_recorded_once_replays_the_trainers_run(monkeypatch
     assert ours == pytest.approx(theirs, abs=1e-5)
 
 
-def test_a_replayed_run_visits_the_trainer_only_when_something_is_due_and_resumes_exactly():
+def test_a_replayed_run_shows_callbacks_every_step_and_resumes_exactly():
     class Watch(Callback):
         def on_train_batch_end(self, trainer, *_):
             visits.append(trainer.global_step)
 
         def on_train_batch_start(self, trainer, *_):
-            if trainer.global_step == 16 and len(visits) < 8:
+            if trainer.global_step == 16 and "resumed" not in visits:
                 raise RuntimeError("the power fails")
 
     visits, keys = [], {"masking": "puma", "denoiser.dropout": 0.1, "trainer.log_every_n_steps": 8}
@@ -153,9 +156,9 @@ def test_a_replayed_run_visits_the_trainer_only_when_something_is_due_and_resume
     }
     with pytest.raises(RuntimeError, match="the power fails"):
         mdm.train(TINY, **options)
-    visits += ["resumed"] * 2
+    visits += ["resumed"]
     replayed = mdm.train(TINY, **options, resume=True)
-    assert visits == [5, 8, 10, 12, 15, 16, "resumed", "resumed", 16, 20, 24]
+    assert visits == [*range(1, 17), "resumed", *range(16, 25)]
     assert_same_weights(eager.path, replayed.path)
     assert metrics_of(replayed.path) == metrics_of(eager.path)
     with pytest.raises(mdm.UserError, match="replay cannot accumulate"):
