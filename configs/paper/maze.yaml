@@ -30,6 +30,7 @@ trainer:
   max_steps: 50000
   precision: 32-true
   gradient_clip_val: 1.0
+  fillers: each
   val_check_interval: 5000
   early_validations: 5
   save_interval: 1000

@@ -21,6 +21,7 @@ tasks:
   countdown:
     trainer: {max_steps: 1600, val_check_interval: 400}
     data: {train_size: 100000, validation_size: 200, test_size: 600, stratum_size: 300}
+    task.avoid_public_tests: false  # it is tested on generated problems only
     evaluation.selective_reveal: true
   sudoku:
     trainer: {max_steps: 1200, val_check_interval: 600}

@@ -167,7 +167,7 @@ class TrainerSettings(Section):
     compile: Annotated[bool, INCIDENTAL] = False
     """Train through torch.compile."""
     replay: Annotated[bool, INCIDENTAL] = False
-    """Record the whole step once, and replay it until something is to be logged or saved. Untested on a GPU."""
+    """Capture the whole step as a CUDA graph, and replay it for each batch. For one device."""
     accumulate_grad_batches: Annotated[PositiveInt, INCIDENTAL] = 1
     """Compute each batch in this many parts, to save memory."""
     gradient_clip_val: NonNegativeFloat = 1.0
