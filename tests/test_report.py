@@ -1,84 +1,50 @@
-"""The report's sentences and files."""
+"""The report's files, and what it prints. test_conclusions.py has its sentences."""
 
 import csv
-import inspect
+import io
 import json
 import re
 import shutil
 import subprocess
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
-from mdm.report.answers import answers
-from mdm.report.findings import caveats
-from tiny import HOSTILE, ROOT
+from matplotlib.figure import Figure
+from planted import HARDEST, arm, compared, planted_results, write_study
+from rich.console import Console
+from tiny import HOSTILE, ROOT, TINY
 
 import mdm
 from mdm.config.registry import BUILT_IN, description_of, lookup
 from mdm.data.held_out import HeldOut
 from mdm.evaluation.evaluator import Attempt, Scores
 from mdm.masking.uniform import Uniform
-from mdm.report import comparison_tables
+from mdm.report import comparison_plots, comparison_tables
 from mdm.report.audit import audit_sections
 from mdm.report.comparison import comparisons
-from mdm.report.comparison_tables import remedies
-from mdm.report.sources import Entry, read_sources
+from mdm.report.section import comparison_section
+from mdm.report.sources import read_sources
 from mdm.report.table_formats import Table
+from mdm.report.terminal import findings_text
+
+ESCAPE = "\x1b[2J"
 
 
-def entries_with(run, n=1000, **arms):
-    """For each arm and seed, the run's results with the given share solved by confidence; the oracle solves all."""
-    for arm, shares in arms.items():
-        for seed, share in enumerate(shares):
-            results = deepcopy(mdm.load_run(run).results()) | {"seed": seed}
-            for row, diagnosed in zip(results["rows"], results["diagnosis"], strict=True):
-                row["solved"] = 1.0 if row["decoder"] == "oracle" else share
-                row["n"] = n
-                gap = 1 - row["solved"]
-                diagnosed |= {"oracle_gap": gap, "gap_low": gap - 0.01, "gap_high": gap + 0.01}
-            yield Entry(results, {}, Path("gone"), "sums", arm)
+@pytest.fixture
+def without_plots(monkeypatch):
+    """Drawing takes nearly all of a report's time."""
+    monkeypatch.setattr(comparison_plots, "ALL_PLOTS", ())
 
 
-def test_a_note_that_many_runs_have_stands_once(tiny_run):
-    entries = list(entries_with(tiny_run, base=[0.3, 0.6, 0.9]))
-    for entry, count in zip(entries, ("7", "1,200", "7"), strict=True):
-        entry.results["notes"] = [
-            f"It ran out on {count} of 2,000 problems.",
-            *(f"Stratum {label} could be filled with only 0 of 8 problems." for label in ("4", "5")),
-        ]
-    assert caveats(*comparisons(entries))[-3:] == [
-        "It ran out on 7 of 2,000 problems. (That count is one run's, and others differ.)",
-        "Stratum 4 could be filled with only 0 of 8 problems.",
-        "Stratum 5 could be filled with only 0 of 8 problems.",
-    ]
+def text_of_report():
+    """The page, and the tables beside it."""
+    files = [Path("report.html"), *Path("report-files").glob("*/*.csv"), *Path("report-files").glob("*/*.tex")]
+    return "".join(file.read_text(encoding="utf-8") for file in files)
 
 
-def test_the_share_of_a_gap_is_given_only_where_there_is_a_gap(tiny_run):
-    for base, closed in (([0.59, 0.6, 0.61], pytest.approx(0.25)), ([0.3, 0.6, 0.9], None)):
-        (compared,) = comparisons(list(entries_with(tiny_run, base=base, cure=[share + 0.1 for share in base])))
-        assert remedies(compared).rows[0][5:] == [closed, 1]
-    (compared,) = comparisons(list(entries_with(tiny_run, base=[0.89, 0.9, 0.91], worse=[0.5, 0.5, 0.5])))
-    assert remedies(compared).rows[0][5] is None
-
-
-def test_the_answers_say_who_is_best_and_how_sure_that_is_and_whether_it_is_the_shortcut(tiny_run):
-    def answered(**arms):
-        (compared,) = comparisons(list(entries_with(tiny_run, **arms)))
-        return list(answers(compared).values())
-
-    best, shortcut, remedy = answered(base=[0.5, 0.51, 0.52], good=[0.9, 0.9, 0.91])
-    assert best.startswith("good. On the hardest problems (difficulty 4+)")
-    assert shortcut.startswith("Yes, in all 6 runs.")
-    assert remedy.startswith("No other decoder that was tried here does better: random.")
-    best, shortcut, _ = answered(base=[0.84, 0.04, 1.0], other=[0.5, 0.6, 0.7])
-    assert best.startswith("None is shown to be the best.")
-    assert shortcut.startswith("Yes, in 5 of the 6 runs.")
-    assert [answer[:15] for answer in answered(base=[1.0])] == ["Trained with ba", "It is not shown"]
-
-
-def test_accuracy_against_passes_counts_what_is_solved_within_each_budget(tiny_run):
+def test_accuracy_against_passes_counts_what_is_solved_within_each_budget():
     held_out = HeldOut("test", [None] * 4, ["natural"] * 4, {"natural": "natural"})
     attempts = [
         Attempt(i, "", solved, solved, 0, 1, passes, False)
@@ -86,10 +52,9 @@ def test_accuracy_against_passes_counts_what_is_solved_within_each_budget(tiny_r
     ]
     (row,) = Scores("confidence", held_out, attempts).by_passes()
     assert row["points"] == [[3, 0.5], [9, 0.75]]
-    entries = list(entries_with(tiny_run, base=[0.75, 0.25]))
-    entries[0].results["by_passes"] = [row]
-    del entries[1].results["by_passes"]  # as in older results, which know only that it took 5 passes
-    assert comparisons(entries)[0].by_passes(("base", "confidence", "natural")) == {3: 0.25, 5: 0.375, 9: 0.5}
+    new, old = planted_results(natural=0.75, confidence=0), planted_results(seed=1, natural=0.25, confidence=0)
+    new["by_passes"], old["by_passes"] = [row], []  # older results know only that it took 5 passes
+    assert compared(base=[new, old]).by_passes(("base", "confidence", "natural")) == {3: 0.25, 5: 0.375, 9: 0.5}
 
 
 def test_a_plug_in_describes_itself_and_does_not_inherit_a_description():
@@ -107,15 +72,6 @@ def test_a_plug_in_describes_itself_and_does_not_inherit_a_description():
 
     assert (description_of(Documented), description_of(Silent)) == ("Hides the first half.", None)
     assert all("description" in vars(lookup(kind, name)) for kind in ("masking", "decoder") for name in BUILT_IN[kind])
-
-
-def test_runs_are_seeds_of_one_arm_only_if_nothing_else_differs(tiny_run):
-    entries = list(entries_with(tiny_run, uniform=[0.5] * 4))
-    entries[2].results["config"]["optimizer"]["lr"] = 1
-    entries[3].results["test_set"]["hash"] = "another"
-    first, second = comparisons(entries)
-    assert {arm: len(seeds) for arm, seeds in first.arms.items()} == {"uniform": 2, "uniform in gone": 1}
-    assert second.label == "sums, test set anothe"
 
 
 def test_text_stays_text_in_csv_and_latex():
@@ -140,18 +96,17 @@ def test_a_spreadsheet_takes_no_label_for_a_date():
 
 
 @pytest.mark.skipif(shutil.which("pdflatex") is None, reason="LaTeX is not installed")
-def test_every_latex_table_compiles_and_fits_an_articles_page(tiny_run):
-    arms = {HOSTILE: [0.1, 0.2], "α = 5, WITH_A_VERY_LONG_NAME_THAT_HAS_NO_SPACES_AT_ALL": [0.3, 0.4]}
-    study = comparisons(read_sources([ROOT / "docs/results/fast.json"]).entries)[:2]
-    makers = [
-        make
-        for _, make in inspect.getmembers(comparison_tables, inspect.isfunction)
-        if make.__module__ == comparison_tables.__name__
-    ]
-    tables = [make(c) for c in (*comparisons(list(entries_with(tiny_run, **arms))), *study) for make in makers]
+def test_every_latex_file_compiles_and_fits_an_articles_page():
+    labels = (HOSTILE + ESCAPE, "α = 5, WITH_A_VERY_LONG_NAME_THAT_HAS_NO_SPACES_AT_ALL")
+    planted = compared(**{label: arm(confidence=[0.1, 0.2]) for label in labels})
+    study = comparisons(read_sources([ROOT / "docs/results/fast.json"]).entries)[0]
+    makers = (*comparison_tables.MAIN_TABLES, *comparison_tables.FURTHER_TABLES)
+    tables = [make(c) for c in (planted, study) for make in makers]
     audits = read_sources(list((ROOT / "tests/fixtures/release-1").rglob("audit.json"))).audits
     tables += [table for section in audit_sections(audits, with_plots=False) for table in section.tables]
-    body = "\n".join(table.latex() for table in tables if table.rows)
+    for name, content in comparison_plots.accuracy(planted).files.items():
+        Path(name).write_bytes(content)
+    body = "\n".join([*(table.latex() for table in tables if table.rows), r"\input{accuracy.figure.tex}"])
     Path("all.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs,graphicx,longtable}}\begin{{document}}{body}\end{{document}}"
     )
@@ -159,14 +114,106 @@ def test_every_latex_table_compiles_and_fits_an_articles_page(tiny_run):
         ["pdflatex", "-interaction=nonstopmode", "all.tex"], capture_output=True, text=True, errors="replace"
     )
     assert log.returncode == 0, log.stdout[-2000:]
-    assert re.findall("Overfull.*", log.stdout) == []
-    assert {"summary", "diagnosis", "errors", "measures"} <= {table.name for table in tables if table.rows}
+    assert re.findall("Overfull.*|Float too large.*", log.stdout) == []
+    assert {"summary", "diagnosis", "errors", "mistakes", "measures"} <= {table.name for table in tables if table.rows}
+
+
+def test_a_summary_of_twelve_rows_is_one_latex_table_with_its_caption_and_the_spread():
+    arms = {label: arm(confidence=[0.4, 0.6], random=[0.1, 0.1]) for label in "abcd"}
+    latex = comparison_tables.summary(compared(**arms)).latex()
+    assert latex.count(r"\toprule") == 1
+    assert latex.count(r"50.0\% $\pm$14.1") == 4
+    assert r"\caption{The share solved in each stratum. Means over the seeds" in latex
+
+
+def test_a_figure_is_as_wide_as_a_papers_text_and_shows_any_label():
+    plot = comparison_plots.accuracy(compared(**{f"_a{ESCAPE} $b$": arm(confidence=[0.5])}))
+    assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", plot.pdf)[1]) == 5.5 * 72
+    assert "_a␛[2J $b$" in ElementTree.fromstring(plot.svg).itertext()
+    assert rb"\caption{Accuracy against difficulty." in plot.files["accuracy.figure.tex"]
+
+
+def test_a_sweep_is_plotted_against_the_swept_value(monkeypatch):
+    arms = {f"papl {alpha}": arm("papl", confidence=[share]) for alpha, share in ((1, 0.9), (5, 0.2))}
+    sweep = {label: {"arm": "papl", "values": {"masking.alpha": int(label[-1])}} for label in arms}
+    (study,) = comparisons(read_sources([write_study(arms, sweep=sweep)]).entries)
+    panels = Figure().subplots(2)
+    monkeypatch.setattr(comparison_plots, "plot", lambda *arguments, **_: arguments[-1](list(panels)))
+    comparison_plots.sweep(study)
+    assert panels[1].get_xlabel() == "masking.alpha"
+    assert [label.get_text() for label in panels[1].get_xticklabels()] == ["1", "5"]
+    assert list(panels[1].lines[0].get_ydata()) == [0.9, 0.2]
+
+
+@pytest.mark.parametrize("width", [50, 80, 160])
+def test_the_terminal_ends_with_a_table_in_which_no_cell_wraps(without_plots, width):
+    study = compared(uniform=arm(confidence=[0.5, 0.6]), papl=arm("papl", confidence=[0.1, 0.2]))
+    section, console = comparison_section(study), Console(file=io.StringIO(), width=width)
+    console.print(findings_text([section]))
+    lines = console.file.getvalue().splitlines()
+    assert lines[-1].split()[:2] == ["papl", "oracle"]
+    for label, decoder, *cells in section.main_tables[0].formatted():
+        own = "\n".join(line for line in lines if line.split()[:2] == [label, decoder])
+        assert [cell for cell in cells if cell not in own] == []
+
+
+def test_no_escape_and_no_folder_of_a_study_reaches_the_terminal_or_a_file(cli, without_plots):
+    runs = arm(confidence=[0.5])
+    runs[0]["notes"] = [f"Level {ESCAPE} is empty."]
+    failed = {"task": "sums", "arm": "b", "seed": 0, "cause": "Cannot read '/home/me/data/sums.csv': it is gone."}
+    write_study({f"{ESCAPE} data.train_file=/home/me/mine.csv": runs}, failed=[failed])
+    status, out, err = cli("report", ".")
+    assert status == 0
+    text = out + err + text_of_report()
+    assert "\x1b" not in text
+    assert "/home/me" not in text
+    assert "data.train_file=mine.csv" in out
+    assert "sums.csv" in text
+
+
+def test_a_fine_tuned_runs_report_names_no_folder(cli, tiny_run, without_plots):
+    Path("sums.csv").write_text("a,b\n" + "".join(f"{1000 + 7 * i},{2000 + 13 * i}\n" for i in range(40)))
+    overrides = {"init_from": str(tiny_run), "data.train_file": str(Path("sums.csv").absolute()), "seed": 1}
+    run = mdm.train(TINY, overrides=overrides | {"trainer.max_steps": 2}, out="tuned").path
+    assert cli("report", tiny_run, run.absolute())[0] == 0
+    text = text_of_report()
+    assert "problems from sums.csv, starting from the weights of run." in text
+    assert str(Path.cwd().parent) not in text
+
+
+def test_seen_problems_are_listed_and_count_in_no_score(cli, without_plots):
+    partly, wholly = planted_results(confidence=0.25), planted_results("papl", confidence=1.0)
+    partly["seen"] = [row | {"solved": 1.0} for row in partly["rows"]]
+    wholly |= {"seen": wholly["rows"], "rows": [], "diagnosis": [], "pooled": [], "by_passes": []}
+    section = comparison_section(compared(wholly=[wholly], partly=[partly]))
+    assert "`partly` with `confidence` scores highest: 25.0%" in section.headline
+    scores, seen = section.main_tables
+    assert ({row[0] for row in scores.rows}, {row[0] for row in seen.rows}) == ({"partly"}, {"partly", "wholly"})
+    assert f"(difficulty {HARDEST})" in section.headline
+    status, out, _ = cli("report", write_study({"wholly": [wholly]}))
+    assert status == 0
+    assert "there is no held-out score" in out
+
+
+def test_a_report_replaces_its_own_files_and_none_of_the_users(cli, without_plots):
+    study = write_study({"base": arm(confidence=[0.5])})
+    (mine := Path("paper-files/figure.pdf")).parent.mkdir()
+    mine.write_text("mine")
+    status, _, err = cli("report", study, "--out", "paper.html")
+    assert status == 2
+    assert "paper-files would be replaced, and it is not mdm's" in err
+    assert mine.read_text() == "mine"
+
+    assert cli("report", study)[0] == 0
+    mine = mine.rename("report-files/figure.pdf")
+    assert cli("report", study)[0] == 0
+    assert mine.read_text() == "mine"
 
 
 def test_an_evaluation_writes_its_report_and_files(tiny_run):
     mdm.evaluate(tiny_run, overrides={"evaluation.report": True}, out="out")
     files = Path("out/report-files/tiny")
-    assert "With confidence decoding" in Path("out/report.html").read_text()
+    assert "Accuracy against difficulty" in Path("out/report.html").read_text()
     assert (files / "accuracy.pdf").read_bytes().startswith(b"%PDF")
     rows = list(csv.DictReader((files / "accuracy.csv").read_text(encoding="utf-8-sig").splitlines()))
     stored = json.loads(Path("out/results.json").read_text())["rows"]

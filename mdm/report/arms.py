@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from mdm.config.resolve import flatten
+from mdm.config.identity import differing_keys
 from mdm.report.sources import Entry
 
 
@@ -26,13 +26,4 @@ def arms_of(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
 
 def differences(first: Entry, other: Entry) -> Mapping[str, Any]:
     """The values that `other` has, where it is not the same experiment as `first`."""
-    ours, theirs = _experiment(first), _experiment(other)
-    return {key: value for key, value in theirs.items() if ours.get(key, value) != value}
-
-
-def _experiment(entry: Entry) -> dict[str, Any]:
-    results, config = entry.results, entry.results["config"]
-    parts = {key: config[key] for key in ("task", "layout", "denoiser", "masking", "data", "optimizer")}
-    parts["trainer"] = {key: config["trainer"][key] for key in ("max_steps", "gradient_clip_val", "select_by")}
-    scored = {"checkpoint": results["checkpoint"], "weights": results["weights"]}
-    return {"init_from": config.get("init_from")} | flatten(parts) | scored
+    return {key: other.experiment[key] for key in differing_keys(first.experiment, other.experiment)}

@@ -15,7 +15,7 @@ def introduction(c: Comparison) -> str:
     arms_by_training = defaultdict(list)
     for arm, entries in c.arms.items():
         arms_by_training[_training_problems(c, [entry.results for entry in entries])].append(as_name(c.name(arm)))
-    sentences = [c.results.get("description") or f"The task {c.results['task']} gives no description."]
+    sentences = [c.results["description"] or f"The task is {c.results['task']}."]
     for problems, arms in arms_by_training.items():
         whose = f" for {listed(arms)}" if len(arms_by_training) > 1 else ""
         sentences.append(f"Training{whose} was on {problems}.")
@@ -40,11 +40,11 @@ def caveats(c: Comparison) -> list[str]:
         notes.append("Training was shorter than the preset's.")
     if any(len(entries) == 1 for entries in c.arms.values()):
         notes.append("An interval from one seed covers the choice of test problems, not the luck of training.")
-    if any(each.get("solver_supervised") for each in results):
+    if any(each["solver_supervised"] for each in results):
         notes.append("A solver-supervised masking is given the oracle's order in training; the others are not.")
     if len({str([each["config"][key] for key in ("layout", "denoiser")]) for each in results}) > 1:
         notes.append("The arms differ in their networks, so they may not share initial weights.")
-    stored = (note for each in results for note in (each.get("caveat"), *each["notes"]) if note)
+    stored = (note for each in results for note in (each["caveat"], *each["notes"]) if note)
     return [*notes, *_without_repeats(list(dict.fromkeys(stored)))]
 
 
@@ -54,7 +54,7 @@ def _training_problems(c: Comparison, runs: Sequence[Results]) -> str:
     size = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
     parts = [f"{size} generated problems" if source == "generated" else f"{size} problems from {source}"]
 
-    keep, extra, edges = (config["data"].get(key) or [] for key in ("keep", "extra", "strata"))
+    keep, extra, edges = (config["data"][key] or [] for key in ("keep", "extra", "strata"))
     labels = [stratum.label for stratum in strata_from(edges)] if edges else c.difficulties
 
     def strata(chosen: list[bool]) -> str:
@@ -71,7 +71,7 @@ def _training_problems(c: Comparison, runs: Sequence[Results]) -> str:
         parts.append(f"with those {strata(thinned)} thinned out")
     if any(added):
         parts.append(f"with further ones {strata(added)} added")
-    if config.get("init_from"):
+    if config["init_from"]:
         parts.append(f"starting from the weights of {config['init_from']}")
     return ", ".join(parts)
 

@@ -9,17 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import TopologicalSorter
-from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 from mdm.evaluation.schemas import ORACLE, Role
 from mdm.evaluation.statistics import Estimate, mean_over_seeds, wilson_interval
-from mdm.problem.strata import ALL, NATURAL
 from mdm.report.arms import arms_of, differences
 from mdm.report.sources import Entry, Part
 from mdm.report.wording import listed
-from mdm.run.schemas import Results, roles_of
+from mdm.run.schemas import Results
 
 Cell = tuple[str, str, str]  # an arm, a decoder and a stratum
 GOOD = 0.9  # a run has learned the natural problems, or kept the hardest, if it solves this share of them
@@ -50,7 +48,7 @@ class Comparison:
 
     @cached_property
     def roles(self) -> dict[str, Role]:
-        return {label: role for entry in self.entries for label, role in roles_of(entry.results).items()}
+        return {label: role for entry in self.entries for label, role in entry.results["roles"].items()}
 
     @property
     def decoder(self) -> str:
@@ -69,11 +67,8 @@ class Comparison:
         return self.decoder if self.decoder in own else own[0]
 
     def best_decoder(self, arm: str) -> str:
-        """What the arm's user would take for hard problems: its first decoder, unless another is clearly better."""
-        first, *_ = own = self.own_decoders(arm)
-        shares = {decoder: self.mean((arm, decoder, self.hardest)) or 0 for decoder in own}
-        best = max(own, key=shares.__getitem__)
-        return best if shares[best] > (self.mean((arm, first, self.hardest), "ci_high") or 0) else first
+        """What the arm's user would take for hard problems."""
+        return max(self.own_decoders(arm), key=lambda decoder: self.mean((arm, decoder, self.hardest)) or 0)
 
     def cell(self, arm: str, stratum: str) -> Cell:
         return arm, self.decoder_of(arm), stratum
@@ -89,20 +84,20 @@ class Comparison:
         order = TopologicalSorter[str]()
         for entry in self.entries:
             own = list(dict.fromkeys(row["stratum"] for row in entry.results["rows"]))
-            for earlier, later in pairwise([None, *own]):
-                order.add(later, *filter(None, [earlier]))
+            for index, stratum in enumerate(own):
+                order.add(stratum, *own[:index])
         return list(order.static_order())
 
     @cached_property
     def difficulties(self) -> list[str]:
         """The strata that are ranges of difficulty, rising. A row of `data.kinds` is none."""
-        others = (NATURAL, ALL, *self.results["config"]["data"].get("kinds", ()))
-        return [stratum for stratum in self.strata if stratum not in others]
+        kinds = {row["stratum"]: row["kind"] for entry in self.entries for row in entry.results["rows"]}
+        return [stratum for stratum in self.strata if kinds[stratum] == "difficulty"]
 
     @property
     def hardest(self) -> str:
         ranges = self.difficulties or self.strata[:1]
-        return ranges[0] if self.results.get("fewer_is_harder") else ranges[-1]
+        return ranges[0] if self.results["fewer_is_harder"] else ranges[-1]
 
     @property
     def headline_strata(self) -> list[str]:
@@ -119,7 +114,7 @@ class Comparison:
         return Comparison(self.label, arms)
 
     def name(self, arm: str) -> str:
-        return f"{arm} (solver-supervised)" if self.arms[arm][0].results.get("solver_supervised") else arm
+        return f"{arm} (solver-supervised)" if self.arms[arm][0].results["solver_supervised"] else arm
 
     def values(self, cell: Cell, key: str = "solved", part: Part = "rows") -> dict[int, Any]:
         """By seed, where there is one."""
@@ -174,26 +169,19 @@ class Comparison:
             for level in sorted({cost for curve in curves for cost, _ in curve})
         }
 
-    def published(self, cell: Cell) -> float | None:
-        """The paper's own figure, if the preset has one for that masking."""
-        results = self.arms[cell[0]][0].results
-        figures, wanted = results["config"]["evaluation"].get("published", ()), (results["masking"], *cell[1:])
-        return next((f["value"] for f in figures if (f["masking"], f["decoder"], f["stratum"]) == wanted), None)
-
     @property
     def descriptions(self) -> dict[str, str]:
         """What each decoder and arm is, by its label."""
         decoders: dict[str, str] = {}
         arms: dict[str, str] = {}
-        first = self.entries[0]
-        for arm, (entry, *_) in self.arms.items():
-            stored: Any = entry.results.get("descriptions", {})
-            for label in entry.results["decoders"]:
-                decoders[label] = stored.get("decoders", {}).get(label) or "A decoder."
-            masking = entry.results["masking"]
-            sentences = [f"An arm with the masking {masking}.", stored.get("masking")]
-            if changes := [f"{k} is {v}" for k, v in differences(first, entry).items() if k != "masking.name"]:
-                sentences.append(f"Unlike in the first arm, {listed(changes)}.")
+        firsts = {arm: entries[0] for arm, entries in self.arms.items()}
+        for arm, entry in firsts.items():
+            stored = entry.results["descriptions"]
+            decoders |= {label: stored["decoders"].get(label) or "A decoder." for label in entry.results["decoders"]}
+            sentences = [f"An arm with the masking {entry.results['masking']}.", stored["masking"]]
+            own = {key: value for other in firsts.values() for key, value in differences(other, entry).items()}
+            if settings := [f"{key} is {value}" for key, value in own.items() if key != "masking.name"]:
+                sentences.append(f"Here {listed(settings)}.")
             arms[self.name(arm)] = " ".join(filter(None, sentences))
         both = {label: f"{decoders[label]} Also: {arms[label]}" for label in decoders.keys() & arms.keys()}
         return decoders | arms | both
@@ -217,17 +205,14 @@ class Comparison:
     def coverage(self, arm: str) -> dict[str, float]:
         shares = defaultdict(list)
         for entry in self.arms[arm]:
-            training = entry.results.get("training")
+            training = entry.results["training"]
             for stratum, share in training["coverage"].items() if training else ():
                 shares[stratum].append(share)
         return {stratum: fmean(values) for stratum, values in shares.items()}
 
     def _pooled(self, arm: str, decoder: str) -> list[Any]:
-        """Rows of the diagnosis that together cover an arm's problems. Older results have only those by stratum."""
-        rows = []
-        for results in (entry.results for entry in self.arms[arm]):
-            rows += results.get("pooled") or [row for row in results.get("diagnosis", ()) if row["stratum"] != ALL]
-        return [row for row in rows if row["decoder"] == decoder]
+        """Rows of the diagnosis that together cover an arm's problems."""
+        return [row for entry in self.arms[arm] for row in entry.results["pooled"] if row["decoder"] == decoder]
 
     def _estimate(self, cell: Cell, part: Part, keys: tuple[str, str, str], least: float) -> Estimate | None:
         value, low, high = (list(self.values(cell, key, part).values()) for key in keys)

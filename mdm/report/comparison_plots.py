@@ -77,7 +77,7 @@ def curves(c: Comparison) -> Plot | None:
         for panel, (arm, name) in zip(panels, drawn, strict=True):
             for entry in c.arms[arm]:
                 if points := entry.curves.get(name):
-                    style = look(seeds.index(entry.seed)) | {"markevery": max(len(points) // 5, 1)}
+                    style: dict[str, Any] = look(seeds.index(entry.seed)) | {"markevery": max(len(points) // 5, 1)}
                     dashes = "-" if entry in learned.arms[arm] else ":"
                     panel.plot(*zip(*points, strict=True), linestyle=dashes, **style)
                     key(panel.plot([], **style)[0], f"seed {entry.seed}")
@@ -226,7 +226,7 @@ def training(c: Comparison) -> Plot | None:
 def _intervals(panel: Axes, x: np.ndarray, estimates: list[Estimate | None], index: int) -> np.ndarray:
     """Draws the estimates' intervals as bars, and returns their values."""
     value, low, high = np.array([estimate or (np.nan,) * 3 for estimate in estimates], float).T
-    panel.vlines(x, low, high, color=look(index)["color"], alpha=0.8, linewidth=0.8)
+    panel.vlines(x, low, high, color=look(index)["color"], linewidth=0.8)
     return value
 
 
@@ -244,7 +244,7 @@ def _first_curve(entry: Entry, prefix: str) -> str:
 
 
 def _difficulty(c: Comparison) -> str:
-    return "difficulty (fewer is harder)" if c.results.get("fewer_is_harder") else "difficulty"
+    return "difficulty (fewer is harder)" if c.results["fewer_is_harder"] else "difficulty"
 
 
 ALL_PLOTS = (accuracy, sweep, seeds, curves, passes, failures, training)

@@ -10,9 +10,9 @@ from mdm.evaluation.schemas import ORACLE
 from mdm.report.comparison import GOOD, Cell, Comparison
 from mdm.report.table_formats import Table
 from mdm.report.wording import problems_of
-from mdm.run.schemas import paper_measure_of
 
 _COMMONEST = 5  # values of a fact that are listed
+_FAILURES = ("trajectory_failures", "representation_failures", "premature_errors", "confident_errors")
 
 
 def headline(c: Comparison) -> Table:
@@ -26,7 +26,7 @@ def headline(c: Comparison) -> Table:
         if (passes := c.mean((arm, decoder, c.strata[0]), "passes")) is not None
     ]
     columns: Any = {"arm": "text", "decoder": "text"} | dict.fromkeys(c.headline_strata, "percent±")
-    columns |= {"passes": "count", "runs behind the oracle": "text"}
+    columns |= {"passes": "count", "behind oracle": "text"}
     note = (
         f"Means over the seeds, with 95% intervals. The passes are those for {problems_of(c.strata[0])}. A run is "
         f"behind the oracle if the interval of its gap on {problems_of(c.hardest)} is above zero."
@@ -36,8 +36,8 @@ def headline(c: Comparison) -> Table:
 
 def published(c: Comparison) -> Table:
     """Each published figure, beside the first arm of its masking."""
-    rows, measure = [], paper_measure_of(c.results) or "solved"
-    for figure in c.results["config"]["evaluation"].get("published", ()):
+    rows, measure = [], c.results["config"]["evaluation"]["paper_measure"] or "solved"
+    for figure in c.results["config"]["evaluation"]["published"]:
         arm = next((arm for arm, runs in c.arms.items() if runs[0].results["masking"] == figure["masking"]), None)
         stratum = figure["stratum"] if figure["stratum"] in c.strata else c.hardest
         if arm is not None and (values := list(c.values((arm, figure["decoder"], stratum), measure).values())):
@@ -54,7 +54,7 @@ def seen(c: Comparison) -> Table:
         [c.name(arm), row["decoder"], row["stratum"], entry.seed, row["n"], row["solved"]]
         for arm, entries in c.arms.items()
         for entry in entries
-        for row in entry.results.get("seen", ())
+        for row in entry.results["seen"]
     ]
     columns: Any = dict.fromkeys(("arm", "decoder", "stratum"), "text")
     columns |= {"seed": "count", "n": "count", "solved": "percent"}
@@ -97,20 +97,18 @@ def losses(c: Comparison) -> Table:
 
 
 def mistakes(c: Comparison) -> Table:
-    learned, found = c.learned(), {}
+    learned, rows = c.learned(), []
     for arm in c.arms:
         cell = arm, c.decoder_of(arm), c.hardest
-        kinds = ("trajectory_failures", "representation_failures", "premature_errors", "confident_errors")
-        trajectory, representation, *counts = (sum(learned.values(cell, k, "diagnosis").values()) for k in kinds)
+        trajectory, representation, *counts = (sum(learned.values(cell, k, "diagnosis").values()) for k in _FAILURES)
         if failures := trajectory + representation:
             medians = (learned.mean(cell, key, "diagnosis") for key in ("first_wrong_step", "first_wrong_probability"))
             shares = (count / failures for count in (trajectory, *counts))
-            found[arm] = [c.name(arm), cell[1], failures, *shares, *medians], learned.errors(*cell)
-    facts = list(dict.fromkeys(fact for _, errors in found.values() for fact in errors))
-    rows = [[*row, *(_commonest(errors[fact], 1) for fact in facts)] for row, errors in found.values()]
+            facts = "; ".join(f"{fact} = {_commonest(values, 1)}" for fact, values in learned.errors(*cell).items())
+            rows.append([c.name(arm), cell[1], failures, *shares, *medians, facts or None])
     columns: Any = {"arm": "text", "decoder": "text", "failures": "count", "the oracle solves": "percent"}
     columns |= {"premature": "percent", "confident": "percent", "step": "count", "probability": "percent"}
-    columns |= {f"commonest “{fact}”": "text" for fact in facts}
+    columns |= {"commonest values": "text"}
     note = (
         f"Over the seeds that solve {GOOD:.0%} of {problems_of(c.strata[0])}. A confident commit has a probability of "
         "0.9 or more. The step (from 0) and the probability are each seed's median, averaged."
@@ -119,18 +117,14 @@ def mistakes(c: Comparison) -> Table:
 
 
 def paper(c: Comparison) -> Table:
-    measure = paper_measure_of(c.results)
+    measure = c.results["config"]["evaluation"]["paper_measure"] or "solved"
     rows = [
-        [c.name(cell[0]), *cell[1:], c.mean(cell), c.mean(cell, measure), c.published(cell)]
-        for cell in product(c.arms, c.decoders, c.strata)
-        if measure and c.values(cell)
+        [c.name(arm), decoder, *(c.mean((arm, decoder, stratum), measure) for stratum in c.strata)]
+        for arm, decoder in product(c.arms, c.decoders)
+        if measure != "solved" and c.values((arm, decoder, c.strata[0]))
     ]
-    name = f"paper's measure: {(measure or '').replace('_', ' ')}"
-    columns: Any = dict.fromkeys(("arm", "decoder", "stratum"), "text") | dict.fromkeys(
-        ("solved", name, "published"), "percent"
-    )
-    note = "Means over the seeds. A dash stands where no published figure is known."
-    return Table("paper", "Beside the paper that the preset follows", note, columns, rows)
+    columns: Any = {"arm": "text", "decoder": "text"} | dict.fromkeys(c.strata, "percent")
+    return Table("paper", f"The paper's measure: {measure.replace('_', ' ')}", "Means over the seeds.", columns, rows)
 
 
 def seeds(c: Comparison) -> Table:
@@ -223,37 +217,29 @@ def differences(c: Comparison) -> Table:
 
 
 def diagnosis(c: Comparison) -> Table:
-    def rows() -> Iterator[list[Any]]:
-        for cell in product(c.arms, c.graded_decoders, c.strata):
-            if c.values(cell, "n", "diagnosis"):
-                kinds = ("trajectory_failures", "representation_failures", "premature_errors", "confident_errors")
-                trajectory, representation, *errors = (sum(c.values(cell, k, "diagnosis").values()) for k in kinds)
-                shares = [
-                    count / (trajectory + representation) if trajectory + representation else None for count in errors
-                ]
-                means = ("first_wrong_probability", "first_wrong_step", "premature_commits", "kendall_tau")
-                row = [c.name(cell[0]), *cell[1:], c.gap(cell), trajectory, representation, *shares]
-                yield row + [c.mean(cell, key, "diagnosis") for key in means]
-
-    return Table(
-        "diagnosis",
-        "Why answers are wrong",
+    rows = []
+    for cell in product(c.arms, c.graded_decoders, c.strata):
+        if c.values(cell, "n", "diagnosis"):
+            trajectory, representation, *errors = (sum(c.values(cell, k, "diagnosis").values()) for k in _FAILURES)
+            shares = (
+                count / (trajectory + representation) if trajectory + representation else None for count in errors
+            )
+            means = (c.mean(cell, key, "diagnosis") for key in ("premature_commits", "kendall_tau"))
+            rows.append([c.name(cell[0]), *cell[1:], c.gap(cell), trajectory, representation, *shares, *means])
+    columns: Any = {"arm": "text", "decoder": "text", "stratum": "text", "gap to the oracle": "points±"}
+    columns |= {"trajectory failures": "count", "representation failures": "count"}
+    columns |= dict.fromkeys(("premature errors", "confident errors", "premature commits"), "percent") | {"τ": "number"}
+    note = (
         "Failures are counted over all seeds. Premature and confident errors are the failures whose first wrong commit "
-        "came while a dependency was masked, or had a probability of 0.9 or more. Its probability and step "
-        "(from 0) are each "
-        "seed's median, averaged. The gap is the oracle's share solved less the decoder's. τ is Kendall's rank "
-        "correlation: 1 if the blanks were filled in the oracle's order, and -1 if in the opposite one.",
-        {"arm": "text", "decoder": "text", "stratum": "text", "gap to the oracle": "points±"}
-        | {"trajectory failures": "count", "representation failures": "count"}
-        | {"premature errors": "percent", "confident errors": "percent", "probability": "percent", "step": "count"}
-        | {"premature commits": "percent", "τ": "number"},  # type: ignore[arg-type]
-        list(rows()),
+        "came while a dependency was masked, or had a probability of 0.9 or more. The gap is the oracle's share solved "
+        "less the decoder's. τ is Kendall's rank correlation: 1 if the blanks were filled in the oracle's order, and "
+        "-1 if in the opposite one."
     )
+    return Table("diagnosis", "Why answers are wrong", note, columns, rows)
 
 
 def errors(c: Comparison) -> Table:
-    stored: Any = c.results.get("descriptions", {})
-    meanings = stored.get("error_facts", {})
+    meanings = c.results["descriptions"]["error_facts"]
     rows = [
         [c.name(arm), fact, counts.total(), _commonest(counts, _COMMONEST), meanings.get(fact)]
         for arm in c.arms
@@ -305,7 +291,7 @@ def cost(c: Comparison) -> Table:
         [c.name(arm), entry.seed, *map(training.get, ("steps", "passes", "seconds")), entry.results["step"], decoding]
         for arm, entries in c.arms.items()
         for entry in entries
-        if (training := entry.results.get("training"))
+        if (training := entry.results["training"])
         for decoding in [sum(entry.results["seconds"].values())]
     ]
     counts = ("seed", "steps", "forward passes", "seconds of training", "step evaluated", "seconds of evaluation")

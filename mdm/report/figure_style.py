@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import PercentFormatter
 
 from mdm.report.latex import latex_figure
@@ -80,7 +81,6 @@ def plot(
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
         wide = _figure(panels, across or (2 if panels == 4 else min(panels, 3)), _PAPER, draw, share)
         svg, pdf = _svg(wide), io.BytesIO()
-        wide.set_layout_engine("none")
         wide.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Title": title, "Subject": note})
         return Plot(name, title, note, svg, _svg(_figure(panels, 1, _PHONE, draw, share)), pdf.getvalue())
 
@@ -93,12 +93,15 @@ def _svg(figure: Figure) -> bytes:
 
 def _figure(panels: int, columns: int, inches: float, draw: Callable[[list[Axes]], None], share: bool) -> Figure:
     rows, letters = -(-panels // columns), int(_LETTERS_AN_INCH * inches)
-    figure = Figure(figsize=(inches, _PANEL_HEIGHT * rows), layout="constrained")
+    figure = Figure(figsize=(inches, _PANEL_HEIGHT * rows))
     axes = list(figure.subplots(rows, columns, sharey=share, squeeze=False).flat)
     for unused in axes[panels:]:
         unused.remove()
     draw(axes := axes[:panels])
     keyed = {artist.get_gid(): artist for panel in axes for artist in panel.get_children() if artist.get_gid()}
+    if share:
+        for panel in axes[::columns]:
+            panel.set_ylabel(axes[0].get_ylabel())
     for panel in axes:
         panel.set_title(textwrap.fill(panel.get_title(), int(0.8 * letters / columns)))
         for artist in panel.get_children():
@@ -109,6 +112,7 @@ def _figure(panels: int, columns: int, inches: float, draw: Callable[[list[Axes]
         figure.legend(list(keyed.values()), labels, loc="outside upper center", ncols=across)
         lines = -(-sum(1 + label.count("\n") for label in labels) // across)
         figure.set_figheight(figure.get_figheight() + 0.1 + 0.17 * lines)
+    ConstrainedLayoutEngine().execute(figure)  # once: as the figure's own engine, it would draw each file twice
     return figure
 
 

@@ -15,6 +15,7 @@ _HEAD_LETTERS, _CELL_LETTERS = 10, 36  # in a line of a column's title, and of a
 _ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "–": "--"}
 _ESCAPES |= {"×": r"$\times$", "−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$", "→": r"$\to$", "ℓ": r"$\ell$"}
+_ESCAPES |= dict.fromkeys(map(chr, [*range(0x2400, 0x2420), 0xFFFD]), "?")  # what stands for a control character
 _ESCAPES |= {"±": r"$\pm$", "“": "``", "”": "''"}
 _ESCAPES |= {character: f"\\{character}" for character in "&%$#_{}"}
 _ESCAPES |= {

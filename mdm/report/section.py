@@ -51,15 +51,14 @@ def comparison_section(c: Comparison) -> Section:
 def _replays(c: Comparison) -> list[dict[str, Any]]:
     """A few of each arm. First come the failures that the oracle's order solves."""
 
-    def interest(replay: dict[str, Any]) -> tuple[bool, bool]:
-        return replay["decodings"][0]["solved"], not replay["decodings"][-1]["solved"]
+    def interest(replay: dict[str, Any]) -> tuple[bool, bool, bool]:
+        solved, by_oracle = replay["decodings"][0]["solved"], replay["decodings"][-1]["solved"]
+        return solved, not (solved or by_oracle), replay["stratum"] != c.hardest
 
     chosen = []
     for arm, entries in c.arms.items():
-        stored: list[dict[str, Any]] = [
-            r | {"run": f"{c.name(arm)}, seed {entry.seed}"} for entry in entries for r in entry.replays()
-        ]
-        failed = [replay for replay in stored if not replay["decodings"][0]["solved"]]
-        solved = [replay for replay in stored if replay["decodings"][0]["solved"]]
-        chosen += failed[:_REPLAYS_AN_ARM] + solved[:1]
+        stored = [r | {"run": f"{c.name(arm)}, seed {entry.seed}"} for entry in entries for r in entry.replays()]
+        stored.sort(key=interest)
+        chosen += [replay for replay in stored if not replay["decodings"][0]["solved"]][:_REPLAYS_AN_ARM]
+        chosen += [replay for replay in stored if replay["decodings"][0]["solved"]][:1]
     return sorted(chosen, key=interest)

@@ -1,17 +1,21 @@
 """Reads what a report is made from: evaluation folders, runs, studies and audits."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from mdm.config.identity import identity
+from mdm.config.resolve import validate
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit
 from mdm.run.metrics import read_metrics
 from mdm.run.results import audit_from, results_from
 from mdm.run.schemas import RESULTS_FORMAT, STUDY_FORMAT, Curves, FailedRun, Results, StudyRun, StudySummary, checked
-from mdm.system.console import warn
+from mdm.system.console import visible, warn
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format
 
@@ -36,8 +40,19 @@ class Entry:
     def seed(self) -> int:
         return self.results["seed"]
 
+    @cached_property
+    def training(self) -> dict[str, Any]:
+        """By dotted key, all that decides what is trained, but for the seed."""
+        keys = identity(validate(self.results["config"]), self.results["contents"])
+        return {key: value for key, value in keys.items() if key != "seed"}
+
+    @property
+    def experiment(self) -> dict[str, Any]:
+        """What the seeds of an arm share: the training, and which of its weights were scored."""
+        return self.training | {"checkpoint": self.results["checkpoint"], "weights": self.results["weights"]}
+
     def row(self, decoder: str, stratum: str, part: Part = "rows") -> Mapping[str, Any] | None:
-        rows: Sequence[Mapping[str, Any]] = self.results.get(part, ())
+        rows: Sequence[Mapping[str, Any]] = self.results[part]
         return next((r for r in rows if (r["decoder"], r["stratum"]) == (decoder, stratum)), None)
 
     def replays(self) -> list[dict[str, Any]]:
@@ -74,7 +89,7 @@ def read_sources(paths: Sequence[Path]) -> Sources:
 def sources_of_evaluation(folder: Path, run: Path) -> Sources:
     """One evaluation, wherever it lies, with the curves of its run."""
     path = folder / "results.json"
-    return Sources(entries=[Entry(results_from(_load(path), path), _curves(run), folder)])
+    return Sources(entries=[Entry(results_from(_printable(_load(path)), path), _curves(run), folder)])
 
 
 def study_entry(task: str, arm: str, study: Path, run: Path) -> StudyRun:
@@ -103,18 +118,17 @@ _NAMES = (STUDY_FILE, "results.json", "eval/results.json", AUDIT_FILE, f"audit/{
 
 
 def _add(sources: Sources, file: Path) -> None:
-    stored = _load(file)
+    stored = _printable(_load(file))
     if "runs" in stored:
         with reading(file):
             stored["runs"] = [run | {"results": results_from(run["results"], file)} for run in stored["runs"]]
         study = checked(StudySummary, stored, file)
         sources.name = study["name"]
-        sources.failed += study["failed"]
+        sources.failed += _each_text(study["failed"], _without_folders)
         for run in study["runs"]:
             folder = file.parent / run["run"] / "eval"
-            sources.entries.append(
-                Entry(run["results"], run["curves"], folder, run["task"], run["arm"], run.get("sweep", {}))
-            )
+            labels = _each_text([run["task"], run["arm"], run.get("sweep", {})], _without_folders)
+            sources.entries.append(Entry(run["results"], run["curves"], folder, *labels))
     elif "rows" in stored:
         results = results_from(stored, file)
         sources.entries.append(Entry(results, _curves(file.absolute().parent.parent), file.parent))
@@ -142,12 +156,30 @@ def _curves(run: Path) -> Curves:
         return {}
     for row in rows:
         for name in (name for name in row if name not in ("step", "train/lr")):
-            curves.setdefault(name, []).append([row["step"], row[name]])
+            curves.setdefault(visible(name), []).append([row["step"], row[name]])
     for name, points in curves.items():
         size = -(-len(points) // _POINTS)
         stretches = (points[start : start + size] for start in range(0, len(points), size))
         curves[name] = [[part[-1][0], sum(value for _, value in part) / len(part)] for part in stretches]
     return curves
+
+
+def _printable(stored: Any) -> Any:
+    """A control character in a user's label would command a terminal, and break an SVG or a LaTeX file."""
+    return _each_text(stored, visible)
+
+
+def _without_folders(text: str) -> str:
+    """A report is passed on, so `cannot read /home/me/sums.csv` becomes `cannot read sums.csv`."""
+    return re.sub(r"""(?<![^\s'"(=\[])(/|[A-Z]:\\)([^\s/\\]+[/\\])+""", "", text)
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {change(key): _each_text(each, change) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_each_text(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _rounded(value: Any) -> Any:

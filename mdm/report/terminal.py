@@ -12,7 +12,7 @@ from rich.text import Text
 
 from mdm.evaluation.schemas import ResultRow
 from mdm.report.table_formats import shown
-from mdm.run.schemas import Results, paper_measure_of
+from mdm.run.schemas import Results
 
 if TYPE_CHECKING:
     from mdm.report.section import Section
@@ -51,7 +51,7 @@ class UnwrappedTable:
 
 def results_table(results: Results) -> Group:
     length = f"step {results['step']:,}" + (" (shortened)" if results["shortened"] else "")
-    masking = f"{results['masking']} masking" + (" (solver-supervised)" if results.get("solver_supervised") else "")
+    masking = f"{results['masking']} masking" + (" (solver-supervised)" if results["solver_supervised"] else "")
     title = f"Preset {results['preset']}, {masking}, seed {results['seed']}, {length}"
     test_set = results["test_set"]
     footer = [
@@ -61,10 +61,10 @@ def results_table(results: Results) -> Group:
         *_paper(results),
         *_sampled(results),
         *results["notes"],
-        *filter(None, [results.get("caveat")]),
+        *filter(None, [results["caveat"]]),
     ]
     tables: list[RenderableType] = [_by_stratum(results["rows"])] if results["rows"] else []
-    if seen := results.get("seen"):
+    if seen := results["seen"]:
         tables += [Text("\nSeen in training (no held-out score)", style="bold"), _by_stratum(seen)]
     return Group(Text(title, style="bold"), *tables, Text("\n".join(["", *footer]), style="dim"))
 
@@ -97,7 +97,7 @@ def _by_stratum(rows: Sequence[ResultRow]) -> UnwrappedTable:
 
 
 def _paper(results: Results) -> Iterator[str]:
-    if results["rows"] and (measure := paper_measure_of(results)):
+    if results["rows"] and (measure := results["config"]["evaluation"]["paper_measure"]):
         for decoder in results["decoders"]:
             rows: list[Any] = [row for row in results["rows"] if row["decoder"] == decoder]
             shares = ", ".join(f"{row['stratum']} {shown(row.get(measure), 'percent')}" for row in rows)

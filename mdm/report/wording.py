@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from mdm.problem.strata import ALL, NATURAL
 
 
-def listed(items: Iterable[str]) -> str:
+def listed(items: Iterable[str], conjunction: str = "and") -> str:
     """`a, b and c`."""
     *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def as_name(label: str) -> str:

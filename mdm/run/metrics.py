@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 
 from mdm.system.errors import UserError
-from mdm.system.text import read_blocks, to_text
+from mdm.system.text import read_text
 
 
 def read_metrics(path: Path) -> list[dict[str, float]]:
     """A row a logged step, each with its `step`, and without its empty cells."""
-    text = to_text(b"".join(read_blocks(path))) if path.exists() else ""
+    text = read_text(path) if path.exists() else ""
     header = re.search(r'^"?step"?([,;\t|]|\r|$)', text, re.MULTILINE)
     if not header:
         if text.strip():

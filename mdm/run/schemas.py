@@ -9,7 +9,7 @@ from typing import Any, Literal, NotRequired, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from mdm.evaluation.schemas import ORACLE, DiagnosisRow, Elbo, PassesRow, ResultRow, Role
+from mdm.evaluation.schemas import DiagnosisRow, Elbo, PassesRow, ResultRow, Role
 from mdm.system.errors import UserError
 
 RESULTS_FORMAT = STUDY_FORMAT = 1
@@ -116,18 +116,6 @@ class StudySummary(TypedDict):
     name: str
     failed: list[FailedRun]
     runs: list[StudyRun]
-
-
-def roles_of(results: Results) -> dict[str, Role]:
-    """Each decoder's role. Results from before roles were stored could only have these built-in ones."""
-    built_in: dict[str, Role] = {ORACLE: "oracle", "selective_reveal": "diagnostic"}
-    older = {label: built_in.get(label.partition(":")[0], "solver_free") for label in results["decoders"]}
-    return results.get("roles", older)
-
-
-def paper_measure_of(results: Results) -> str | None:
-    """The key of the rows that the preset's paper reports, if it follows one."""
-    return results["config"]["evaluation"].get("paper_measure")
 
 
 def checked(schema: type[Schema], stored: Any, path: Path, upgrade: Callable[[Any], Any] = dict) -> Schema:

@@ -23,10 +23,12 @@ function commit(position, token, probability, before = MASK) {
   return `blank ${position} ${what}, probability ${probability.toFixed(3)}`;
 }
 
-// Gives each event the token that it replaces, and each frame the units that it rewrites.
+// Gives each event the token that it replaces, and each frame its attempt and the units that it rewrites.
+// A frame that takes back all that was written rejects the attempt.
 function addHistory(decoding) {
   const tokens = {};
   const written = new Set();
+  let attempt = 1;
   for (const frame of decoding.frames) {
     frame.events = frame.events.map(([position, token, probability]) => {
       const before = tokens[position] ?? MASK;
@@ -36,20 +38,27 @@ function addHistory(decoding) {
     const revises = frame.events.some((event) => event[3] !== MASK);
     frame.rewritten = revises ? frame.changed.filter((unit) => written.has(unit)) : [];
     frame.changed.forEach((unit) => written.add(unit));
+    frame.rejects = revises && Object.values(tokens).every((token) => token === MASK);
+    frame.attempt = frame.rejects ? attempt++ : attempt;
   }
+  decoding.attempts = attempt;
 }
 
 // The state of one decoding after that step.
 function board(decoding, step) {
   const frames = decoding.frames.filter((frame) => frame.step <= step);
   const last = frames.at(-1);
-  const rows = Object.assign([], ...frames.map((frame) => frame.rows)).slice(0, last.height);
+  const rejects = last.rejects && last.step === step;
+  const drawn = rejects ? frames.slice(0, -1) : frames; // the rejected answer stays in view for that step
+  const rows = Object.assign([], ...drawn.map((frame) => frame.rows)).slice(0, drawn.at(-1).height);
   const { events, changed, rewritten } = last.step === step ? last : { events: [], changed: [], rewritten: [] };
   const wrong = decoding.first_wrong && decoding.first_wrong.step <= step ? decoding.first_wrong : null;
-  const classOf = (unit) => (wrong?.unit === unit ? "wrong" : rewritten.includes(unit) ? "changed" : changed.includes(unit) ? "new" : "");
+  const classOf = (unit) => (wrong?.unit === unit ? "wrong" : rewritten.includes(unit) ? (rejects ? "rejected" : "changed") : changed.includes(unit) ? "new" : "");
   const told = events.slice(0, MOST_EVENTS).map((event) => commit(...event));
   if (events.length > MOST_EVENTS) told.push(`and ${events.length - MOST_EVENTS} more`);
-  const notes = [step < 0 ? "The start." : `Step ${step}: ${told.join("; ") || "nothing written"}.`];
+  const what = rejects ? "the model rejects this answer" : told.join("; ") || "nothing written";
+  const attempt = decoding.attempts > 1 ? `, attempt ${last.attempt} of ${decoding.attempts}` : "";
+  const notes = [step < 0 ? "The start." : `Step ${step}${attempt}: ${what}.`];
   if (wrong) {
     const early = wrong.premature ? ", before something that it depends on was settled" : "";
     notes.push(`First wrong commit, at step ${wrong.step}: ${commit(wrong.position, wrong.token, wrong.probability)}${early}.`);
@@ -94,7 +103,7 @@ for (const root of document.querySelectorAll(".replay")) {
   };
 
   for (const { run, id, decodings } of replays) {
-    const kind = decodings[0].solved ? "Solved" : decodings.at(-1).solved ? "Wrong, but the oracle solves it" : "Wrong in any order tried";
+    const kind = decodings[0].solved ? "Solved" : decodings.at(-1).solved ? "Wrong, but the oracle solves it" : "Wrong, even by the oracle";
     if (choice.lastChild?.label !== kind) choice.append(Object.assign(element("optgroup", ""), { label: kind }));
     choice.lastChild.append(element("option", "", `${run}, problem ${id}`));
   }
