@@ -4,66 +4,35 @@ A task thinks in text and in *answer units*, the pieces that a model writes one 
 a cell, a number. It never sees a token position; those belong to the `Layout`.
 """
 
-from __future__ import annotations
-
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, ClassVar, Literal
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, Literal
 
 from numpy.random import Generator
 
-from mdm.problem.drawing import Cell, Drawing
-from mdm.problem.records import Line, content_lines
-from mdm.problem.strata import Stratum, strata_from
-from mdm.problem.tokenizer import Tokenizer
-from mdm.system.errors import InvalidProblem, MissingAbility, quote
+from mdm.problem.diagnosing import DiagnosisHooks
+from mdm.problem.encoding import EncodingHooks
+from mdm.problem.problem import Problem, Symmetry
+from mdm.problem.reading import ReadingHooks
+from mdm.problem.sampling import SamplingHooks
+from mdm.system.errors import MissingAbility
+
+__all__ = ["Problem", "Symmetry", "Task"]
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
-    prompt: str
-    answer: str  # a right answer; the task may accept others too
-    difficulty: float
-    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)  # for the task's own use; JSON values
-
-
-@dataclass(frozen=True)
-class Symmetry:
-    """A way to turn any problem into an equivalent one.
-
-    Symbol i of the new prompt is the old prompt's symbol `prompt[i]`, and likewise for the answer's
-    units. Then every symbol is replaced according to `rename`.
-    """
-
-    prompt: Sequence[int]
-    answer: Sequence[int]
-    rename: Mapping[str, str] = field(default_factory=dict)
-
-
-class Task(ABC):
+class Task(EncodingHooks, SamplingHooks, ReadingHooks, DiagnosisHooks):
     """A family of problems. A subclass supplies `symbols`, `edges` and the two lengths; the rest is optional.
 
     Three abilities are worth adding. Without `generate`, problems come from a file. Without `solve`, a file
     must give the answers. Without `order`, there is no oracle decoder, and so no diagnosis.
 
     The arguments of the constructor are the task's options: `--task.NAME VALUE`.
+
+    Every further hook has a default, and is found by its job: `EncodingHooks` for tokens and sizes, `SamplingHooks`
+    for strata and splits, `ReadingHooks` for users' files, and `DiagnosisHooks` for explaining wrong answers.
     """
 
     symbols: ClassVar[Sequence[str]]  # every symbol of a prompt, and every token of an answer
-    layouts: ClassVar[Mapping[str, type]] = {}  # the task's own subclasses of `Layout`, beside `sequence`
-    fewer_is_harder: ClassVar[bool] = False  # true if the hardest stratum is the lowest
-    description: ClassVar[str | None] = None  # a sentence for reports: what the task is, and what difficulty counts
-    caveat: ClassVar[str | None] = None  # what a reader of the oracle's scores must know; shown beside them
-    error_facts: ClassVar[Mapping[str, str]] = {}  # for reports: what each fact of `describe_error` means
-    decided_by_data: ClassVar[Sequence[str]] = ()  # the options that `options_from_data` fills in where they are None
-    # How a file's fields are read. `tidily` trims them, folds full-width characters and takes 958.0 for 958.
-    # `with spaces` does not trim. `exactly` changes nothing, and takes no row for a comment.
-    reads: ClassVar[Literal["tidily", "with spaces", "exactly"]] = "tidily"
-    # What users' files call the columns, in lower case without punctuation.
-    problem_columns: ClassVar[Sequence[str]] = ("problem", "question", "prompt", "input")
-    answer_columns: ClassVar[Sequence[str]] = ("answer", "solution", "output")
 
     @property
     @abstractmethod
@@ -80,19 +49,6 @@ class Task(ABC):
     def answer_length(self) -> int:
         """The most tokens that an answer's units have together."""
 
-    def can(self, ability: Literal["generate", "solve", "order"]) -> bool:
-        """Whether the subclass supplies that method."""
-        return getattr(type(self), ability) is not getattr(Task, ability)
-
-    def options_from_data(self, read: Callable[[], Sequence[Problem]]) -> Mapping[str, Any]:
-        """Options that the data decide, such as a vocabulary. `read()` gives the training file's problems.
-
-        The task is built again with them before training, and they stay with the run.
-        """
-        return {}
-
-    # Making problems
-
     def generate(self, rng: Generator) -> Problem:
         """A problem from the natural distribution, drawn with `rng` alone."""
         raise MissingAbility(
@@ -104,23 +60,6 @@ class Task(ABC):
         """The problem that a user's text describes, in its tidy form. Raises `InvalidProblem`."""
         raise MissingAbility(f"The task {type(self).__name__} cannot solve problems. Give it `solve`.")
 
-    def construct(self, rng: Generator, stratum: Stratum) -> Iterator[Problem]:
-        """Candidates for one problem of `stratum`; the first that fits is taken. Override it for rare strata."""
-        yield self.generate(rng)
-
-    def strata(self) -> list[Stratum]:
-        return strata_from(self.edges)
-
-    def canonical(self, prompt: str) -> str:
-        """The same text for all prompts that are one problem in disguise. It decides the split."""
-        return prompt
-
-    def symmetry(self, rng: Generator) -> Symmetry | None:
-        """A random symmetry, if the task has any. It must leave `canonical` unchanged."""
-        return None
-
-    # Judging answers
-
     def verify(self, problem: Problem, answer: str) -> bool:
         """Whether `answer`, which may be any text at all, is right."""
         return answer == problem.answer
@@ -129,100 +68,6 @@ class Task(ABC):
         """The oracle's rank of each answer unit: from 0, lowest first, ties allowed."""
         raise MissingAbility(f"The task {type(self).__name__} has no oracle order. Give it `order`.")
 
-    def other_order(self, problem: Problem, name: str) -> Sequence[int]:
-        """The same, for a task with several oracles. The decoder `oracle:order=NAME` follows it."""
-        raise MissingAbility(f"The task {type(self).__name__} has no order named {quote(name)}.")
-
-    def is_of_kind(self, problem: Problem, kind: str) -> bool:
-        """Whether the problem is of a kind that is no range of difficulty. `data.kinds` gives each a row of results."""
-        raise MissingAbility(f"The task {type(self).__name__} knows no problems of the kind {quote(kind)}.")
-
-    def dependencies(self, problem: Problem) -> Sequence[Sequence[int]] | None:
-        """For each answer unit, the units that it is worked out from. They rank before it.
-
-        Without these, a unit is taken to depend on those of the rank before its own.
-        """
-        return None
-
-    def faults(self, problem: Problem, units: Sequence[str]) -> Sequence[Sequence[int]] | None:
-        """For a task with several right answers: groups of a wrong answer's `units` that cannot stand together.
-
-        The group that was completed first made the answer invalid, and its least likely commit takes the
-        blame. Without this, the blame goes to the first commit that differs from the reference answer.
-        """
-        return None
-
-    def describe_error(self, problem: Problem, units: Sequence[str], first: int | None) -> Mapping[str, str | int]:
-        """Facts about a wrong answer, whose values the diagnosis counts. `first` is the first wrong commit's unit."""
-        return {}
-
-    # Text and units
-
-    def make_tokenizer(self) -> Tokenizer:
-        """How the task's text is cut into `symbols`: by default, into characters."""
-        return Tokenizer(getattr(self, "symbols", ()))  # only the sequence layouts need them
-
-    @cached_property
-    def _task_tokenizer(self) -> Tokenizer:
-        return self.make_tokenizer()
-
-    def prompt_symbols(self, prompt: str) -> list[str]:
-        return self._task_tokenizer.split(prompt)
-
-    def units(self, problem: Problem) -> list[str]:
-        return self._task_tokenizer.split(problem.answer)
-
-    def clues(self, prompt: str) -> Sequence[str | None] | None:
-        """If the prompt fixes the answer's shape: each unit that it gives away, and None for the others."""
-        return None
-
-    def join(self, prompt: str, units: Sequence[str]) -> str:
-        """The answer that a model's units spell. The inverse of `units`."""
-        return self._task_tokenizer.join(units)
-
-    def check_size(self, prompt: str) -> None:
-        """Raises `InvalidProblem` if a model trained with these options cannot hold the problem."""
-        size = len(self.prompt_symbols(prompt))
-        if size > self.prompt_length:
-            raise InvalidProblem(f"the problem has {size} symbols, and the model holds {self.prompt_length}")
-
-    def check_answer_size(self, problem: Problem) -> None:  # noqa: B027
-        """The same for the answer, where the task can name a better remedy than the layout."""
-
-    def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
-        """A picture of the problem with the units written so far; the others are a middle dot."""
-        return Drawing([[Cell(prompt)], [Cell(text, unit) for unit, text in enumerate(units)]])
-
-    # Users' files
-
-    def records(self, lines: Iterable[Line]) -> Iterator[Line]:
-        """Cuts a plain text file into one text a problem, numbered by its first line."""
-        return content_lines(lines)
-
-    def parse_record(self, text: str) -> Mapping[str, str]:
-        """Names the parts of such a text, as the columns of a table would."""
-        return {"problem": text}
-
-    def prompt_from(self, fields: Mapping[str, str]) -> str | None:
-        """The problem that a row holds, or None if it lacks the columns."""
-        present = [fields[name] for name in self.problem_columns if name in fields]
-        return next(filter(None, present), "") if present else None
-
-    def columns_hint(self) -> str:
-        """What to tell a user whose file has no column that `prompt_from` knows."""
-        return f"Call the problems' column one of: {', '.join(self.problem_columns)}"
-
-    def with_answer(self, problem: Problem, answer: str) -> Problem:
-        """The problem with the answer that a file gives for it. Raises `InvalidProblem` if that is wrong."""
-        if not self.verify(problem, answer):
-            raise InvalidProblem(
-                f"the given answer {quote(answer)} is wrong; a right one is {quote(problem.answer, 90)}"
-            )
-        return replace(problem, answer=answer)
-
-    def given_problem(self, prompt: str, answer: str, fields: Mapping[str, str]) -> Problem:
-        """For a task that cannot `solve`: the problem of a row, whose answer is taken on trust.
-
-        `fields` holds the whole row. By default, difficulty is the length of the prompt.
-        """
-        return Problem(prompt, answer, len(self.prompt_symbols(prompt)))
+    def can(self, ability: Literal["generate", "solve", "order"]) -> bool:
+        """Whether the subclass supplies that method."""
+        return getattr(type(self), ability) is not getattr(Task, ability)
