@@ -74,12 +74,18 @@ class ReasoningGym(Text):
 
     def verify(self, problem: Problem, answer: str) -> bool:
         """A problem from a user's file has no entry, so no scorer ever sees such text: only its own answer is right."""
-        if answer == problem.answer or "item" not in problem.metadata or _could_run_code(answer, problem.answer):
-            return answer == problem.answer
+        if super().verify(problem, answer):
+            return True
+        if self.answer_pattern or "item" not in problem.metadata or _could_run_code(answer, problem.answer):
+            return False
         entry = self._entry(problem.metadata["item"])
         with suppress(Exception):  # a scorer may fail in any way on an answer that it cannot parse
             return entry["question"] == problem.prompt and self._items.score_answer(answer, entry) == 1
         return False
+
+    def canonical(self, prompt: str) -> str:
+        """The model does not see the shared words, so a question is the same with them and without."""
+        return f"{self.opening or ''}{super().canonical(prompt)}{self.closing or ''}"
 
     def prompt_symbols(self, prompt: str) -> list[str]:
         return super().prompt_symbols(prompt.removeprefix(self.opening or "").removesuffix(self.closing or ""))

@@ -3,6 +3,7 @@
   mdm inspect sudoku puzzles.csv
 
 The answers come from the task's solver, so no model is needed and no model's size applies.
+For a file that is not in Unicode, pass --data.encoding, as in --data.encoding windows-1252.
 """
 
 import argparse
@@ -19,15 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    from mdm.config.settings import DataSettings
+    from mdm.config.resolve import validate
     from mdm.data.fitting import options_from
     from mdm.data.reader import read_problems
 
+    reading: dict[str, Any] = {"encoding": overrides.pop("data.encoding", None), "skip_invalid": arguments.skip_invalid}
     task = task_from(arguments, overrides)
-    if found := options_from(task, DataSettings(train_file=str(arguments.file), skip_invalid=arguments.skip_invalid)):
+    data = validate({"task": {"name": ""}, "data": {"train_file": str(arguments.file), **reading}}).data
+    if found := options_from(task, data):
         task = task_from(arguments, overrides | {f"task.{name}": value for name, value in found.items()})
     strata = task.strata()
-    for problem in read_problems(
-        task, arguments.file, skip_invalid=arguments.skip_invalid, most_warnings=None
-    ).problems:
+    for problem in read_problems(task, arguments.file, most_warnings=None, **reading).problems:
         print_problem(problem, strata)

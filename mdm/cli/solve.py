@@ -6,7 +6,6 @@ mdm solve RUN - < maze.txt
 """
 
 import argparse
-import re
 import sys
 from typing import Any
 
@@ -26,8 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.api import load_run
     from mdm.cli.frames import replay
-    from mdm.system.text import to_text
+    from mdm.system.text import require_decoded, to_text
 
+    encoding = overrides.pop("data.encoding", None)
     for key in (key for key in overrides if not key.startswith("task.")):
         raise UserError(f"`mdm solve` takes no --{key}. Give a decoder's options as --decoder NAME:OPTION=VALUE.")
     loaded = load_run(
@@ -37,9 +37,10 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         overrides=overrides,
         plugins=arguments.plugin,
     )
-    text = re.sub(r"\r?\n\Z", "", to_text(sys.stdin.buffer.read())) if arguments.problem == "-" else arguments.problem
+    is_piped = arguments.problem == "-"
+    text = to_text(sys.stdin.buffer.read(), encoding).removesuffix("\n") if is_piped else arguments.problem
     try:
-        solution = loaded.decode(text, decoder=arguments.decoder)
+        solution = loaded.decode(require_decoded(text), decoder=arguments.decoder)
     except InvalidProblem as error:
         raise InvalidProblem(f"Cannot take this problem: {error}.") from None
     stdout.print(replay(solution))

@@ -31,7 +31,7 @@ def kept_file(path: Path, read: Callable[[], Iterable[ProblemFile]]) -> ProblemF
     try:
         with writing(path), ipc.new_file(str(partial), _SCHEMA) as writer:
             for part in read():
-                notes = {"skipped": part.skipped, "left_out": part.left_out, "rated": part.rated}
+                notes = {"skipped": part.skipped, "left_out": part.left_out, "rated": part.rated, "notes": part.notes}
                 writer.write_batch(_as_batch(part), custom_metadata={"notes": json.dumps(notes)})
         partial.replace(path)
     finally:
@@ -39,7 +39,7 @@ def kept_file(path: Path, read: Callable[[], Iterable[ProblemFile]]) -> ProblemF
     return _load(path)
 
 
-class KeptProblems(Sequence[Problem]):
+class CachedProblems(Sequence[Problem]):
     """The problems of such a file. `take` reads each part of it at most once."""
 
     def __init__(self, path: Path, sizes: Sequence[int]) -> None:
@@ -62,13 +62,12 @@ class KeptProblems(Sequence[Problem]):
 
     def take(self, rows: np.ndarray) -> list[Problem]:
         order, taken = np.argsort(rows), list[Problem]()
-        by_part = np.split(rows[order], np.searchsorted(rows[order], self.starts[1:-1]))
+        parts, firsts = np.unique(self.starts.searchsorted(rows[order], side="right") - 1, return_index=True)
         with pyarrow.OSFile(str(self.path)) as source:  # not mapped: every page that was touched would stay in memory
             file = ipc.open_file(source)
-            for part, own in enumerate(by_part):
-                if len(own):
-                    batch = file.get_batch(part).take(own - self.starts[part])
-                    taken += map(_problem, *(batch[name].to_pylist() for name in (*_TEXTS, "difficulties")))
+            for part, own in zip(parts.tolist(), np.split(rows[order], firsts)[1:], strict=True):
+                batch = file.get_batch(part).take(own - self.starts[part])
+                taken += map(_problem, *(batch[name].to_pylist() for name in (*_TEXTS, "difficulties")))
         return [taken[place] for place in np.argsort(order)]
 
 
@@ -95,5 +94,5 @@ def _load(path: Path) -> ProblemFile:
             notes |= {name: np.array(batch[name]) for name in _NUMBERS}
             parts.append(ProblemFile([], **notes))
     whole = ProblemFile.joined(parts)
-    whole.problems = KeptProblems(path, [len(part.keys) for part in parts])
+    whole.problems = CachedProblems(path, [len(part.keys) for part in parts])
     return whole

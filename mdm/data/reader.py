@@ -1,16 +1,17 @@
 """A user's file as solved problems. Each row is either used, or named with its line and cause."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdm.data.fields import Row
+from mdm.data.fields import Row, refusing_undecoded
 from mdm.data.rows import read_rows
 from mdm.data.splits import keys_of
 from mdm.problem.layout import Layout
@@ -22,6 +23,7 @@ from mdm.system.workers import on_all_cores
 _RATING_COLUMNS = ("rating", "difficulty")
 _BAR = 1000  # the steps of the progress bar
 _PART = 1000  # rows
+_MOST_NOTES = 5  # each row of a JSON file may have other columns
 
 
 class Skipped(NamedTuple):
@@ -40,6 +42,7 @@ class ProblemFile:
     skipped: list[Skipped]
     left_out: dict[str, list[int]]  # the lines that are no problems, by what they are
     rated: bool  # the difficulties are the file's own ratings
+    notes: list[str] = field(default_factory=list)  # the choices that were made in reading it
 
     @classmethod
     def joined(cls, parts: Sequence["ProblemFile"]) -> "ProblemFile":
@@ -54,6 +57,7 @@ class ProblemFile:
             [skipped for part in parts for skipped in part.skipped],
             left_out,
             any(part.rated for part in parts),
+            list(dict.fromkeys(note for part in parts for note in part.notes))[:_MOST_NOTES],
         )
 
     def take(self, rows: np.ndarray) -> list[Problem]:
@@ -67,15 +71,16 @@ def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
         raise InvalidProblem(f"none of the fields {quote(', '.join(fields))} holds the problem. {task.columns_hint()}")
     if not prompt.strip():
         raise InvalidProblem("the problem is empty")
-    answer = next((fields[name] for name in task.answer_columns if fields.get(name, "").strip()), None)
+    answer = task.answer_from(fields)
     if not task.can("solve"):
         if answer is None:
-            raise InvalidProblem(
-                f"the row has no answer under {' or '.join(task.answer_columns)}, and the task cannot solve"
-            )
+            names = " or ".join(task.answer_columns)
+            raise InvalidProblem(f"the row has no answer under {names}, and the task cannot solve")
+        if not answer.strip():
+            raise InvalidProblem("the answer is empty")
         return task.given_problem(prompt, answer, fields)
     problem = task.solve(prompt)
-    return problem if answer is None else task.with_answer(problem, answer)
+    return task.with_answer(problem, answer) if answer and answer.strip() else problem
 
 
 def read_problems(
@@ -96,9 +101,11 @@ def read_problems(
     `keep` makes the whole from the parts, which it need not ask for if it has them from an earlier time.
     """
     solver = _RowSolver(task, layout, parse, skip_invalid, rated=None if by_rating else False)
-    file = keep(lambda: _parts(solver, path))
+    file = keep(lambda: _parts(solver, path, encoding))
     if quiet and file.problems:  # the file will be read again
         return file
+    for note in file.notes:
+        say(f"{path}: {note}.")
     for kind, lines in file.left_out.items():
         listed = ", ".join(map(str, lines[:5])) + ", …" * (len(lines) > 5)
         say(f"{path}: left out {len(lines):,} line{'s' * (len(lines) > 1)} as a {kind} ({listed}).")
@@ -109,7 +116,7 @@ def read_problems(
     if not file.problems:
         raise UserError(f"{path} holds no {'usable ' if file.skipped else ''}problems.")
     if by_rating and not file.rated:
-        warn(f"{path} has no rating column, so difficulty is the task's own.")
+        say(f"{path} has no rating column, so difficulty is the task's own.")
     return file
 
 
@@ -121,16 +128,20 @@ class _RowSolver:
     skip_invalid: bool
     rated: bool | None  # None until the first problem has shown whether there are ratings
 
-    def __call__(self, rows: Sequence[Row]) -> ProblemFile:
-        problems, lines, skipped, left_out = [], [], [], defaultdict(list)
-        for line, fields, left_out_as in rows:
-            if fields is None:
-                left_out[left_out_as or ""].append(line)
+    def __call__(self, rows: Sequence[Row]) -> tuple[ProblemFile, list[dict[str, int]]]:
+        """The problems, and for each a hash of each of its `Task.doubtful_columns`."""
+        problems, lines, skipped, left_out, doubtful = [], [], [], defaultdict(list), []
+        notes = [row.note for row in rows if row.note]
+        doubtful_among: dict[tuple[str, ...], Sequence[str]] = {}
+        for line, cells, left_out_as, _ in rows:
+            if cells is None:
+                if left_out_as:
+                    left_out[left_out_as].append(line)
                 continue
             try:
-                if isinstance(fields, InvalidProblem):
-                    raise fields
-                problem = self.parse(self.task, fields)
+                if isinstance(cells, InvalidProblem):
+                    raise cells
+                problem = self.parse(self.task, fields := refusing_undecoded(cells))
                 left_out_as = None  # it is a problem, so whatever else is wrong with it is an error
                 if self.layout is not None:
                     self.layout.check(problem)
@@ -138,6 +149,10 @@ class _RowSolver:
                     self.rated = any(name in fields for name in _RATING_COLUMNS)
                 problems.append(replace(problem, difficulty=_rating(fields)) if self.rated else problem)
                 lines.append(line)
+                if (names := tuple(cells)) not in doubtful_among:
+                    doubtful_among[names] = self.task.doubtful_columns(names)
+                    notes += filter(None, [self.task.describe_columns(names)])
+                doubtful.append({name: hash(cells[name]) for name in doubtful_among[names] if cells[name]})
             except InvalidProblem as error:
                 if left_out_as:
                     left_out[left_out_as].append(line)
@@ -150,22 +165,48 @@ class _RowSolver:
             keys_of(self.task, problems),
             np.array([p.difficulty for p in problems], float),
         )
-        return ProblemFile(problems, *arrays, skipped, dict(left_out), bool(self.rated))
+        return ProblemFile(problems, *arrays, skipped, dict(left_out), bool(self.rated), notes[:_MOST_NOTES]), doubtful
 
 
-def _parts(solver: _RowSolver, path: Path) -> Iterator[ProblemFile]:
+def _parts(solver: _RowSolver, path: Path, encoding: str | None) -> Iterator[ProblemFile]:
+    first_rows = _FirstRows(path, solver.task)
     with progress(f"Reading {path.name}", _BAR) as update:
-        rows = read_rows(solver.task, path, lambda share: update(int(share * _BAR)))
+        rows = read_rows(solver.task, path, encoding, lambda share: update(int(share * _BAR)))
         chunks = chain([list(islice(rows, _PART))], iter(lambda: list(islice(rows, _PART)), []))
-        for part in on_all_cores(solver, chunks):
+        for part, doubtful in on_all_cores(solver, chunks):
             if part.skipped and not solver.skip_invalid:
                 line, cause = part.skipped[0]
                 raise InvalidProblem(f"{path}, line {line}: {cause}. Fix it, or pass --skip-invalid.")
+            first_rows.check(part, doubtful)
             yield part
+
+
+class _FirstRows:
+    """Refuses a file in which a column that is left out tells two rows of one prompt apart."""
+
+    def __init__(self, path: Path, task: Task) -> None:
+        self.path, self.task = path, task
+        self.by_key: dict[int, tuple[int, int, dict[str, int]]] = {}  # the line, and hashes of the answer and the rest
+
+    def check(self, part: ProblemFile, doubtful: Sequence[dict[str, int]]) -> None:
+        if not (self.by_key or any(doubtful)):
+            return
+        for key, line, problem, cells in zip(part.keys.tolist(), part.lines, part.problems, doubtful, strict=True):
+            first_line, answer, first = self.by_key.setdefault(key, (line, hash(problem.answer), cells))
+            if answer != hash(problem.answer) and cells != first:
+                differing = ", ".join(name for name in first | cells if first.get(name) != cells.get(name))
+                raise UserError(
+                    f"{self.path}, line {line}: line {first_line} has the same prompt and another answer. They differ "
+                    f"in {quote(differing)}, which would be left out. {self.task.columns_hint()}."
+                )
 
 
 def _rating(fields: Mapping[str, str]) -> float:
     text = next((fields[name] for name in _RATING_COLUMNS if name in fields), "")
+    if re.fullmatch(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+\s*", text):
+        raise InvalidProblem(
+            f"the comma in the rating {quote(text)} may mark thousands or decimals; use none, or a point"
+        )
     try:
         rating = float(text.replace(",", "."))
     except ValueError:

@@ -25,7 +25,8 @@ from mdm.problem.strata import ALL, NATURAL, Stratum, strata_from
 from mdm.problem.task import Problem
 from mdm.system.console import say, warn
 from mdm.system.errors import UserError
-from mdm.system.text import MAX_FILE_SIZE, file_digest
+from mdm.system.storage import file_digest
+from mdm.system.text import MAX_FILE_SIZE
 
 _TIER_SAMPLE = 20_000
 _LARGE_FILE = 2**23  # bytes; from this size on, what was read is cached

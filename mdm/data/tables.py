@@ -4,22 +4,21 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, pairwise
+from itertools import chain, islice
 
-from mdm.data.fields import Row, column_name, fold, names_problem, whole_number
+from mdm.data.fields import Row, column_name, column_names, fold, whole_number
 from mdm.problem.records import Line
 from mdm.problem.task import Task
-from mdm.system.console import warn
 from mdm.system.errors import InvalidProblem, UserError
+from mdm.system.text import MAX_LINE_LENGTH
 
-MAX_LINE_LENGTH = 1_000_000  # characters
 DELIMITERS = ",;\t|"
 
+_SAMPLE = 50  # the lines that show whether a table is written with spaces
 _TOTAL = re.compile(
-    r"(.* )?(sub-?)?totals?( .*)?|sum|average|mean|(gesamt|zwischen)?summe|gesamt\w*|ergebnis|somme|suma|totaa?le?"
-    r"|итого|[合总総小][计計]|합계",
-    re.IGNORECASE,
+    r"(.* )?(sub-?)?totals?( .*)?|(gesamt|zwischen)summe|gesamt\w*|totaa?le?|итого|[合总総小][计計]|합계", re.I
 )
+_TOTAL_OR_CATEGORY = re.compile("sum|average|mean|summe|ergebnis|somme|suma", re.I)
 _WHOLE = re.compile("[0-9]{1,1000}")
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_LENGTH))
@@ -33,23 +32,35 @@ def is_comment(text: str) -> bool:
 def find_header(task: Task, lines: list[Line]) -> tuple[Line, str] | None:
     """The line with the most known columns, and its delimiter. Of two such, the upper is a title, unless they match."""
     candidates: dict[tuple[str, ...], tuple[int, int, Line, str]] = {}
+    exactly, known_names = task.reads == "exactly", {*task.problem_columns, *task.answer_columns}
     for line in lines:
         for delimiter in DELIMITERS:
             names = tuple(map(column_name, line.text.split(delimiter)))
-            if len(names) > 1 and names_problem(task, names):
-                known = len({*task.problem_columns, *task.answer_columns}.intersection(names))
-                # Text that is read exactly may itself be `input,output`, so there the first header stands.
-                later = -line.number if task.reads == "exactly" else line.number
-                candidates.setdefault(names, (known, later, line, delimiter))
+            known = len(known_names.intersection(names))
+            # Text that is read exactly may itself be `input,output`, so there the first header stands.
+            # Nor has it a solver to tell a header from a row: one known name on the first line must do.
+            if len(names) > 1 and (task.is_header(names) or (exactly and known and line is lines[0])):
+                candidates.setdefault(names, (known, -line.number if exactly else line.number, line, delimiter))
     return max(candidates.values())[2:] if candidates else None
 
 
-def table_rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Iterator[Row]:
+def table_rows(task: Task, lines: Iterator[Line], delimiter: str, source: str) -> Iterator[Row]:
     """The first line is the header."""
-    return _without_totals(task, _rows(task, lines, delimiter, source))
+    sample = list(islice(lines, _SAMPLE))
+    header, body = sample[0].text, "\n".join(line.text for line in sample[1:])
+    is_spaced = task.reads == "exactly" and (_is_spaced(header, delimiter) or _is_spaced(body, delimiter))
+    if is_spaced:
+        yield Row(sample[0].number, None, note=f"spaces beside a {delimiter!r} are no text, unless they are quoted")
+    yield from _without_totals(task, _rows(task, chain(sample, lines), delimiter, source, is_spaced))
 
 
-def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Iterator[Row]:
+def _is_spaced(text: str, delimiter: str) -> bool:
+    """Whether a space follows every delimiter, as in `prompt, answer`."""
+    following = re.findall(f"{re.escape(delimiter)}(.)", re.sub('"[^"]*"', "x", text))
+    return set(following) - {delimiter} == {" "}
+
+
+def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str, is_spaced: bool) -> Iterator[Row]:
     exactly, mark = task.reads == "exactly", re.escape(delimiter)
     pending: list[Line] = []  # the lines of the row being read: a quoted cell may span several
     comments: list[Row] = []
@@ -59,7 +70,7 @@ def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Ite
         """Such a line is a row if it is a valid one. `# 1,958,47` under `id,a,b` is a row in any case."""
         if "#" not in text:
             return False
-        has_id = re.match(rf"\s*#\s*\d+\s*{mark}", text) and names_problem(task, names[1:])
+        has_id = re.match(rf"\s*#\s*\d+\s*{mark}", text) and task.is_header(names[1:])
         is_drawing = task.reads == "with spaces" and not re.match(r"\s*#\s*\w\w", text)
         return is_comment(text) and not (exactly or has_id or is_drawing)
 
@@ -75,21 +86,22 @@ def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Ite
                 continue
             if not exactly and '"' in text:  # spaces outside the quotation marks of a cell
                 text = re.sub(f'" +(?={mark}|$)', '"', text)
+            if is_spaced and not pending:  # the spaces before a delimiter, and outside quotation marks
+                text = re.sub(f'("[^"]*(?:"|$))|(?<! ) +(?={mark})', r"\1", text)
             if task.reads == "with spaces":
                 text = re.sub(f'(?<={mark}) +"', '"', text if pending else re.sub('^ +"', '"', text))
             pending.append(Line(number, text))
             yield text + "\n"
 
+    skips_spaces = is_spaced or task.reads == "tidily"
     try:
-        for raw in csv.reader(feed(), delimiter=delimiter, skipinitialspace=task.reads == "tidily", strict=True):
+        for raw in csv.reader(feed(), delimiter=delimiter, skipinitialspace=skips_spaces, strict=True):
             (number, text), cells = pending[0], [_cell(task, cell) for cell in raw]
             pending.clear()
             yield from comments
             comments.clear()
             if not names:
-                names, header = [column_name(cell) for cell in cells], cells
-                if exactly and all(cell.startswith(" ") for cell in cells[1:]):
-                    warn(f"{source} has spaces between its column names. In a row, such a space is text.")
+                names, header = list(column_names(tuple(cells))), cells
             elif "".join(cells[len(names) :]).strip():
                 yield Row(number, InvalidProblem(f"the row has {len(cells)} cells, and the header {len(names)}"))
             elif not "".join(cells).strip():
@@ -98,7 +110,7 @@ def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Ite
                 yield Row(number, None, "repeated header")
             else:
                 cells += [""] * (len(names) - len(cells))
-                fields = dict(reversed(list(zip(names, cells, strict=False))))  # of two columns of one name, the first
+                fields = dict(zip(names, cells, strict=False))
                 yield Row(number, fields, "title or comment" if may_be_comment(text) else None)
     except csv.Error as error:
         raise UserError(
@@ -108,7 +120,7 @@ def _rows(task: Task, lines: Iterable[Line], delimiter: str, source: str) -> Ite
 
 
 def _is_header(cells: list[str], names: list[str]) -> bool:
-    return column_name(cells[0]) == names[0] and list(map(column_name, cells)) == names
+    return column_name(cells[0]) == names[0] and list(column_names(tuple(cells))) == names
 
 
 def _cell(task: Task, text: str) -> str:
@@ -122,32 +134,46 @@ def _cell(task: Task, text: str) -> str:
 
 
 def _without_totals(task: Task, rows: Iterator[Row]) -> Iterator[Row]:
-    """Leaves out a row that is labelled as a total, if it adds up, comes last or is no valid problem.
+    """Leaves out a row that is labelled as a total, if it is no valid problem, or holds just the sums of those above.
 
-    A label such as `sum` that an ordinary row has had before is taken for a category.
+    A label such as `sum` is taken for a category if an ordinary row has had it, or if there is only one row to add up.
     """
     own = {*task.problem_columns, *task.answer_columns} if task.reads == "exactly" else set()
-    overall, since_total, ordinary = Counter[str](), Counter[str](), set[str]()
-    is_first = True
-    for row, following in pairwise(chain(rows, [None])):
-        assert row is not None
+    overall, since_total, categories = _Sums(), _Sums(), set[str]()
+    for row in rows:
         if not isinstance(row.fields, Mapping):
             yield row
             continue
         cells = {name: cell.strip(" :") for name, cell in row.fields.items()}
-        labels = {cell for name, cell in cells.items() if len(cell) < 60 and name not in own and _TOTAL.fullmatch(cell)}
+        short = {cell for name, cell in cells.items() if len(cell) < 60 and name not in own}
+        labels = {cell for cell in short if _TOTAL.fullmatch(cell) or _TOTAL_OR_CATEGORY.fullmatch(cell)}
         numbers = {name: int(cell) for name, cell in cells.items() if _WHOLE.fullmatch(cell)}
-        if labels - ordinary and not is_first:
-            adds_up = any(
-                sums and numbers and all(sums[n] == v for n, v in numbers.items()) for sums in (overall, since_total)
-            )
-            if adds_up or (following is None and task.reads != "exactly"):
-                since_total.clear()
+        if labels - categories and overall.rows:
+            fewest_rows = 1 if any(map(_TOTAL.fullmatch, labels)) else 2
+            others = (cell for name, cell in cells.items() if cell not in labels and name not in numbers)
+            has_text = not all(re.fullmatch(r"(-?\d+[.,]\d+)?", cell) for cell in others)
+            if not has_text and any(
+                sums.rows >= fewest_rows and sums.equal(numbers) for sums in (overall, since_total)
+            ):
+                since_total = _Sums()
                 yield Row(row.line, None, "total")
                 continue
             row = row._replace(left_out_as="total")
-        ordinary |= labels
-        overall.update(numbers)
-        since_total.update(numbers)
-        is_first = False
+        categories |= labels
+        overall.add(numbers)
+        since_total.add(numbers)
         yield row
+
+
+class _Sums:
+    """Of each column's whole numbers, over some rows."""
+
+    def __init__(self) -> None:
+        self.rows, self.by_column = 0, Counter[str]()
+
+    def add(self, numbers: Mapping[str, int]) -> None:
+        self.rows += 1
+        self.by_column.update(numbers)
+
+    def equal(self, numbers: Mapping[str, int]) -> bool:
+        return bool(numbers) and all(self.by_column[name] == number for name, number in numbers.items())

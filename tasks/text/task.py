@@ -15,8 +15,23 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Line, Problem, Stratum, Task, Tokenizer, quote
+from mdm import (
+    Axis,
+    Cell,
+    Drawing,
+    Frame,
+    InvalidProblem,
+    Layout,
+    Line,
+    Problem,
+    Stratum,
+    Task,
+    Tokenizer,
+    UserError,
+    quote,
+)
 
+from .columns import ANSWERS, BOOKKEEPING, CHATS, PROMPTS, Columns, Template, cell, is_number, plain_name
 from .tokenizers import HuggingFace, Words
 
 END, SEPARATOR = "<end>", "<sep>"
@@ -34,6 +49,27 @@ Length = Annotated[int, Field(gt=0, le=MAX_TOKENS)]
 def _found_from_anywhere(tokens: str) -> str:
     is_folder = tokens not in ("characters", "words") and Path(tokens).is_dir()
     return str(Path(tokens).resolve()) if is_folder else tokens
+
+
+def _valid_template(text: str) -> str:
+    Template.parse(text)
+    return text
+
+
+def _valid_line_format(text: str) -> str:
+    if not all(Template.parse(text).literals[1:-1]):
+        raise ValueError("Input should have some text between every two columns")
+    return text
+
+
+def _valid_pattern(text: str) -> str:
+    try:
+        groups = re.compile(text).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"Input should be a regular expression, but: {error}") from None
+    if groups > 1:
+        raise ValueError("Input should have one group at most; write the others as (?:...)")
+    return text
 
 
 class TextLayout(Layout["Text"]):
@@ -72,7 +108,11 @@ class Text(Task):
     """Prompts and answers from --data.train_file, exactly as they are written. Only the file's answer is right.
 
     Options:
-        problem_column, answer_column: by default one called `prompt`, `question`, ... and `answer`, `output`, ...
+        problem_column, answer_column: a name, `a.b` for a nested value, or a number from 1. By default the prompt
+            joins `instruction`, `context`, `question`, `input`, ... and the answer is `answer`, `output`, ...
+        prompt_template, answer_template: in their place, text with columns in it, such as `{title}: {body}`.
+        line_format: what a line of plain text looks like, such as `IN: {prompt} OUT: {answer}`.
+        answer_pattern: a regular expression. An answer is right if the group of its last match is the reference's.
         difficulty_column: numbers, or names such as `easy`. By default a column called `difficulty`, and without
             one the prompt's length.
         order_column: the oracle's rank of each token of the answer, such as `2 1 0`.
@@ -85,6 +125,10 @@ class Text(Task):
 
     problem_column: str | None = None
     answer_column: str | None = None
+    prompt_template: Annotated[str, AfterValidator(_valid_template)] | None = None
+    answer_template: Annotated[str, AfterValidator(_valid_template)] | None = None
+    line_format: Annotated[str, AfterValidator(_valid_line_format)] | None = None
+    answer_pattern: Annotated[str, AfterValidator(_valid_pattern)] | None = None
     difficulty_column: str | None = None
     order_column: str | None = None
     tokens: Annotated[str, AfterValidator(_found_from_anywhere)] = "characters"
@@ -109,13 +153,17 @@ class Text(Task):
     layouts: ClassVar = {"sequence": TextLayout}
 
     def __post_init__(self) -> None:
-        prompts = (*Task.problem_columns, "source", "instruction")
-        answers = (*Task.answer_columns, "target", "completion", "response", "label")
+        prompt = _template("problem_column", self.problem_column, "prompt_template", self.prompt_template)
+        answer = _template("answer_column", self.answer_column, "answer_template", self.answer_template)
+        others = (self.difficulty_column or "difficulty", *filter(None, [self.order_column]))
+        self._columns = Columns(prompt, answer, others)
+        self._line_format = Template.parse(self.line_format) if self.line_format else None
         counts = "the file's own" if self.difficulty_is == "column" else "the length of the prompt"
+        matched = f" Only what {self.answer_pattern} matches last in it must agree." if self.answer_pattern else ""
         vars(self).update(
-            problem_columns=(_name(self.problem_column),) if self.problem_column else prompts,
-            answer_columns=(_name(self.answer_column),) if self.answer_column else answers,
-            description=f"Write the answer that the user's file gives for a prompt. Difficulty is {counts}.",
+            problem_columns=_header_names(prompt) or PROMPTS,
+            answer_columns=_header_names(answer) or ANSWERS,
+            description=f"Write the answer that the user's file gives for a prompt.{matched} Difficulty is {counts}.",
         )
         if self.tokens not in ("characters", "words"):
             vars(self)["caveat"] = f"An answer is right if {self.tokens} cuts it into the same tokens as the file's."
@@ -178,7 +226,7 @@ class Text(Task):
             return super().strata()
         return [Stratum(f"[{s.low:g}, {s.high:g})", s.low, s.high) for s in super().strata()]
 
-    # Rows
+    # Problems
 
     def can(self, ability: Literal["generate", "solve", "order"]) -> bool:
         return self.order_column is not None if ability == "order" else super().can(ability)
@@ -187,7 +235,7 @@ class Text(Task):
         length, units = len(self.prompt_symbols(prompt)), self._cutter.split(answer)
         difficulty, metadata = self._difficulty(fields) or (length, {})
         if self.order_column:
-            ranks = re.findall(r"[^\s,;\[\]]+", _cell(fields, self.order_column))
+            ranks = re.findall(r"[^\s,;\[\]]+", cell(fields, self.order_column))
             if len(ranks) != len(units) or not all(re.fullmatch("[0-9]{1,4}", rank) for rank in ranks):
                 raise InvalidProblem(
                     f"the order should be {len(units)} whole numbers, one for each token of the answer"
@@ -195,26 +243,73 @@ class Text(Task):
             metadata["order"] = list(map(int, ranks))
         if self.difficulty_is is None and max(length, len(units)) > MAX_TOKENS:
             raise InvalidProblem(f"the row has {max(length, len(units)):,} tokens, beyond the limit of {MAX_TOKENS:,}")
+        if self.answer_pattern and self._last_match(answer) is None:
+            raise InvalidProblem(f"--task.answer_pattern finds nothing in the answer {quote(answer)}")
         return Problem(prompt, answer, difficulty, metadata)
+
+    def canonical(self, prompt: str) -> str:
+        """What the prompt's tokens spell. A Hugging Face tokenizer may drop case, accents or spaces."""
+        return self._cutter.join(self.prompt_symbols(prompt))
 
     def order(self, problem: Problem) -> list[int]:
         return problem.metadata["order"]
 
     def verify(self, problem: Problem, answer: str) -> bool:
         """A Hugging Face tokenizer may be unable to write the answer's case or spaces."""
-        return answer in (problem.answer, self._cutter.join(self.units(problem)))
+        references = (problem.answer, self._cutter.join(self.units(problem)))
+        found = self._last_match(answer)
+        return answer in references or (found is not None and found in map(self._last_match, references))
+
+    def _last_match(self, answer: str) -> str | None:
+        matches = re.findall(self.answer_pattern, answer) if self.answer_pattern else []
+        return next(filter(None, reversed(matches)), None)  # a pattern such as `\d*` also matches nothing at the end
+
+    # Files
 
     def records(self, lines: Iterable[Line]) -> Iterator[Line]:
         return (line for line in lines if line.text.strip())
 
+    def is_record(self, first_line: str) -> bool:
+        if self._line_format is None or (first_line.startswith('{"') and first_line.endswith("}")):
+            return False
+        return self._line_format.fits(first_line)
+
     def parse_record(self, text: str) -> dict[str, str]:
-        """Without a header, a line is a prompt, a tab and an answer."""
-        if text.count("\t") != 1:
-            raise InvalidProblem(f"the file has no header that names its columns. {self.columns_hint()}")
-        return dict(zip((self.problem_columns[0], self.answer_columns[0]), text.split("\t"), strict=True))
+        if self._line_format is None:
+            return self._columns.cells_of(text)
+        if not self._line_format.fits(text):
+            raise InvalidProblem(f"{quote(text)} does not have the --task.line_format")
+        return self._line_format.cut(text)
+
+    def is_header(self, names: Sequence[str]) -> bool:
+        """It takes a name of each kind, since `input` or `label` alone may be a word in a file without a header."""
+        answers = (*self.answer_columns, *CHATS)
+        return any(name in self.problem_columns for name in names) and any(name in answers for name in names)
+
+    def prompt_from(self, fields: Mapping[str, str]) -> str | None:
+        return self._columns.prompt_of(fields)
+
+    def answer_from(self, fields: Mapping[str, str]) -> str | None:
+        if (answer := self._columns.answer_of(fields)) is None:
+            raise InvalidProblem(
+                f"the row has no answer under {' or '.join(ANSWERS)}; choose one of {quote(', '.join(fields), 200)} "
+                "with --task.answer_column"
+            )
+        return answer
 
     def columns_hint(self) -> str:
-        return "Call them prompt and answer, or pass their names as --task.problem_column and --task.answer_column"
+        return "Choose the columns with --task.problem_column and --task.answer_column, or with --task.prompt_template"
+
+    def describe_columns(self, names: Sequence[str]) -> str:
+        (prompt, answer), left_out = self._columns.among(names), self._columns.left_out(names)
+        kind = "there is no header; " if names[0] == "1" else ""
+        rest = f"; left out: {quote(', '.join(left_out), 200)}" if left_out else ""
+        return f"{kind}the prompt is from column {' + '.join(prompt)}, and the answer from {' + '.join(answer)}{rest}"
+
+    def doubtful_columns(self, names: Sequence[str]) -> list[str]:
+        if self._columns.prompt:
+            return []
+        return [name for name in self._columns.left_out(names) if not (name in ANSWERS or BOOKKEEPING.fullmatch(name))]
 
     # Tokens
 
@@ -235,7 +330,7 @@ class Text(Task):
 
     def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
         gap = [] if self.tokens == "characters" else [Cell(" ")]
-        answer = [cell for unit, text in enumerate(units) for cell in (Cell(text, unit), *gap)]
+        answer = [each for unit, text in enumerate(units) for each in (Cell(text, unit), *gap)]
         return Drawing([*([Cell(line)] for line in prompt.split("\n")), answer])
 
     @cached_property
@@ -260,7 +355,7 @@ class Text(Task):
             self.difficulty_column or self.difficulty_is or "difficulty" in fields
         ):
             return None
-        text = _cell(fields, self.difficulty_column or "difficulty").strip()
+        text = cell(fields, self.difficulty_column or "difficulty").strip()
         if not text:
             raise InvalidProblem("the difficulty is empty")
         if self.levels:
@@ -268,6 +363,10 @@ class Text(Task):
             if _plain(text) not in levels:
                 raise InvalidProblem(f"the difficulty {quote(text)} is none of --task.levels: {', '.join(self.levels)}")
             return levels.index(_plain(text)), {"rated": True}
+        if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", text):
+            raise InvalidProblem(
+                f"the comma in the difficulty {quote(text)} may mark thousands or decimals; use none, or a point"
+            )
         if re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", text) and math.isfinite(
             number := float(text.replace(",", "."))
         ):
@@ -277,14 +376,16 @@ class Text(Task):
         return 0, {"rated": True, "level": text}
 
 
-def _name(column: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", column).casefold())
+def _template(column_flag: str, column: str | None, template_flag: str, template: str | None) -> Template | None:
+    if column and template:
+        raise UserError(f"--task.{column_flag} and --task.{template_flag} set the same thing. Leave one out.")
+    return Template.parse(template) if template else Template.of_column(column) if column else None
 
 
-def _cell(fields: Mapping[str, str], column: str) -> str:
-    if _name(column) not in fields:
-        raise InvalidProblem(f"the row has no column {quote(column)}; it has {quote(', '.join(fields))}")
-    return fields[_name(column)]
+def _header_names(template: Template | None) -> list[str]:
+    """The names by which a header would show these columns. `a.b` may be one column, or a value inside `a`."""
+    names = (name for column in (template.columns if template else ()) for name in (column, column.partition(".")[0]))
+    return [plain_name(name) for name in names if not is_number(name.partition(".")[0])]
 
 
 def _easiest_first(names: list[str]) -> list[str]:

@@ -1,0 +1,260 @@
+"""Which columns of a row make the prompt and the answer, and the text that they give.
+
+A list or an object comes as JSON, whether the file nests it or holds it in a cell.
+"""
+
+import csv
+import json
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
+
+from mdm import InvalidProblem, quote
+
+CHATS = ("messages", "conversations", "conversation")
+_WHOLE_PROMPTS = ("problem", "question", "prompt", "query", *CHATS)  # of two such, either could be the prompt
+_OPTIONS = ("options", "choices")
+# In the order in which they are joined.
+_PARTS = (
+    *("system", "instruction", "context", "passage", "paragraph", "article", "story", "body", "premise", "hypothesis"),
+    *("sentence", *_WHOLE_PROMPTS, "input", *_OPTIONS),
+)
+PROMPTS = ("prompt", *_PARTS, "text", "source")
+ANSWERS = ("answer", "solution", "output", "target", "completion", "response", "label")
+# Columns that differ between two rows without making them different problems.
+BOOKKEEPING = re.compile(r"|(row|task|example|sample|uu?)?id|idx|index|no|unnamed\d+|split|source|difficulty|stratum")
+
+
+def plain_name(column: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", column).casefold())
+
+
+@dataclass(frozen=True)
+class Template:
+    """Text with `{column}` in it. There is one literal more than there are columns."""
+
+    literals: tuple[str, ...]
+    columns: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        r"""`\n`, `\t`, `\\`, `{{` and `}}` each stand for one character."""
+        escapes = {r"\n": "\n", r"\t": "\t", "\\\\": "\\", "{{": "{", "}}": "}"}
+        literals, columns = [""], []
+        for match in re.finditer(r"\\[nt\\]|\{\{|\}\}|\{([^{}]+)\}|.", text, re.DOTALL):
+            if match[1]:
+                columns.append(match[1])
+                literals.append("")
+            else:
+                literals[-1] += escapes.get(match[0], match[0])
+        if not columns:
+            raise ValueError("Input should name a column, as in {question}")
+        return cls(tuple(literals), tuple(columns))
+
+    @classmethod
+    def of_column(cls, column: str) -> Self:
+        return cls(("", ""), (column,))
+
+    def fill(self, values: Sequence[str]) -> str:
+        return "".join(literal + value for literal, value in zip(self.literals, [*values, ""], strict=True))
+
+    def fits(self, line: str) -> bool:
+        """Whether some values would fill it to this line."""
+        if not line.startswith(self.literals[0]):
+            return False
+        rest = line.removeprefix(self.literals[0])
+        for separator in self.literals[1:-1]:
+            _, found, rest = rest.partition(separator)
+            if not found:
+                return False
+        return rest.endswith(self.literals[-1])
+
+    def cut(self, line: str) -> dict[str, str]:
+        """Those values, of a line that fits."""
+        opening, *separators, closing = self.literals
+        inside = line.removeprefix(opening).removesuffix(closing)
+        from_left, from_right = [inside], [inside]
+        for separator in separators:
+            from_left[-1:] = from_left[-1].split(separator, 1)
+        for separator in reversed(separators):
+            from_right[:1] = from_right[0].rsplit(separator, 1)
+        if from_left != from_right:
+            raise InvalidProblem("the line fits --task.line_format in more than one way")
+        return dict(zip(map(plain_name, self.columns), from_left, strict=True))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The user's choice of columns. Where there is none, the usual names decide."""
+
+    prompt: Template | None
+    answer: Template | None
+    others: tuple[str, ...]  # of the difficulty and the order
+
+    @property
+    def named(self) -> list[str]:
+        return [column for each in (self.prompt, self.answer) if each for column in each.columns]
+
+    def among(self, names: Collection[str]) -> tuple[Sequence[str], Sequence[str]]:
+        """The columns of the prompt and those of the answer, for a row with these."""
+        return _choose(self, tuple(names))
+
+    def left_out(self, names: Sequence[str]) -> list[str]:
+        prompt, answer = self.among(names)
+        used = _fields_behind(names, [*prompt, *answer, *self.others])
+        return [name for name in names if name not in used]
+
+    def prompt_of(self, fields: Mapping[str, str]) -> str | None:
+        columns = self.among(fields)[0]
+        if not columns:
+            return None
+        texts = [_prompt_text(fields, column) for column in columns]
+        return self.prompt.fill(texts) if self.prompt else _joined(dict(zip(columns, texts, strict=True)))
+
+    def answer_of(self, fields: Mapping[str, str]) -> str | None:
+        prompt_columns, columns = self.among(fields)
+        if not columns:
+            return None
+        texts = [_answer_text(fields, column) for column in columns]
+        if self.answer:
+            return self.answer.fill(texts) if any(texts) else ""
+        for chat in (name for name in prompt_columns if name in CHATS and _messages(fields[name])):
+            if _answer_text(fields, chat) not in ("", texts[0]):
+                raise InvalidProblem(
+                    f"both {columns[0]} and the last of {chat} could be the answer; choose with --task.answer_column"
+                )
+        return texts[0]
+
+    def cells_of(self, line: str) -> dict[str, str]:
+        """A line of a file without a header, by the columns' numbers. Commas part it only if numbers were asked for."""
+        by_number = any(map(is_number, self.named))
+        try:
+            cells = line.split("\t") if "\t" in line or not by_number else next(csv.reader([line], strict=True))
+        except csv.Error:
+            raise InvalidProblem("a quotation mark is not closed properly") from None
+        if len(cells) == 2 or by_number:
+            return {str(number): text for number, text in enumerate(cells, 1)}
+        raise InvalidProblem(
+            "the file has no header that names its columns, and the line is not a prompt, a tab and an answer. "
+            "Call the columns prompt and answer, or pass their names or their numbers from 1 as "
+            "--task.problem_column and --task.answer_column, or describe the line with --task.line_format"
+        )
+
+
+@lru_cache(maxsize=16)  # every row asks again
+def _choose(choice: Columns, names: tuple[str, ...]) -> tuple[Sequence[str], Sequence[str]]:
+    is_single = all(len(each.columns) == 1 for each in (choice.prompt, choice.answer) if each)
+    if names == ("1", "2") and is_single and not any(map(is_number, choice.named)):
+        return ["1"], ["2"]
+    taken = _fields_behind(names, [*choice.named, *choice.others]) - set(CHATS)
+    prompt, answer = _usual_columns([name for name in names if name not in taken])
+    return choice.prompt.columns if choice.prompt else prompt, choice.answer.columns if choice.answer else answer
+
+
+def _fields_behind(names: Sequence[str], columns: Sequence[str]) -> set[str]:
+    return {found[0] for column in columns if (found := _find(names, column))}
+
+
+def _usual_columns(names: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """The columns of the prompt, and that of the answer, if no flag names them."""
+    answer = [name for name in (*ANSWERS, *CHATS) if name in names][:1]
+    parts = [name for name in _PARTS if name in names]
+    has_prompt = any(name not in ("system", "context", *_OPTIONS) for name in parts)
+    # `source` is as often the name of a data set, and beside other parts `text` is often all of them with the answer.
+    lesser = [name for name in (("source", "text") if answer == ["target"] else ("text", "source")) if name in names]
+    if lesser and not has_prompt:
+        parts.insert(sum(name not in _OPTIONS for name in parts), lesser[0])
+    return parts, answer
+
+
+def _joined(texts: dict[str, str]) -> str:
+    rivals = [name for name, text in texts.items() if name in _WHOLE_PROMPTS and text]
+    for other in rivals[1:]:
+        if texts.pop(other) != texts[rivals[0]]:
+            raise InvalidProblem(
+                f"both {rivals[0]} and {other} could be the prompt; choose one with --task.problem_column, "
+                "or join them with --task.prompt_template"
+            )
+    return "\n".join(text for text in texts.values() if text.strip())
+
+
+def _find(names: Collection[str], column: str) -> tuple[str, Sequence[str]] | None:
+    """The field that a name, a number from 1 or `a.b` means, and the keys that lead on into its value."""
+    root, *keys = column.split(".")
+    for name, inner in ((column, []), (root, keys)):
+        if plain_name(name) in names:
+            return plain_name(name), inner
+        if is_number(name) and 0 < int(name) <= len(names):
+            return list(names)[int(name) - 1], inner
+    return None
+
+
+def is_number(column: str) -> bool:
+    return re.fullmatch("[0-9]{1,6}", column) is not None
+
+
+def cell(fields: Mapping[str, str], column: str) -> str:
+    if (found := _find(fields, column)) is None:
+        raise InvalidProblem(f"the row has no column {quote(column)}; it has {quote(', '.join(fields))}")
+    name, keys = found
+    if not keys:
+        return fields[name]
+    value = _inside(_parsed(fields[name], parse_int=str, parse_float=str), keys, column)  # a number stays as written
+    if isinstance(value, list | dict):
+        return json.dumps(_inside(_parsed(fields[name]), keys, column), ensure_ascii=False, separators=(",", ":"))
+    return "" if value is None else str(value)
+
+
+def _prompt_text(fields: Mapping[str, str], column: str) -> str:
+    """Chat messages and options have a line each. The reply that ends a whole conversation is its answer."""
+    text, name = cell(fields, column), plain_name(column.rpartition(".")[2])
+    if messages := _messages(text):
+        return "\n".join(content for _, content in (messages[:-1] if name in CHATS and messages[-1][0] else messages))
+    options = _parsed(text, parse_int=str, parse_float=str) if name in _OPTIONS else None
+    return "\n".join(options) if isinstance(options, list) and all(isinstance(each, str) for each in options) else text
+
+
+def _answer_text(fields: Mapping[str, str], column: str) -> str:
+    text = cell(fields, column)
+    if messages := _messages(text):
+        is_reply, content = messages[-1]
+        return content if is_reply else ""
+    return "" if column in CHATS else text
+
+
+def _parsed(text: str, **options: Any) -> Any:
+    """None unless it is a JSON list or object."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, **options) if text.startswith(("[", "{")) else None
+    return None
+
+
+def _inside(value: Any, keys: Sequence[str], column: str) -> Any:
+    for key in keys:
+        members = dict(enumerate(value, 1)) if isinstance(value, list) else value if isinstance(value, dict) else {}
+        by_name = {plain_name(str(name)): member for name, member in members.items()}
+        if plain_name(key) not in by_name:
+            raise InvalidProblem(f"the row has nothing under {quote(column)}")
+        value = by_name[plain_name(key)]
+    return value
+
+
+def _messages(text: str) -> list[tuple[bool, str]]:
+    """For each chat message, whether it is the model's reply, and its text. There are none if this is no chat."""
+    value = _parsed(text, parse_int=str, parse_float=str)
+    for role, content in (("role", "content"), ("from", "value")):  # OpenAI's keys, and ShareGPT's
+        if isinstance(value, list) and all(isinstance(each, dict) and {role, content} <= each.keys() for each in value):
+            return [(each[role] in ("assistant", "gpt", "model"), _content(each[content])) for each in value]
+    return []
+
+
+def _content(content: Any) -> str:
+    parts = content if isinstance(content, list) else [content]
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+    if not all(isinstance(text, str) for text in texts):
+        raise InvalidProblem("a chat message holds something other than text")
+    return "\n".join(map(str, texts))
