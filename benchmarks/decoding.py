@@ -8,16 +8,14 @@ from io import StringIO
 from itertools import islice
 from pathlib import Path
 
-from mdm.decoding.loop import decode, predictor_for
-
 import mdm
 from benchmarks import baseline
 from benchmarks.harness import DEVICE, Trial, clock, in_turn
 from benchmarks.products import print_shares
+from mdm.config.building import build_decoder
 from mdm.config.resolve import resolve
-from mdm.data.held_out_batches import problem_noise
 from mdm.data.splits import draw
-from mdm.evaluation.methods import method_from
+from mdm.evaluation.solving import solve
 from mdm.problem.batch import encode
 from mdm.system.memory import keep_freed_memory
 from mdm.training.setup import TrainingSetup
@@ -52,22 +50,19 @@ def _time_decoding(ours: bool) -> Trial:
     plan = TrainingSetup(resolve(["paper/addition"], {}))
     task, settings = plan.layout.task, plan.settings
     problems = list(islice(draw(task, 0, "test"), settings.evaluation.batch_size))
-    batch = encode(plan.layout, problems).to(DEVICE).select(slice(None))
     if ours:
         keep_freed_memory()
-        decoder, noise = (
-            method_from("confidence", settings.evaluation).decoder,
-            problem_noise(task, problems, 0, DEVICE),
-        )
-        predict = predictor_for(decoder, plan.denoiser.to(DEVICE).eval(), batch)
-        start = clock()
-        tokens = decode(predict, decoder, batch, noise).tokens
-    else:
-        model = baseline.Model(plan.layout.specification, settings).to(DEVICE).eval()
-        model.take_weights(plan.denoiser)
-        start = clock()
-        tokens = baseline.decode(model, batch)
-    return Trial(clock() - start, tokens.tolist())
+        decoder = build_decoder("confidence", settings.evaluation.decoder_options)
+        denoiser, start = plan.denoiser.to(DEVICE).eval(), clock()
+        answers = [solution.tokens for solution in solve(denoiser, plan.layout, problems, decoder)]
+        return Trial(clock() - start, answers)
+    model = baseline.Model(plan.layout.specification, settings).to(DEVICE).eval()
+    model.take_weights(plan.denoiser)
+    start = clock()
+    batch = encode(plan.layout, problems).to(DEVICE).select(slice(None))
+    rows = zip(baseline.decode(model, batch), batch.maskable, strict=True)
+    answers = [plan.layout.tokenizer.tokens_of(tokens[slots].tolist()) for tokens, slots in rows]
+    return Trial(clock() - start, answers)
 
 
 def _time_evaluation(run: Path, file: Path) -> Trial:

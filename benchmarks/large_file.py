@@ -50,8 +50,8 @@ def _write(file: Path) -> None:
 def _prepare(file: Path) -> Trial:
     os.environ["MDM_CACHE"] = str(file.with_name("cache"))
     _, data = mdm.build("paper/sudoku", overrides={"data.train_file": file})
-    start, sets = clock(), data._sets
-    data._training_set_on(DEVICE)
+    start, sets = clock(), data.sets
+    data.training_set_on(DEVICE)
     _ = sets.training_keys, sets.validation, sets.probe
     workers = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3  # most of it is shared with this process
     return Trial(clock() - start, (len(sets.training), workers))

@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from mdm.training.step import Learner
 
 import mdm
 from benchmarks import baseline
@@ -22,10 +21,12 @@ from benchmarks.products import HAS_BF16, print_shares
 from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
 from mdm.data.training_set import TrainingSet
+from mdm.denoiser.calling import Predictor
+from mdm.masking.base import TrainingStep
 from mdm.problem.batch import encode
-from mdm.system.cluster import Cluster
 from mdm.system.memory import keep_freed_memory
-from mdm.training.coverage import Coverage
+from mdm.training.module import masked_loss
+from mdm.training.optimizer import Optimizer
 from mdm.training.setup import TrainingSetup
 
 WARM_UP = 50 if DEVICE.type == "cuda" else 2  # steps that are not timed
@@ -141,10 +142,12 @@ def _bare_loop(plan: TrainingSetup) -> Iterator[None]:
     keep_freed_memory()
     settings, sets = plan.settings, ProblemSets.of(plan.settings, plan.layout)
     problems = TrainingSet(plan.layout, sets.training, DEVICE, seed=settings.seed, symmetries=False)
-    coverage = Coverage(sets, problems, Cluster(DEVICE))
-    steps, denoiser = settings.trainer.max_steps, plan.denoiser.to(DEVICE)
-    learner = Learner(denoiser, None, plan.masking, coverage, settings.optimizer, max_steps=steps)
-    while True:
-        keys = torch.randint(2**62, (settings.data.batch_size,), device=DEVICE)
-        learner.whole_step(problems, keys, settings.trainer.gradient_clip_val)
+    denoiser, done = plan.denoiser.to(DEVICE), torch.zeros((), device=DEVICE)
+    optimizer = Optimizer(denoiser, settings.optimizer, bf16=False)
+    for batch in problems.batches(0, settings.data.batch_size, [slice(0, None)]):
+        optimizer.zero_grad()
+        step = TrainingStep(done, batch.noise, Predictor(denoiser, batch.fresh.window))
+        masked_loss(plan.masking, batch.fresh, step)[0].backward()
+        torch.nn.utils.clip_grad_norm_(denoiser.parameters(), settings.trainer.gradient_clip_val or torch.inf)
+        optimizer.step()
         yield

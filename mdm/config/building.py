@@ -59,7 +59,7 @@ def pretrained_parts(settings: Settings) -> dict[str, str]:
     }
     if settings.task.name in ("text", "reasoning_gym"):
         names["task.tokens"] = settings.task.options.get("tokens")
-    return {key: name for key, name in names.items() if name not in (None, "characters", "words")}  # type: ignore[misc]
+    return {key: name for key, name in names.items() if name and name not in ("characters", "words")}
 
 
 def training_plugins(settings: Settings) -> dict[str, str]:

@@ -4,6 +4,7 @@ Resuming, studies and reports all ask here.
 """
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
@@ -55,7 +56,7 @@ def with_every_option(settings: Settings) -> Settings:
 
 def dotted_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     """Each setting under its flag's name. One whose value is a mapping stays whole."""
-    keys = {}
+    keys: dict[str, Any] = {}
     for name, value in config.items():
         keys |= {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
     return keys
@@ -79,3 +80,8 @@ def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
 def is_local_path(option: str) -> bool:
     """Whether an option is an absolute path of this machine, and not just text that begins with a slash."""
     return Path(option).is_absolute() and bool(Path(option).name) and os.path.lexists(option)
+
+
+def without_folder(source: str) -> str:
+    """`held out from /home/me/sums.csv` becomes `held out from sums.csv`."""
+    return re.sub(r"(^|(?<= ))(/|[A-Z]:\\)(?=\S)(.*[/\\])?", "", source, count=1)

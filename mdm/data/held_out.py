@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from mdm.config.identity import without_folder
 from mdm.data.cache import DAMAGE, pack, unpack
 from mdm.data.reader import ProblemFile
 from mdm.data.repeats import distinct_rows, other_answers
@@ -134,8 +134,3 @@ def digest(problems: Iterable[Problem]) -> str:
     for problem in problems:
         sha.update(f"{problem.prompt}\0{problem.answer}\0".encode())
     return sha.hexdigest()[:16]
-
-
-def without_folder(source: str) -> str:
-    """`held out from /home/me/sums.csv` becomes `held out from sums.csv`."""
-    return re.sub(r"(^|(?<= ))(/|[A-Z]:\\)(?=\S)(.*[/\\])?", "", source, count=1)

@@ -36,7 +36,8 @@ def _check_size(content: bytes, path: Path) -> None:
     """The footer gives the size of the pages and the count of the values, but not how often a long text is repeated."""
     footer, packed = parquet.read_metadata(pyarrow.BufferReader(content)), path.stat().st_size or len(content)
     pages = values = 0
-    texts, prefixed = set(), set()  # the latter share their beginnings, and Arrow cannot read them as dictionaries
+    texts: set[str] = set()
+    prefixed: set[str] = set()  # texts that share their beginnings, which Arrow cannot read as dictionaries
     for group in map(footer.row_group, range(footer.num_row_groups)):
         for index in range(group.num_columns):
             chunk = group.column(index)

@@ -25,7 +25,7 @@ class SeenProblems:
         """For each problem, whether it was seen."""
         # An earlier run's task may have had no canonical form, and then its keys are those of the prompts.
         as_written = np.array([hash_of(problem.prompt) for problem in problems], np.int64)
-        return np.isin(np.stack([keys_of(task, problems), as_written]), self.keys).any(axis=0).tolist()
+        return (np.isin(keys_of(task, problems), self.keys) | np.isin(as_written, self.keys)).tolist()
 
     def state_dict(self) -> dict[str, Any]:
         return {"keys": torch.from_numpy(self.keys), "is_complete": self.is_complete}

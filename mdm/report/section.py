@@ -57,7 +57,9 @@ def _replays(c: Comparison) -> list[dict[str, Any]]:
 
     chosen = []
     for arm, entries in c.arms.items():
-        stored = [r | {"run": f"{c.name(arm)}, seed {entry.seed}"} for entry in entries for r in entry.replays()]
+        stored: list[dict[str, Any]] = [
+            r | {"run": f"{c.name(arm)}, seed {entry.seed}"} for entry in entries for r in entry.replays()
+        ]
         stored.sort(key=interest)
         chosen += [replay for replay in stored if not replay["decodings"][0]["solved"]][:_REPLAYS_AN_ARM]
         chosen += [replay for replay in stored if replay["decodings"][0]["solved"]][:1]

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from mdm.config.identity import without_paths
+from mdm.config.identity import without_folder, without_paths
 from mdm.config.resolve import validate
-from mdm.data.held_out import without_folder
 from mdm.evaluation.schemas import ORACLE
 from mdm.problem.strata import ALL, kinds_of_rows
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -95,7 +95,7 @@ class TrainedModel:
         """For an evaluation's overrides."""
         if changes := changed_settings(self.settings, settings, within=("task.",)):
             raise UserError(f"A module in memory keeps its task ({changes}). Save a checkpoint, and evaluate that.")
-        return TrainedModel(**vars(self) | {"settings": settings})
+        return replace(self, settings=settings)
 
     @property
     def name(self) -> str:

@@ -1,6 +1,6 @@
 """From a user's file to its bytes, and from bytes to text.
 
-Nothing is guessed about an encoding. Bytes that do not decode become a mark, since they matter only where they are used.
+Nothing is guessed about an encoding. Bytes that do not decode become a mark: they matter only where they are used.
 """
 
 import codecs
@@ -22,7 +22,7 @@ _ANY_FILE_MAY_UNPACK_TO, _MAX_UNPACKING_RATIO = 2**27, 200  # real data packs to
 _BLOCK = 2**20
 
 _MARK_UNDECODABLE = "mdm.mark"
-codecs.register_error(_MARK_UNDECODABLE, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK_UNDECODABLE, lambda error: ("\udcff", error.end))
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # that mark, or a JSON escape that is half a character
 
 

@@ -242,10 +242,8 @@ class DiffusionModule(LightningModule):
         """For `mdm.load_run`. It has a copy of the weights, so that it and further training leave each other alone."""
         weights: Any = "raw" if self.ema is None else "ema"
         denoiser, step = deepcopy(self._evaluated).eval(), max(self._step, self.global_step)
-        options = {"masking_options": vars(self.masking), "decoders": self._decoders}
-        return TrainedModel(
-            self.settings, self.layout, denoiser, weights, step, self.record, self.seen, None, **options
-        )  # type: ignore[arg-type]
+        options: dict[str, Any] = {"progress": None, "masking_options": vars(self.masking), "decoders": self._decoders}
+        return TrainedModel(self.settings, self.layout, denoiser, weights, step, self.record, self.seen, **options)
 
     # Validating, testing and predicting. No masking takes part.
 
