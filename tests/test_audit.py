@@ -79,7 +79,9 @@ def test_every_task_is_audited_by_stratum(cli, task, no_page):
         "data": {"train_size": 20, "test_size": 4, "validation_size": 1, "stratum_size": 0},
     }
     run = mdm.train(TINY, overrides=overrides | small, plugins=[plugin], skip_evaluation=True)
-    Path("own.jsonl").write_text(cli("generate", task, "--count", 5, "--plugin", plugin, *flags_of(task))[1])
+    Path("own.jsonl").write_text(
+        cli("generate", task, "--count", 5, "--split", "test", "--plugin", plugin, *flags_of(task))[1]
+    )
     assert cli("audit", run.path, "--data", "own.jsonl", *QUICK, "--flag-share", 0.4, "--plugin", plugin)[0] == 0
 
     folder = run.path / "audit-own"

@@ -11,7 +11,17 @@ import torch
 from safetensors.torch import load_file
 from scripting import decode
 from test_text import pairs, write
-from tiny import SMALL_TASKS, TINY, assert_same_weights, batches_of, checkpoint_of, metrics_of, noise_for, parts_for
+from tiny import (
+    SMALL_TASKS,
+    TINY,
+    assert_same_weights,
+    batches_of,
+    checkpoint_of,
+    metrics_of,
+    noise_for,
+    parts_for,
+    text_of_page,
+)
 
 import mdm
 from mdm.config.resolve import resolve
@@ -59,11 +69,9 @@ def test_a_study_from_python_compares_the_baseline_on_a_users_file():
         "arms": {"diffusion": {}, "baseline": {"config": "autoregressive"}},
         "overrides": {"trainer.max_steps": 3, "evaluation": {"samples": 2, "elbo": True, "report": False}},
     }
-    page = mdm.run_study(study, seeds=[0], out="study").read_text()
-    assert all(
-        part in page for part in ("confidence decoding, diffusion solves", "left_to_right decoding, baseline solves")
-    )
-    assert all(part in page for part in ("random decoding, which uses no solver", "pass@2", "upper bound", "exact"))
+    page = text_of_page(mdm.run_study(study, seeds=[0], out="study"))
+    parts = ("diffusion with confidence", "baseline with left_to_right", "pass@2", "upper bound", "exact")
+    assert [part for part in parts if part not in page] == []
     baseline = mdm.load_run("study/runs/words/baseline/seed0")
     assert baseline.solve("abc") == baseline.solve("abc", decoder="left_to_right")
     assert mdm.run_audit(baseline, limit=3, calibration=2, noise_problems=0)["problems"]["size"] == 3

@@ -125,7 +125,7 @@ def test_remask_redoes_what_the_model_no_longer_believes_and_pays_for_it():
     assert decoded.tokens.tolist() == [[2, 0, 0, 2], [0, 0, 0, 2]]
     assert decoded.passes.tolist() == [4 + 2 + 1 + 2, 3 + 2]  # decode, review, redo, review; the second needs no redo
     withdrawn, redone = decoded.trajectories[0][4:]
-    assert (withdrawn[:3], redone[:3]) == ((5, 0, 3), (6, 0, 2))
+    assert (withdrawn[:3], redone[:3]) == ((4, 0, 3), (5, 0, 2))
     assert withdrawn.probability < 0.001
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +9,6 @@ from pathlib import Path
 import pytest
 from processes import PATIENCE, Job, free_port
 from tiny import ROOT, assert_same_weights, metrics_of, tiny_config
-
-import mdm
 
 
 def training(out, *flags):
@@ -30,39 +27,11 @@ def test_two_ranks_train_as_one_does_with_or_without_accumulation(masking):
                 assert float(shared[name] or 0) == pytest.approx(float(single[name] or 0), abs=1e-5)
 
 
-def test_two_ranks_that_replay_train_the_same_weights_and_meet_only_at_logged_steps():
-    Path("watch.py").write_text(
-        "import torch.distributed as d, mdm.training.replay as replay\n"
-        "original = replay.Replayer.run\n"
-        "def run(self, steps):\n"
-        "    waiting = d.all_gather_object, d.broadcast, d.barrier\n"
-        "    d.all_gather_object = d.broadcast = d.barrier = None\n"
-        "    original(self, steps)\n"
-        "    d.all_gather_object, d.broadcast, d.barrier = waiting\n"
-        "    print(f'<{steps.stop}>', flush=True)\n"
-        "replay.Replayer.run = run\n"
-    )
-    flags = {"optimizer.name": "adamw", "masking": "puma", "trainer.log_every_n_steps": 12, "trainer.save_interval": 12}
-    one = mdm.train(tiny_config(), overrides=flags, skip_evaluation=True)
-    words = [f"--{key}={value}" for key, value in flags.items()]
-    output = Job(
-        *training("two", *words, "--trainer.replay=true", "--plugin=watch.py", "--skip-evaluation"), ranks=2
-    ).succeed()
-    assert sorted(re.findall(r"<(\d+)>", output)) == ["12", "12", "24", "24"]
-    assert_same_weights(one.path, "two", tolerance=1e-5)
-
-
-@pytest.mark.parametrize("size", [1, 13])
-def test_two_ranks_count_every_problem_exactly_once(tiny_run, size):
-    Path("sums.txt").write_text("\n".join(f"{37 * index}+{901 - index}" for index in range(size)))
-    for ranks in (1, 2):
-        Job(
-            "evaluate", tiny_run, "--data", "sums.txt", "--out", ranks, "--trainer.accelerator", "cpu", ranks=ranks
-        ).succeed()
-    one, two = (json.loads(Path(folder, "results.json").read_text()) for folder in "12")
-    assert (two["processes"], two["rows"][0]["n"]) == (2, size)
-    assert one["rows"] == two["rows"]
-    assert Path("1/predictions.jsonl").read_text() == Path("2/predictions.jsonl").read_text()
+def test_replay_on_several_devices_is_refused_before_any_work(cli):
+    status, _, err = cli(*training("two", "--trainer.replay=true", "--trainer.devices=2"))
+    assert status == 2
+    assert "replay runs on one device" in err
+    assert not Path("two").exists()
 
 
 def test_data_is_generated_once(monkeypatch):

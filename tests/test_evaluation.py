@@ -110,7 +110,8 @@ def test_a_file_gets_its_own_folder_with_its_skips_and_a_warning_of_overlap(cli,
     assert "1 of these 2 problems were in the training set" in err
     assert "random:per_pass=2" in out
     assert (results["test_set"]["skipped"], results["test_set"]["skipped_problems"][0]["line"]) == (1, 2)
-    assert [results["rows"][0][key] for key in ("stratum", "n", "passes")] == ["all", 2, 3]
+    assert [results["rows"][0][key] for key in ("stratum", "n", "passes")] == ["all", 1, 3]
+    assert results["seen"][0]["n"] == 1
     assert (run / "eval/results.json").read_text() == before
 
 

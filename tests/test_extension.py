@@ -56,7 +56,7 @@ def test_own_decoders_and_denoisers_come_from_a_plugin():
     overrides = {"denoiser": "lookup", "denoiser.scale": "2", "evaluation.decoders": ["leftmost"]}
     run = mdm.train([TINY | {"denoiser": {}}], overrides=overrides, plugins=["parts.py"])
     assert run.denoiser.scale == 2.0
-    assert [event.position for event in next(run._solutions(["1+1"], "leftmost")).events] == [0, 1, 2, 3, 4]
+    assert [step.position for step in run.decode("1+1", decoder="leftmost").steps] == [0, 1, 2, 3, 4]
 
 
 def test_opening_a_run_imports_its_plugin_only_when_it_is_named():

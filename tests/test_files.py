@@ -250,9 +250,9 @@ def test_a_file_that_cannot_be_read_says_why(inspect, content, cause):
     assert cause in err
 
 
-def test_a_title_that_looks_like_a_damaged_problem_is_named(inspect):
-    status, problems, err = inspect("addition", 'problem": "5+5"}\n{"problem": "1+1"}')
-    assert (status, problems) == (0, [("1+1", "2")])
+def test_a_title_that_looks_like_a_damaged_problem_is_refused(inspect):
+    status, _, err = inspect("addition", 'problem": "5+5"}\n{"problem": "1+1"}')
+    assert status == 2
     assert "file, line 1:" in err
 
 
@@ -307,7 +307,7 @@ def test_a_task_that_takes_any_text_still_sees_a_header(inspect, text):
             return mdm.Problem(prompt, prompt[::-1], 0)
 
     assert inspect("any_text", text)[:2] == (0, [("ab", "ba")])
-    assert "each whole line is read as a problem" in inspect("any_text", "word,reversed\nab,ba")[2]
+    assert "looks like a header, but names no column" in inspect("any_text", "word,reversed\nab,ba")[2]
 
 
 def written(form, rows):

@@ -8,7 +8,7 @@ import pytest
 import torch
 from pydantic import TypeAdapter
 from scripting import decode
-from tiny import TINY, batch_of, batches_of, json_lines, noise_for, parts_for
+from tiny import TINY, batch_of, batches_of, json_lines, noise_for, parts_for, text_of_page
 from torch.nn.functional import one_hot, pad
 
 import mdm
@@ -139,13 +139,13 @@ class TwiceUnmasked(mdm.Masking):
             yield state, logits
 
 
-def test_a_step_may_have_several_passes_with_a_gradient_through_the_carry(capsys):
+def test_a_step_may_have_several_passes_with_a_gradient_through_the_carry():
     overrides = {"denoiser": "previous_digit", "masking": "twice_unmasked"}
     config = TINY | {"denoiser": {}}
     run = mdm.train(config, overrides=overrides)
     assert run.results()["training"]["passes"] == 48
     assert run.denoiser.gain != 1  # only the carry depends on it
-    assert "PreviousDigit has no `hidden_matrices` for Muon, so AdamW" in capsys.readouterr().err
+    assert (run.config["optimizer"]["name"], run.results()["optimizer"]) == ("muon", "adamw")  # no `hidden_matrices`
 
     setup, data = parts_for({"masking": "twice_unmasked"})
     batch = next(batches_of(data))
@@ -194,7 +194,7 @@ def test_a_task_with_no_abilities_learns_from_a_file_and_says_what_it_lacks(cli)
     run = mdm.train(OWN_TASK, overrides=overrides | {"evaluation.report": True, "optimizer.ema_decay": 0})
     results = mdm.evaluate(run)  # from the stored test set, whose metadata the verifier reads
     assert (list(results["decoders"]), results["rows"][0]["solved"]) == (["confidence", "random"], 1)
-    assert "no oracle order" in (run.path / "eval/report.html").read_text()
+    assert "no oracle order" in text_of_page(run.path / "eval/report.html")
     assert run.solve("red red blue red green") == "green"
     assert "is not checked" in cli("solve", run.path, prompts[7])[2]
     mdm.testing.check_task(

@@ -60,6 +60,14 @@ def test_a_stock_trainer_trains_logs_and_scores_as_mdm_train_does(tiny_run):
 
     rows = mdm.evaluate(tiny_run, checkpoint="last", out="eval")["rows"]
     (tested,) = trainer.test(module, data, verbose=False)
+    by_token = {
+        row["decoder"]: tested.pop(f"test/token_accuracy/{row['decoder']}") for row in rows if row["kind"] == "natural"
+    }
+    for decoder, share in by_token.items():  # every sum has as many digits
+        own = [row for row in rows if row["decoder"] == decoder]
+        assert share == pytest.approx(
+            sum(row["n"] * row["token_accuracy"] for row in own) / sum(row["n"] for row in own)
+        )
     assert tested == pytest.approx({f"test/{row['stratum']}/{row['decoder']}": row["solved"] for row in rows})
     predicted = [{"format": 1} | record for batch in trainer.predict(module, data) for record in batch]
     stored = json_lines(Path("eval/predictions.jsonl").read_text())

@@ -191,7 +191,7 @@ def test_the_selective_reveal_can_keep_the_length_of_the_answer_hidden(monkeypat
         prompts = (
             "".join(run.vocabulary[i] for i in row[: row.index(separator)]) for row in state.inputs.tokens.tolist()
         )
-        batch = encode(run.layout, [references[prompt] for prompt in prompts]).select(slice(None))
+        batch = encode(run._model.layout, [references[prompt] for prompt in prompts]).select(slice(None))
         seen.extend(zip(batch.tokens, state.masked, batch.maskable, strict=True))
         tokens = batch.tokens.masked_fill(batch.maskable & (batch.tokens > 17), 17)  # each filler becomes an end
         return Decoded(tokens, torch.zeros(len(tokens), dtype=torch.bool))

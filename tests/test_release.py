@@ -1,4 +1,4 @@
-"""What the first release (commit 1b38506) wrote and ran: its runs open, score the same and resume.
+"""What the releases wrote and ran: 1b38506 in release-1, and 4e68721 in release-2. It opens, scores the same and resumes.
 
 Nothing in the fixtures may be regenerated or edited. They are the promise that the project keeps.
 """
@@ -8,71 +8,100 @@ import shutil
 from pathlib import Path
 
 import pytest
-from tiny import ROOT, TINY, assert_same_weights, checkpoint_of, metrics_of
+from tiny import ROOT, TINY, assert_same_predictions, assert_same_weights, checkpoint_of, metrics_of, text_of_page
 
 import mdm
 from mdm.report.comparison import comparisons
 from mdm.report.sources import read_sources
 
-RELEASE = ROOT / "tests/fixtures/release-1"
-PLUGINS = [RELEASE / "plugins.py"]
-CURVES = json.loads((RELEASE / "loss_curves.json").read_text())
+FIRST, SECOND = ROOT / "tests/fixtures/release-1", ROOT / "tests/fixtures/release-2"
+PLUGINS = [FIRST / "plugins.py"]
+CURVES = {
+    name: curve
+    for each in (FIRST, SECOND)
+    for name, curve in json.loads((each / "loss_curves.json").read_text()).items()
+}
+ON_CPU = {"trainer.accelerator": "cpu"}
 
 
-def copy_of(name):
-    return Path(shutil.copytree(RELEASE / name, name))
+def copy_of(folder):
+    return Path(shutil.copytree(folder, folder.name))
 
 
 def losses_of(run):
     return [float(row["train/loss"]) for row in metrics_of(run)]
 
 
-@pytest.mark.parametrize("name", ["puma", "plugged"])
-def test_a_released_run_scores_the_same(name):
-    stored = mdm.load_run(RELEASE / name, plugins=PLUGINS).results()
-    again = mdm.evaluate(copy_of(name), out="again", overrides={"trainer.accelerator": "cpu"})
-    for row in stored["rows"]:
-        if row["decoder"] == "pinned_stacked":  # the release counted one pass for a call with sixteen copies
-            row["passes"] *= 16
-    assert (again["rows"], again["test_set"]) == (stored["rows"], stored["test_set"])
-    assert Path("again/predictions.jsonl").read_text() == (RELEASE / name / "eval/predictions.jsonl").read_text()
-    for new, old in zip(again["diagnosis"], stored["diagnosis"], strict=True):
+@pytest.mark.parametrize(
+    "run", [FIRST / "puma", FIRST / "plugged", SECOND / "rollout", SECOND / "text"], ids=lambda run: run.name
+)
+def test_a_released_run_scores_the_same(run):
+    stored = mdm.load_run(run, plugins=PLUGINS).results()
+    decoders = [label for label in stored["decoders"] if label != "pinned_stacked"]
+    again = mdm.evaluate(copy_of(run), out="again", decoders=decoders, overrides=ON_CPU)
+    assert again["rows"] == [row for row in stored["rows"] if row["decoder"] in decoders]
+    assert again["test_set"] == stored["test_set"]
+    assert_same_predictions("again", run / "eval")
+    for new, old in zip(
+        again["diagnosis"], [row for row in stored["diagnosis"] if row["decoder"] in decoders], strict=True
+    ):
         assert new.pop("errors") == old.pop("errors")
         assert new == pytest.approx(old, abs=1e-4)
 
 
-def test_a_killed_run_resumes_to_where_the_whole_run_ended():
-    run = copy_of("unfinished")
+def test_a_decoder_that_asks_about_rows_of_its_own_is_told_to_say_whose_they_are():
+    with pytest.raises(mdm.UserError, match="problems=indices"):
+        mdm.load_run(FIRST / "plugged", plugins=PLUGINS).solve("abca", decoder="pinned_stacked")
+
+
+def test_a_released_export_scores_as_its_run_did():
+    again = mdm.evaluate(copy_of(SECOND / "export"), out="again", overrides=ON_CPU)
+    assert again["rows"] == mdm.load_run(SECOND / "text").results()["rows"]
+    assert_same_predictions("again", SECOND / "text/eval")
+
+
+@pytest.mark.parametrize("whole", [FIRST / "puma", SECOND / "rollout"], ids=lambda run: run.name)
+def test_a_killed_run_resumes_to_where_the_whole_run_ended(whole):
+    run = copy_of(whole.with_name("unfinished"))
     assert checkpoint_of(run)["step"] == 15
     results = mdm.train(out=run, resume=True).results()
-    assert_same_weights(run, RELEASE / "puma", tolerance=1e-4)
-    assert losses_of(run) == pytest.approx(losses_of(RELEASE / "puma"), abs=1e-4)
-    whole = mdm.load_run(RELEASE / "puma").results()
-    assert (results["step"], results["training"]["passes"]) == (whole["step"], 24)
-    assert results["training"]["coverage"] == pytest.approx(whole["training"]["coverage"])
+    assert_same_weights(run, whole, tolerance=1e-4)
+    assert losses_of(run) == pytest.approx(losses_of(whole), abs=1e-4)
+    stored = mdm.load_run(whole).results()
+    assert (results["step"], results["training"]["passes"]) == (stored["step"], stored["training"]["passes"])
+    assert results["training"]["coverage"] == pytest.approx(stored["training"]["coverage"])
 
 
-def test_a_run_of_released_plugins_resumes():
-    run = copy_of("plugged")
+@pytest.mark.parametrize(
+    ("whole", "overrides"),
+    [(FIRST / "plugged", {}), (SECOND / "text", {"data.train_file": SECOND / "pairs.csv"})],
+    ids=["plug-ins", "a file that has moved"],
+)
+def test_a_released_run_resumes_from_a_snapshot(whole, overrides):
+    run = copy_of(whole)
     shutil.copy(run / "checkpoints/step-12.ckpt", run / "checkpoints/last.ckpt")
-    mdm.train(out=run, resume=True, skip_evaluation=True, plugins=PLUGINS)
-    assert_same_weights(run, RELEASE / "plugged", tolerance=1e-4)
+    mdm.train(out=run, resume=True, skip_evaluation=True, plugins=PLUGINS, overrides=overrides)
+    assert_same_weights(run, whole, tolerance=1e-4)
 
 
 def test_released_results_and_audits_make_a_report(cli):
-    status, out, _ = cli("report", RELEASE / "puma", RELEASE / "plugged")
+    status, out, _ = cli("report", FIRST / "puma", FIRST / "plugged", SECOND / "rollout", SECOND / "text")
     assert status == 0
-    assert "With confidence decoding" in Path("report.html").read_text().replace("with", "With")
+    assert "puma with confidence solves" in text_of_page("report.html")
+    assert "/data/" not in text_of_page("report.html")
     assert "Audit of tiny, puma, seed 0" in out
 
 
 @pytest.mark.parametrize("name", CURVES)
 def test_training_follows_the_released_loss_curve(name):
-    run = mdm.train(TINY, overrides=CURVES[name]["overrides"], skip_evaluation=True, plugins=PLUGINS)
-    assert losses_of(run.path) == pytest.approx(CURVES[name]["losses"], abs=1e-4)
+    config = [TINY, {"trainer.fillers": "each"}]
+    run = mdm.train(config, overrides=CURVES[name]["overrides"], skip_evaluation=True, plugins=PLUGINS)
+    # Under PUMA, mirrored cells of a maze tie, and each CPU's rounding picks another. "maze, uniform" is exact.
+    tolerance = 1e-2 if name == "maze, inplace" else 1e-4
+    assert losses_of(run.path) == pytest.approx(CURVES[name]["losses"], abs=tolerance)
 
 
 def test_a_new_seed_joins_the_arm_of_a_released_run():
-    new = mdm.train(RELEASE / "puma/config.yaml", overrides={"seed": 1})
-    (compared,) = comparisons(read_sources([RELEASE / "puma/eval", new.path]).entries)
+    new = mdm.train(FIRST / "puma/config.yaml", overrides={"seed": 1})
+    (compared,) = comparisons(read_sources([FIRST / "puma/eval", new.path]).entries)
     assert [entry.seed for entry in compared.arms["puma"]] == [0, 1]

@@ -47,7 +47,7 @@ def text_of_report():
 def test_accuracy_against_passes_counts_what_is_solved_within_each_budget():
     held_out = HeldOut("test", [None] * 4, ["natural"] * 4, {"natural": "natural"})
     attempts = [
-        Attempt(i, "", solved, solved, 0, 1, passes, False)
+        Attempt(i, "", solved, solved, [0], [1], passes, False)
         for i, (solved, passes) in enumerate([(True, 9), (False, 2), (True, 3), (True, 3)])
     ]
     (row,) = Scores("confidence", held_out, attempts).by_passes()

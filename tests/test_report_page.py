@@ -4,9 +4,11 @@ import base64
 import json
 import re
 import shutil
+from io import BytesIO
 from pathlib import Path
 
 import pytest
+from matplotlib.image import imread
 from playwright.sync_api import sync_playwright
 from tiny import HOSTILE, json_lines
 
@@ -63,42 +65,39 @@ def replay_shown(page):
     ]
 
 
-def test_it_opens_with_the_task_and_the_answer_and_keeps_text_as_text(opened):
+def test_it_opens_with_the_task_and_its_figure_and_keeps_text_as_text(opened):
     page = opened(viewport={"width": 1200, "height": 700})
     assert (page.title(), page.locator("h2").all_inner_texts()) == ("Report", [HOSTILE])
     assert "Difficulty is the longest run of columns" in page.locator("section p").first.inner_text()
-    assert re.search(rf"{re.escape(HOSTILE)}.* solves [\d.]+% \[", page.locator(".answer").first.inner_text())
-    assert page.locator(".answer").last.bounding_box()["y"] < 700
+    assert re.search(rf"{re.escape(HOSTILE)}.* solves [\d.]+%", page.locator(".headline").inner_text())
+    tops = [
+        page.locator(part).first.bounding_box()["y"] for part in ("img", ".headline", "table", ".replay", ".answer")
+    ]
+    assert tops == sorted(tops)
+    assert tops[1] < 700
     assert HOSTILE in page.locator(".replay script").evaluate(
         "s => JSON.parse(s.textContent).map(r => r.reference[0][0][0])"
     )
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert {"Accuracy", "Seeds", "Failures"} <= set(page.locator("figure h3").all_inner_texts())
+    assert page.locator("figure h3").first.inner_text() == "Accuracy against difficulty"
 
 
-def test_each_term_is_explained_once_right_below_its_first_use(opened):
+def test_terms_and_names_explain_themselves_where_they_stand(opened):
     page = opened()
-    blocks = page.evaluate("document.querySelector('section').innerHTML.split('<dl class=\"terms\">')")
-    passages = [
-        re.sub(r"<script.*?</script>|<[^>]+>", " ", block.rpartition("</dl>")[2], flags=re.DOTALL) for block in blocks
-    ]
-    names = [
-        [dt.removesuffix(":") for dt in terms.locator("dt").all_text_contents()]
-        for terms in page.locator(".terms").all()
-    ]
-    for pattern, name, _ in TERMS:
-        used = next((index for index, text in enumerate(passages) if re.search(pattern, text, re.IGNORECASE)), None)
-        explained = [index for index, own in enumerate(names) if name in own]
-        assert used is None or (len(explained) == 1 and explained[0] <= used), name
-    assert {"confidence", "oracle", "stratum", "arm", "natural problems", "commit", HOSTILE} <= set(sum(names, []))  # noqa: RUF017
-    assert "A missed carry makes 1" in page.locator("details", has_text="What the errors look like").text_content()
+    meanings = {meaning for _, _, meaning in TERMS}
+    titles = page.locator("abbr").evaluate_all("terms => terms.map(term => term.title)")
+    assert len(set(titles)) > 8
+    assert set(titles) <= meanings
+    arm, decoder = page.locator(".headline code").all()
+    assert (arm.inner_text(), decoder.inner_text()) == (HOSTILE, "confidence")
+    decoder.click()  # as on a touch screen
+    assert decoder.get_attribute("title") in decoder.evaluate("name => getComputedStyle(name, '::after').content")
 
 
-def test_each_file_downloads_under_the_name_of_its_heading(opened, run):
+def test_each_file_downloads_as_it_is_in_the_folder(opened, run):
     page = opened()
-    for part in page.locator("figure, details").all():
-        heading = part.locator("h3, summary").text_content().lower()
-        assert {link.get_attribute("download").partition(".")[0] for link in part.locator("a").all()} == {heading}
+    names = page.locator("a[download]").evaluate_all("links => links.map(link => link.download)")
+    assert sorted(names) == sorted(path.name for path in run.parent.glob("report-files/*/*"))
     with page.expect_download() as started:
         page.get_by_role("link", name="summary.csv").click()
     assert Path(started.value.path()).read_bytes() == next(run.parent.glob("report-files/*/summary.csv")).read_bytes()
@@ -151,11 +150,18 @@ def test_on_a_phone_nothing_is_cut_off_and_the_figures_can_be_read(opened):
         svg = base64.b64decode(image.evaluate("image => image.currentSrc").partition(",")[2]).decode()
         scale = image.bounding_box()["width"] / float(re.search(r'viewBox="0 0 ([\d.]+)', svg)[1])
         assert scale * min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", svg))) >= 10
-    widest = """menu => { const pen = document.createElement('canvas').getContext('2d');
-        pen.font = getComputedStyle(menu).font;
-        const widths = [...menu.options].map(option => pen.measureText(option.text).width);
-        return Math.max(...widths) + 25 - menu.clientWidth }"""
-    assert page.get_by_label("Problem").evaluate(widest) <= 0
+    labels = page.get_by_label("Problem").locator("option").all_inner_texts()
+    assert len(set(labels)) == len(labels) > 1
+    table = page.locator(".scroll").first
+    table.evaluate("table => table.scrollTo(10000, 0)")
+    assert table.evaluate("table => table.scrollLeft") > 0
+    assert table.locator("tbody .names").first.bounding_box()["x"] >= 0
+
+
+def test_on_a_desk_no_table_is_cut_off(opened):
+    page = opened(viewport={"width": 1280, "height": 800})
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+    assert max(page.locator(".scroll").evaluate_all("all => all.map(each => each.scrollWidth - each.clientWidth)")) == 0
 
 
 def test_there_is_a_dark_theme(opened):
@@ -165,7 +171,10 @@ def test_there_is_a_dark_theme(opened):
         for part in ("color", "backgroundColor")
     )
     assert (text > 200, ground < 40) == (True, True)
-    assert "invert" in page.locator("img").first.evaluate("image => getComputedStyle(image).filter")
+    figures = (each.locator("img").first.screenshot() for each in (page, opened(color_scheme="light")))
+    dark, light = (imread(BytesIO(figure))[..., :3] for figure in figures)
+    assert dark.mean() < 0.2 < 0.8 < light.mean()
+    assert dark.max() > 0.7  # its text and lines stand out
 
 
 def test_in_print_every_table_is_whole_and_the_marks_stay(opened):

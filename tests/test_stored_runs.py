@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny import ROOT, assert_same_weights, checkpoint_of, metrics_of
+from tiny import ROOT, assert_same_predictions, assert_same_weights, checkpoint_of, metrics_of
 
 import mdm
 
@@ -25,7 +25,7 @@ def test_a_run_of_format_1_gives_the_results_that_it_gave_then(run):
     stored = mdm.load_run(run).results()
     again = mdm.evaluate(run, out="again", overrides={"trainer.accelerator": "cpu"})
     assert (again["rows"], again["test_set"]) == (stored["rows"], stored["test_set"])
-    assert Path("again/predictions.jsonl").read_text() == (run / "eval/predictions.jsonl").read_text()
+    assert_same_predictions("again", run / "eval")
 
 
 def test_a_run_of_format_1_resumes_to_where_it_ended_then(run):

@@ -56,7 +56,9 @@ def test_a_study_survives_a_failed_run_then_resumes_it_and_skips_the_rest(cli, t
     arms = {"uniform": None, "$(α) = 1/2": {"masking": "breaks"}}
     command = ("study", "--config", study_file(arms=arms), "--plugin", "breaks.py", "--out", "out", "--jobs", 2)
     status, out, err = cli(*command)
-    assert (status, "1 of 2 runs failed" in err, "uniform solves" in out) == (1, True, True)
+    assert status == 1
+    assert "1 of 2 runs failed" in err
+    assert "confidence" in out
     summary = json.loads(Path("out/study.json").read_text())
     assert summary["failed"] == [{"task": "sums", "arm": "$(α) = 1/2", "seed": 0, "cause": "RuntimeError: it broke"}]
     assert "failed and is left out" in Path("out/report.html").read_text()
@@ -212,7 +214,7 @@ def test_a_run_is_not_finished_once_the_source_of_its_plugin_has_changed():
     ]
     flags = ["--config", tiny_config(), "--masking", "breaks", "--plugin", "breaks.py"]
     Job("train", *flags, "--out", "o/runs/sums/own/seed0").succeed()
-    Path("o/jobs").mkdir()
+    Path("o/.study.lock").touch()
     assert Job(*words, "--dry-run").succeed().startswith("finished")
     Path("breaks.py").write_text(BREAKS.replace("0.5", "0.6"))
     assert Job(*words, "--dry-run").succeed().startswith("stale")

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from mdm.tasks.text.tokenizers import Words
-from tiny import checkpoint_of, json_lines
+from tiny import checkpoint_of, json_lines, text_of_page
 
 import mdm
 import mdm.testing
@@ -49,7 +49,7 @@ def test_a_file_is_enough_and_every_command_works_on_the_run_without_it(cli):
     assert cli("train", "--config", "text", "--data.train_file", "pairs.csv", *columns, *small, "--out", "run")[0] == 0
     results = mdm.load_run("run").results()
     assert results["rows"][0]["solved"] > 0.9
-    assert "no oracle order" in Path("run/eval/report.html").read_text()
+    assert "no oracle order" in text_of_page("run/eval/report.html")
     assert json_lines(cli("inspect", "text", "pairs.csv", *columns)[1])[0]["answer"] == pairs()[0][1]
     assert cli("audit", "run", "--limit", 4, "--calibration", 2, "--noise-problems", 0)[0] == 0
     Path("pairs.csv").unlink()
@@ -88,7 +88,7 @@ def test_text_stays_exactly_as_written(tokens, form):
     source = {"rows": rows} if form == "rows" else {}
     file = {"data.train_file": write("pairs.csv", ["prompt", "answer"], rows)} if form == "csv" else {}
     _, data = mdm.build("text", overrides={"task.tokens": tokens, "data.validation_size": 0} | file, **source)
-    problems = data._sets.training
+    problems = data.sets.training
     assert [(problem.prompt, problem.answer) for problem in problems] == rows
     mdm.testing.encoding_round_trips(data.layout.task, problems)
     batch = encode(data.layout, problems)
@@ -115,7 +115,7 @@ def test_difficulty_is_a_name_or_a_number(levels, strata):
         "text", rows=rows, overrides=QUICK | {"task": {"problem_column": "q", "difficulty_column": "level"}}
     )
     assert list(dict.fromkeys(row["stratum"] for row in run.results()["rows"])) == ["natural", *strata]
-    _, only = mdm.evaluate(run, data=rows[1:2], decoders=["confidence"])["rows"]
+    _, only = mdm.evaluate(run, data=rows[1:2], decoders=["confidence"])["seen"]
     assert only["stratum"] == next(label for label in strata if label.lstrip("[").startswith(str(levels[1])))
 
 

@@ -1,7 +1,9 @@
 """Small things that many tests build on."""
 
 import csv
+import html
 import json
+import re
 from pathlib import Path
 
 import torch
@@ -107,3 +109,17 @@ def assert_same_weights(run, other, *, tolerance=0.0):
         del first["masking"]["origin"]
     for part in ("weights", "ema", "masking"):
         torch.testing.assert_close(first[part], second[part], rtol=0, atol=tolerance)
+
+
+def text_of_page(path):
+    """What a reader sees of a report: no tags, scripts or styles."""
+    page = re.sub(r"<(script|style).*?</\1>|<[^>]*>", "", Path(path).read_text(encoding="utf-8"), flags=re.DOTALL)
+    return " ".join(html.unescape(page).split())
+
+
+def assert_same_predictions(folder, released):
+    """In all the keys that the release wrote."""
+    ours, theirs = (json_lines(Path(each, "predictions.jsonl").read_text()) for each in (folder, released))
+    decoders = {line["decoder"] for line in ours}
+    theirs = [line for line in theirs if line["decoder"] in decoders]
+    assert [{key: own[key] for key in line} for own, line in zip(ours, theirs, strict=True)] == theirs

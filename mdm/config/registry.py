@@ -248,7 +248,8 @@ def _check(kind: str, name: str, given: Mapping[str, Any]) -> BaseModel:
 @cache
 def _options_of(kind: str, cls: Any) -> type[BaseModel]:
     """A model with a field for each argument of the class's constructor."""
-    is_dataclass = dataclasses.is_dataclass(cls)
+    constructed_by = next(parent for parent in cls.__mro__ if "__init__" in vars(parent))
+    is_dataclass = "__dataclass_fields__" in vars(constructed_by)
     hints = get_type_hints(cls if is_dataclass else cls.__init__, localns={"Layout": Layout}, include_extras=True)
     factories = {field.name: field.default_factory for field in dataclasses.fields(cls)} if is_dataclass else {}
     parameters = list(inspect.signature(cls).parameters.values())

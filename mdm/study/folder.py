@@ -53,9 +53,10 @@ class StudyFolder:
             return "begun"
         if differing_keys(results["contents"], training_plugins(job.settings)):
             return "stale"
-        # If a file has changed, the resume finds out whether its training problems have.
-        same_files = data_contents(job.settings).items() <= results["contents"].items()
-        return "finished" if same_files and _is_evaluated_as_planned(results, job.settings) else "trained"
+        changed_files = dict(data_contents(job.settings).items() - results["contents"].items())
+        if "data.train_file" in changed_files:
+            return "begun"  # the resume finds out whether its training problems have changed too
+        return "finished" if not changed_files and _is_evaluated_as_planned(results, job.settings) else "trained"
 
     def command(self, job: Job, plugins: Sequence[Path]) -> Command:
         config = inside(self.path.absolute(), f"jobs/{job.name}.yaml")

@@ -12,7 +12,7 @@ import numpy as np
 from lightning.pytorch.loggers import Logger, WandbLogger
 
 from mdm.config.settings import Settings
-from mdm.run.metrics import read_metrics
+from mdm.run.metrics import read_columns_and_rows, read_metrics
 from mdm.run.schemas import Results
 from mdm.system.console import say
 from mdm.system.errors import RunFailure
@@ -36,7 +36,8 @@ class RunLog(Logger):
 
     def cut_back_to(self, step: int) -> None:
         """Later rows are from steps that will be done again."""
-        self._rewrite([row for row in read_metrics(self.path) if row["step"] <= step])
+        self.columns, rows = read_columns_and_rows(self.path)
+        self._rewrite([row for row in rows if row["step"] <= step])
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         # Lightning hands on float32 values, whose further digits are noise.
@@ -46,10 +47,8 @@ class RunLog(Logger):
         """They are in config.yaml."""
 
     def write_row(self, step: int) -> None:
-        names, metrics = (
-            ["step", *self.pending],
-            {k: value for k, value in self.pending.items() if not math.isnan(value)},
-        )
+        names = ["step", *self.pending]
+        metrics = {name: value for name, value in self.pending.items() if not math.isnan(value)}
         self.pending = {}
         if not metrics:
             return

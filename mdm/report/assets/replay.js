@@ -105,7 +105,7 @@ for (const root of document.querySelectorAll(".replay")) {
   for (const { run, id, decodings } of replays) {
     const kind = decodings[0].solved ? "Solved" : decodings.at(-1).solved ? "Wrong, but the oracle solves it" : "Wrong, even by the oracle";
     if (choice.lastChild?.label !== kind) choice.append(Object.assign(element("optgroup", ""), { label: kind }));
-    choice.lastChild.append(element("option", "", `${run}, problem ${id}`));
+    choice.lastChild.append(element("option", "", `Problem ${id}, ${run}`));
   }
   choice.onchange = open;
   slider.oninput = () => go(slider.valueAsNumber);
