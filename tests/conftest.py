@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from tiny import TINY
+from tiny import TINY, json_lines
 
 import mdm
 from mdm.cli import main
@@ -60,3 +60,15 @@ def public():
     if "MDM_PUBLIC_DATA" not in os.environ:
         pytest.skip("MDM_PUBLIC_DATA is not set")
     return Path(os.environ["MDM_PUBLIC_DATA"])
+
+
+@pytest.fixture
+def inspect(cli):
+    """Runs `mdm inspect` on a file with this content, and returns its status, prompts and answers, and messages."""
+
+    def run(task, content, *flags):
+        Path("file").write_bytes(content if isinstance(content, bytes) else content.encode())
+        status, out, err = cli("inspect", task, "file", *flags)
+        return status, [(line["problem"], line["answer"]) for line in json_lines(out)], err
+
+    return run

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from mdm.tasks.maze import Maze
 from pyarrow import parquet
-from tiny import SMALL_TASKS, json_lines
+from tiny import SMALL_TASKS
 
 import mdm
 from mdm.config import registry
@@ -30,16 +30,6 @@ FRAMED = "\n------+-------+------\n".join(
 )
 MAZE, PATH = "#####\n#E  #\n### #\n#S  #\n#####", "#####\n#EXX#\n###X#\n#SXX#\n#####"
 LONG = "12345678901234567890123456789012"
-
-
-@pytest.fixture
-def inspect(cli):
-    def run(task, content, *flags):
-        Path("file").write_bytes(content if isinstance(content, bytes) else content.encode())
-        status, out, err = cli("inspect", task, "file", *flags)
-        return status, [(line["problem"], line["answer"]) for line in json_lines(out)], err
-
-    return run
 
 
 FORMS = {
@@ -292,9 +282,19 @@ def test_what_is_left_out_of_a_file_is_counted_and_said(inspect, text, sums, sai
     assert said in err if said else err == ""
 
 
-def test_what_windows_saves_reads_as_unicode_does(inspect):
+def test_what_windows_saves_is_read_in_the_encoding_that_is_named(inspect):
     text = "Résumé\ninput;output\n2 3 6;3\xa0× 2 = 6"
-    assert inspect("countdown", text.encode("cp1252"))[:2] == (0, [("2,3,6", "3*2=6")])
+    saved = text.encode("cp1252")
+    assert inspect("countdown", saved, "--data.encoding", "windows-1252")[:2] == (0, [("2,3,6", "3*2=6")])
+    status, _, err = inspect("countdown", saved)
+    assert status == 2
+    assert "line 3" in err
+    assert "--data.encoding" in err
+
+
+def test_a_countdown_answer_may_be_just_the_target(inspect):
+    assert inspect("countdown", '{"input": "2,7,14", "output": "=14"}')[:2] == (0, [("2,7,14", "2*7=14")])
+    assert inspect("countdown", '{"input": "2,7,14", "output": "=15"}')[0] == 2
 
 
 @pytest.mark.parametrize("text", ["My words\nid,prompt,answer\n1,ab,ba", "problem\nab", '{"prompt": "ab"}'])

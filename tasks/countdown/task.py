@@ -290,7 +290,7 @@ class Countdown(Task):
         return "Put all the numbers into one column, nums, beside target; or the target too, and call it input"
 
     def with_answer(self, problem: Problem, answer: str) -> Problem:
-        if answer.strip().isdecimal() and answer.strip().lstrip("0") == problem.prompt.rpartition(",")[2].lstrip("0"):
+        if re.fullmatch(rf"=?\s*0*{_split(problem.prompt)[1]}", answer.strip()):
             return problem  # the target, and no chain
         spelled = answer.strip().translate(str.maketrans("×xX÷−;\n", "***/-,,"))
         chain = ",".join(re.sub(r"\s*([-+*/=,])\s*", r"\1", spelled).split())
