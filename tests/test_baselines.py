@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from scripting import decode
-from test_text import pairs, write
+from texts import pairs, write
 from tiny import (
     SMALL_TASKS,
     TINY,

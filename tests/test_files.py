@@ -293,7 +293,7 @@ def test_what_windows_saves_is_read_in_the_encoding_that_is_named(inspect):
 
 
 def test_a_countdown_answer_may_be_just_the_target(inspect):
-    assert inspect("countdown", '{"input": "2,7,14", "output": "=14"}')[:2] == (0, [("2,7,14", "2*7=14")])
+    assert inspect("countdown", '{"input": "2,7,14", "output": "=14"}')[:2] == (0, [("2,7,14", "7*2=14")])
     assert inspect("countdown", '{"input": "2,7,14", "output": "=15"}')[0] == 2
 
 

@@ -51,8 +51,10 @@ def test_where_none_is_unseen_there_is_no_score(cli, trained):
 
 def test_an_audit_covers_only_unseen_problems(trained):
     mixed = write("mixed.csv", HEADER, ROWS[196:203])
-    mdm.run_audit(trained, data=mixed, out="audit", calibration=2, noise_problems=0)
-    assert {line["problem"] for line in json_lines(Path("audit/problems.jsonl").read_text())} == set(WORDS[200:203])
+    audit = mdm.run_audit(trained, data=mixed, out="audit", calibration=2, noise_problems=0)
+    assert audit["strata"]["all"]["n"] == 3
+    lines = json_lines(Path("audit/problems.jsonl").read_text())
+    assert {line["problem"] for line in lines if not line["seen"]} == set(WORDS[200:203])
 
 
 def test_a_file_that_all_trains_gives_no_score():

@@ -157,7 +157,7 @@ def test_a_tokenizer_with_more_tokens_than_its_model_is_refused():
     tokenizer = transformers.AutoTokenizer.from_pretrained("bert")
     tokenizer.add_tokens(["ab"])
     tokenizer.save_pretrained("bert")
-    with pytest.raises(mdm.UserError, match="embeddings"):
+    with pytest.raises(mdm.UserError, match="the model has 46 tokens"):
         mdm.train("text", rows=pairs(), overrides=pretrained())
 
 

@@ -46,6 +46,7 @@ SMALL_TASKS = {
     "countdown": {"max_number": 13, "max_result": 200},
     "listops": {"max_depth": 3},
     "maze": {"size": 4},
+    "program": {"lines": 8},
     "sudoku": {},
 }
 

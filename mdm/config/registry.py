@@ -42,6 +42,7 @@ BUILT_IN = {
         "countdown": "mdm.tasks.countdown:Countdown",
         "listops": "mdm.tasks.listops:ListOps",
         "maze": "mdm.tasks.maze:Maze",
+        "program": "mdm.tasks.program:Program",
         "sudoku": "mdm.tasks.sudoku:Sudoku",
         "text": "mdm.tasks.text:Text",
         "reasoning_gym": "mdm.tasks.reasoning_gym:ReasoningGym",
