@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint docs gpu
+.PHONY: install demo paper test lint docs gpu
 
 install: .venv/.installed
 
@@ -18,6 +18,9 @@ install: .venv/.installed
 
 demo: .venv/.product
 	$(BIN)/mdm study --config studies/demo
+
+paper: .venv/.product
+	$(BIN)/mdm study --config studies/small_once
 
 # It installs nothing, so it needs no network. Without .venv it takes the Python that mdm is installed in.
 gpu:

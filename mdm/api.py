@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ from mdm.run.trained import Run
 from mdm.system.cluster import Cluster, device_named
 from mdm.system.console import say
 from mdm.system.errors import UserError
-from mdm.system.storage import file_name
+from mdm.system.storage import file_name, inside
 from mdm.system.trust import trusting
 from mdm.training.starting import setup_to_resume, setup_to_start
 
@@ -151,7 +152,8 @@ def evaluate(
         run: a run folder, a checkpoint, an export, a `Run`, whose checkpoint is read again, or a module.
         data: a file of problems, or rows as in `train`, instead of the run's own test set.
         decoders: each `NAME`, `NAME:OPTION=VALUE,...` or an object, or objects by label; by default the run's own.
-        checkpoint: `best` (the default), `last`, a snapshot's name, or a path.
+        checkpoint: `best` (the default), `last`, a snapshot's name, or a path. `all` scores every snapshot
+            and the last weights, returns the results of those, and adds `snapshots`: the rows by step.
         weights: `ema` or `raw`; by default the average, if the run kept one.
         overrides: keys of `evaluation`, of the test set, or of the hardware.
         out: by default RUN/eval, or a sibling of it for any other test set than the run's own. For a module
@@ -161,13 +163,18 @@ def evaluate(
     chosen = decoders if isinstance(decoders, Mapping) else _listed(decoders)
     are_names = decoders is not None and isinstance(chosen, list) and all(isinstance(each, str) for each in chosen)
     flags = _file_key("data.test_file", data) | ({"evaluation.decoders": chosen} if are_names else {})
+    keys = {**(overrides or {}), **flags}
     with trusting(trust_remote_code):
-        model, choice = _open(run, checkpoint, weights, {**(overrides or {}), **flags})
+        model, choice = _open(run, "last" if checkpoint == "all" else checkpoint, weights, keys)
     methods = model.methods.for_test(chosen or model.decoders)
 
     cluster = Cluster.start(model.settings.trainer)
     with cluster.fail_together():
         held_out = model.test_set(choice)
+    if checkpoint == "all":
+        folder = Path(out or folder_for(_stored(model).folder.path, choice, "snapshots"))
+        with trusting(trust_remote_code):
+            return _assess_snapshots(_stored(model), held_out, methods, cluster, folder)
     if out is None and isinstance(model, LoadedCheckpoint):
         out = folder_for(model.folder.path, choice)
     return _assess(model, held_out, methods, cluster, None if out is None else Path(out))
@@ -349,3 +356,30 @@ def _assess(
         write_page(sources_of_evaluation(folder, run), folder / "report.html")
 
     return assess(model, held_out, methods, cluster, out, add_report if model.settings.evaluation.report else None)
+
+
+def _assess_snapshots(
+    last: LoadedCheckpoint, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path
+) -> Results:
+    """Each gets an evaluation folder in `out`, and all share one report."""
+    from mdm.report.page import report_output, write_snapshots_report
+
+    if not (snapshots := last.folder.snapshots()):
+        raise UserError(f"{last.folder.path} has no snapshots. Train with --trainer.snapshot_interval STEPS.")
+    checkpoints = {path.stem: path for path in snapshots} | {f"step-{last.step}": last.checkpoint}
+    with cluster.fail_together():
+        for output in (
+            report_output(out / "report.html"),
+            *(evaluation_output(inside(out, name)) for name in checkpoints),
+        ):
+            output.check(last.data_files)
+    by_step = {}
+    for name, checkpoint in checkpoints.items():
+        model = LoadedCheckpoint(replace(last.run, checkpoint=checkpoint), last.weights, last.settings)
+        by_step[model.step] = assess(model, held_out, methods, cluster, out / name, None)
+    with cluster.fail_together():
+        if cluster.is_first and last.settings.evaluation.report:
+            write_snapshots_report([out / name for name in checkpoints], out / "report.html")
+    results = by_step[last.step]
+    results["snapshots"] = {step: each["rows"] for step, each in by_step.items()}
+    return results

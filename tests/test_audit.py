@@ -156,3 +156,12 @@ def test_a_mistake_is_named(cli, tiny_run, words, message):
 def test_a_denoiser_that_hides_its_layers_is_told_what_to_add(cli, tiny_run, monkeypatch):
     monkeypatch.delattr("mdm.denoiser.transformer.Transformer.probe")
     assert "Give it `probe` and `read_out`" in cli("audit", tiny_run, "--out", "out")[2]
+
+
+@pytest.mark.parametrize("decoder", ["checked:belief=0.12", "repair:rounds=2", "oracle"])
+def test_an_audit_follows_the_decoder_that_it_is_given(tiny_run, decoder, no_page):
+    mdm.run_audit(tiny_run, decoder=decoder, out="audit", limit=3, calibration=2, noise_problems=0)
+    records, run = json_lines(Path("audit/problems.jsonl").read_text()), mdm.load_run(tiny_run)
+    assert [record["answer"] for record in records] == [
+        run.solve(record["problem"], decoder=decoder) for record in records
+    ]

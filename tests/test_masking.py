@@ -1,3 +1,4 @@
+from dataclasses import replace
 from math import log
 
 import pytest
@@ -112,3 +113,29 @@ def test_the_oracle_masking_reveals_uniformly_long_prefixes_with_ties_shuffled()
         (~m[:, 0]).float().mean() for m in (uniform, OraclePrefix(rho=0.25).prepare(batch, step_at(rows=rows)).masked)
     ]
     assert last_shown[1] / last_shown[0] == pytest.approx(0.75, abs=0.03)
+
+
+def test_a_share_of_pumas_rows_trains_under_uniform_masks_while_their_chains_wait():
+    rows = 4000
+    puma, step, fresh = PUMA(k_start=4, k_end=4, uniform_share=0.25), step_at(rows=rows), batch_of([[0] * 8] * rows)
+    state = puma.prepare(fresh, step)
+    puma.observe(state, torch.zeros(rows, 8, 3), step)
+    waited = puma.state_dict()["stage"][:, 0] == 0
+    assert waited.float().mean().item() == pytest.approx(0.25, abs=0.02)
+    assert torch.equal(state.masked[waited], Uniform().prepare(fresh, step).masked[waited])
+    assert state.masked[~waited].all()
+    assert torch.equal(puma.state_dict()["masked"].sum(dim=-1), torch.where(waited, 8, 6))
+
+
+def test_a_masking_can_read_the_rate_that_it_drew():
+    state = Uniform().prepare(batch_of([[0] * 5000] * 8), step_at(rows=8))
+    torch.testing.assert_close(state.masked.float().mean(dim=-1), state.rate, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("fillers", [1, 60])
+def test_the_fillers_weigh_as_one_token_however_many_they_are(fillers):
+    batch = replace(batch_of([[0] * (3 + fillers)]), filler=torch.arange(3 + fillers)[None] >= 3)
+    logits = logits_for_token_zero([0.5] * 3 + [0.25] * fillers)
+    assert Uniform().loss(TrainingState(batch, batch.maskable), logits).item() == pytest.approx(
+        (3 * log(2) + log(4)) / 4
+    )

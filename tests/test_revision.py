@@ -3,6 +3,7 @@
 import shutil
 from itertools import islice
 from math import log
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from mdm.data.splits import draw
 from mdm.decoding.checked import Checked
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.published import P2, EasyFirst, EntropyBound, ReMDM
+from mdm.decoding.repair import Repair
 from mdm.decoding.revise import Revise
 from mdm.denoiser.calling import Predictor
 from mdm.denoiser.candidates import Candidates
@@ -330,3 +332,58 @@ def test_out_of_budget_revise_gives_its_surest_guess_or_its_last(fallback, answe
     passes = iter(torch.tensor([[[[2.0, 0, 0]]], [[[0, 1.0, 0]]]]))
     decoded = decode(lambda _: next(passes), Revise(budget=2, fallback=fallback), batch_of([[0]]), noise_for(1))
     assert decoded.tokens.item() == answer
+
+
+class Follower(mdm.Denoiser):
+    """For `program`: a line is sure of its value, and takes a line that it reads to be 0 while that is masked."""
+
+    def forward(self, inputs, window):
+        own, first, second, _ = inputs.coordinates.unbind(dim=-1)
+        values = inputs.tokens.where(inputs.tokens < 3, 0)
+        read = sum(values.gather(1, line) * (line != own) for line in (first, second))
+        return (9.0 + 0.01 * own[..., None]) * one_hot((inputs.context[..., 0] + read) % 3, 3)[:, window]
+
+
+def test_repair_mends_answers_whose_right_order_depends_on_the_problem():
+    layout = registry.build_layout("inplace", task := registry.build("task", "program", {}))
+    batch = encode(layout, list(islice(draw(task, 0, "test", task.strata()[-1]), 20))).select(slice(None))
+    solved = {
+        type(decoder): (decode(Follower(layout.specification), decoder, batch, noise_for(20)).tokens == batch.tokens)
+        .all(dim=-1)
+        .sum()
+        for decoder in (Confidence(), Checked(), Repair())
+    }
+    assert solved[Repair] == 20
+    assert max(solved[Confidence], solved[Checked]) < 5
+
+
+def test_repair_leaves_a_right_answer_alone_for_two_reviews():
+    right = [2, 0, 1] * 4
+    decoded = decode(scripted(9.0 * one_hot(torch.tensor(right), 3)), Repair(), batch_of([right]), noise_for(1))
+    assert (decoded.tokens.tolist(), decoded.passes.tolist()) == ([right], [12 + 2 * 4])
+
+
+@pytest.mark.parametrize("feedback", ["hints", "none"])
+def test_revise_takes_its_feedback_from_the_runs_training(feedback):
+    keys = {
+        "masking": SHORT_EPISODES | {"feedback": feedback, "noise": 0.3},
+        "evaluation.decoders": ["revise:budget=3"],
+    }
+    run = mdm.train(TINY, overrides=LOOPED | keys | {"trainer.max_steps": 1})
+    (options,) = run.results()["decoders"].values()
+    assert (options["feedback"], options["noise"]) == (feedback, 0.3)
+
+
+@pytest.mark.parametrize(
+    "asked", [{"decoders": ["random"]}, {"decoders": ["left_to_right:per_pass=2"]}, {"selective_reveal": True}], ids=str
+)
+def test_a_decoder_that_a_causal_model_cannot_serve_is_refused_before_training(asked):
+    with pytest.raises(mdm.UserError, match="causal model"):
+        mdm.train([TINY, "autoregressive"], overrides={"evaluation": asked})
+    assert not Path("runs").exists()
+
+
+def test_checked_takes_as_many_attempts_as_it_says():
+    assert len(Checked(orders="sampled*10000")._attempts) == 10_000
+    with pytest.raises(mdm.UserError, match="1 to 10,000"):
+        Checked(orders="sampled*10001")

@@ -12,9 +12,10 @@ from mdm.tasks.countdown import Countdown
 from mdm.tasks.countdown.solver import search
 from mdm.tasks.listops import ListOps
 from mdm.tasks.maze import Maze
+from mdm.tasks.program import Program
 from mdm.tasks.sudoku import Sudoku, solver, techniques
 
-from mdm import InvalidProblem
+from mdm import InvalidProblem, Problem
 from mdm.data.splits import draw
 
 
@@ -207,3 +208,28 @@ def test_a_sudoku_with_several_solutions_accepts_each_and_nothing_else():
     problem = task.solve(puzzle)
     accepted = [half for half in lower_halves if task.verify(problem, puzzle[:8] + half)]
     assert accepted == ["21434321", "23414123", "41232341", "43212143"]
+
+
+def test_a_programs_values_are_those_that_python_gives():
+    task = Program(modulus=5)
+    for problem in islice(draw(task, 0, "test", task.strata()[2]), 50):
+        lines, values = problem.prompt.split(), {}
+        for _, line in sorted(zip(task.order(problem), lines, strict=True)):
+            exec(line, {}, values)  # a line that came too early would raise
+        assert problem.answer == "".join(str(values[line[0]] % 5) for line in lines)
+        assert 8 <= problem.difficulty < 12
+
+
+def test_a_program_is_read_however_it_is_spaced_and_named():
+    task = Program()
+    assert task.solve("a = c + 1; b=2,c=b+d\nd=1") == Problem("a=c+1 b=2 c=b+d d=1", "1201", 2)
+    assert task.canonical("x=1 y=x+2") == task.canonical("p=1 q=2+p") != task.canonical("x=1 y=x+1")
+    for text, cause in {
+        "a=b b=a": "circle",
+        "a=b": "never set",
+        "a=1 a=2": "twice",
+        "a=7": "modulus",
+        "": "not a line",
+    }.items():
+        with pytest.raises(InvalidProblem, match=cause):
+            task.solve(text)

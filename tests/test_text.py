@@ -197,3 +197,20 @@ def test_a_pretrained_model_takes_a_built_in_task_and_a_tokenizer_serves_any_den
     assert run.task.symbols == ["##a", "##b", "##c", "##d", "a", "b", "c", "d"]
     with pytest.raises(mdm.UserError, match=r"line 1: the tokenizer .* has no token for 'q'"):
         mdm.evaluate(run, data=[("a q", "a")])
+
+
+def test_room_to_spare_changes_neither_what_is_counted_nor_what_is_learned():
+    keys = {"trainer.max_steps": 150, "denoiser.layers": 2, "data.batch_size": 32, "task.max_answer": 64}
+    keys |= {"evaluation": {"decoders": ["confidence:per_pass=4"], "report": False}, "data.validation_size": 2}
+    run = mdm.train("text", rows=pairs(1500), overrides=keys | {"data": {"test_size": 40, "stratum_size": 0}})
+    assert run.results()["rows"][0]["solved"] > 0.8
+
+    class Ends(mdm.Decoder):
+        def priority(self, state, logits): ...
+
+        def move(self, state, predict):
+            return mdm.Move(
+                state.masked, torch.full_like(state.inputs.tokens, run.vocabulary.index("<end>")), predict(state.inputs)
+            )
+
+    assert mdm.evaluate(run, decoders=Ends())["rows"][0]["token_accuracy"] == 0  # though it has every filler right

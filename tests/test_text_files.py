@@ -87,7 +87,7 @@ READINGS = {
 REFUSALS = {
     "an empty answer beside a label": ("prompt,answer,label\na,b,1\nc,,0", "line 3: the answer is empty"),
     "one byte of Windows-1252": ("prompt,answer\ncafé,a\n".encode() + b"th\xe9,b", "line 3: some bytes"),
-    "Windows-1251": ("prompt,answer\nда,ад".encode("cp1251"), "--data.encoding"),
+    "Windows-1251": ("prompt,answer\nжд,дж".encode("cp1251"), "--data.encoding"),
     "a comma in a difficulty": ('prompt,answer,difficulty\na,b,"1,000"', "thousands or decimals"),
     "three columns without a header": ("7\tab\tba", "--task.problem_column"),
     "a pointer of Git LFS": ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n", "Git LFS"),

@@ -25,3 +25,14 @@ evaluation:
     confidence: {score: logit}
     oracle: {score: logit}
     repair: {score: logit}
+  published:  # for sums of 32 digits
+    - {masking: uniform, decoder: confidence, stratum: 28+, value: 0.992}
+    - {masking: puma, decoder: confidence, stratum: 28+, value: 0.908}
+    - {masking: puma, decoder: oracle, stratum: 28+, value: 1.0}
+    - {masking: papl, decoder: confidence, stratum: 28+, value: 0.026}
+  differences:
+    - The sums have 12 digits and the hardest chains 10, against 32 and 28.
+    - The model has a width of 64 and four heads, against 128 and two, and normalises its queries and keys.
+    - It trains for 6,000 steps of 64 sums with Muon, against 300,000 steps of 256 with AdamW.
+    - PUMA's K rises from 2 to 6, against 3 to 16.
+    - The weights are averaged with a decay of 0.99, against 0.9999, and the last ones are scored.

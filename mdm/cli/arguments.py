@@ -81,7 +81,9 @@ def add_run(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
 
 def add_task(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "task", metavar="TASK", help="addition, countdown, listops, maze, program, sudoku, text, reasoning_gym, or a plug-in's"
+        "task",
+        metavar="TASK",
+        help="addition, countdown, listops, maze, program, sudoku, text, reasoning_gym, or a plug-in's",
     )
     parser.epilog = "Set the task's options with --task.OPTION VALUE, as in --task.digits 8."
 

@@ -1,6 +1,7 @@
 """Score a run by decoder and stratum.
 
   mdm evaluate RUN
+  mdm evaluate RUN --checkpoint all
   mdm evaluate RUN --data puzzles.csv --skip-invalid
   mdm evaluate RUN --decoders confidence confidence:score=margin,per_pass=4 oracle
 

@@ -1,5 +1,6 @@
 """The `Network`: the denoiser as a decoder is handed it. It counts what it computes, and keeps the carry."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -24,13 +25,14 @@ class Network:
     predictor: Predictor
     passes: Tensor  # (batch,): of the whole batch, and shared by all the networks that `select` makes
     rows: Tensor  # for each of the state's problems, its row of that batch
+    on_call: Callable[[], None]  # so that a long decoding can show that it goes on
     carry: Carry = None
 
     @classmethod
-    def of(cls, predictor: Predictor, state: DecodingState) -> "Network":
+    def of(cls, predictor: Predictor, state: DecodingState, on_call: Callable[[], None] = lambda: None) -> "Network":
         """A network for the state's problems, which has made no pass yet."""
         rows = torch.arange(len(state.masked), device=state.masked.device)
-        return cls(predictor, torch.zeros_like(rows), rows)
+        return cls(predictor, torch.zeros_like(rows), rows, on_call)
 
     def __call__(self, inputs: Inputs, *, problems: Tensor | None = None) -> Tensor:
         """A call for the state's own problems goes on from the carry of the last such call. Others start afresh."""
@@ -50,6 +52,7 @@ class Network:
                 "Say whose each row is: predict(inputs, problems=indices)."
             )
         self.passes.index_add_(0, owners, self.passes.new_ones(len(owners)))
+        self.on_call()
         return self.predictor.advance(inputs, carry, hint)
 
     def select(self, problems: Tensor) -> "Network":

@@ -5,16 +5,16 @@
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from operator import eq
 
 import torch
 
 from mdm.data.held_out import HeldOut
 from mdm.data.held_out_batches import HeldOutBatch, HeldOutBatches
-from mdm.decoding.history import Detail
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import Predictor
 from mdm.denoiser.scores import log_probs_of, rank_among_masked
@@ -46,16 +46,30 @@ class Attempt:
 
 
 def attempt(
-    denoiser: Denoiser, batch: HeldOutBatch, method: Method, *, scores_fillers: bool, examine: bool = False
+    denoiser: Denoiser,
+    batch: HeldOutBatch,
+    method: Method,
+    *,
+    scores_fillers: bool,
+    examine: bool = False,
+    on_call: Callable[[], None] = lambda: None,
 ) -> list[Attempt]:
     """With `scores_fillers`, the end token and the fillers count in token accuracy."""
     layout, held_out, task = batch.source.layout, batch.held_out, batch.source.layout.task
     if not method.solves_alone:
         scores_fillers = method.reveals_fillers
     given = [] if method.solves_alone or not batch.problems else _random_halves(batch, scores_fillers)
-    options = {"seed": batch.source.seed, "sample": batch.source.sample, "given": given}
-    detail: Detail = "standing" if examine else "nothing"
-    solutions = solve(denoiser, layout, batch.problems, method.decoder, **options, detail=detail)  # type: ignore[arg-type]
+    solutions = solve(
+        denoiser,
+        layout,
+        batch.problems,
+        method.decoder,
+        seed=batch.source.seed,
+        sample=batch.source.sample,
+        given=given,
+        detail="standing" if examine else "nothing",
+        on_call=on_call,
+    )
     attempts = []
     for index, problem, solution in zip(batch.ids, batch.problems, solutions, strict=True):
         if not (method.solves_alone or scores_fillers):  # what it wrote in place of the fillers does not count
@@ -223,7 +237,13 @@ class Evaluator:
     ) -> Scores:
         attempts: list[Attempt] = []
         with progress(f"Decoding by {method.label}", len(held_out.problems)) as update:
+            calls = count(1)
+
+            def show_call() -> None:
+                update(len(attempts) * self.cluster.size, f"({next(calls):,} calls of the network)")
+
             for batch in HeldOutBatches(self.layout, held_out, self.batch_size, self.seed, self.cluster, sample):
-                attempts += attempt(denoiser, batch, method, scores_fillers=self.scores_fillers, examine=examine)
-                update(len(attempts) * self.cluster.size)
+                attempts += attempt(
+                    denoiser, batch, method, scores_fillers=self.scores_fillers, examine=examine, on_call=show_call
+                )
         return Scores.gathered(method.label, held_out, attempts, self.cluster)

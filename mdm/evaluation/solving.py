@@ -1,6 +1,6 @@
 """From problems to solutions. Evaluation, replays, the audit and a `Run` all decode through `solve`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 
@@ -36,6 +36,7 @@ def solve(
     sample: int = 0,
     given: Sequence[Given] = (),
     detail: Detail = "nothing",
+    on_call: Callable[[], None] = lambda: None,
 ) -> list[Solution]:
     """Decodes one batch. A string is a prompt whose answer is not known, and each `sample` draws afresh."""
     if not problems:
@@ -45,7 +46,7 @@ def solve(
     batch = encode(layout, problems).to(device_of(denoiser)).select(slice(None))
     noise = problem_noise(layout.task, prompts, seed, batch.tokens.device, sample)
     state = starting_state(with_given(ranked_for(decoder, layout, known, batch), layout, given), noise, decoder)
-    network = Network.of(Predictor(denoiser, batch.window, only_masked=decoder.reads_only_masked), state)
+    network = Network.of(Predictor(denoiser, batch.window, only_masked=decoder.reads_only_masked), state, on_call)
     history = History.of(len(batch), batch.mask_token, detail)
     decoded = decoder.decode(state, network, history)
 

@@ -64,6 +64,23 @@ def sweep(c: Comparison) -> Plot | None:
     return plot("sweep", title, "Bars are 95% intervals.", len(axes) * across, draw, share=True, across=across)
 
 
+def snapshots(c: Comparison) -> Plot:
+    """For a comparison whose arms are the checkpoints of one run."""
+    steps = np.array([entry.results["step"] for entry in c.entries])
+
+    def draw(panels: list[Axes]) -> None:
+        for panel, stratum in zip(panels, c.headline_strata, strict=True):
+            for index, decoder in enumerate(c.graded_decoders):
+                shares = _intervals(panel, steps, [c.solved((arm, decoder, stratum)) for arm in c.arms], index)
+                key(panel.plot(steps, shares, **look(index))[0], decoder)
+            panel.set(title=f"stratum {stratum}", xlabel="step", xlim=(0, None))
+            percent_axis(panel)
+        panels[0].set_ylabel("solved")
+
+    note = "Bars are 95% intervals over the test problems."
+    return plot("snapshots", "Test accuracy over training", note, len(c.headline_strata), draw, share=True)
+
+
 def curves(c: Comparison) -> Plot | None:
     """A mean over the seeds would hide that one of them learns the hardest problems and then loses them."""
     prefix, seeds = "val/hardest/", sorted({entry.seed for entry in c.entries})

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 
 from mdm.report.audit import audit_sections
 from mdm.report.comparison import comparisons
-from mdm.report.section import Section, comparison_section
+from mdm.report.section import Section, comparison_section, snapshots_section
 from mdm.report.sources import Sources, read_sources, reading
 from mdm.report.terms import Glossary
 from mdm.system.console import say
@@ -30,12 +30,20 @@ def write_report(paths: Sequence[Path], out: Path) -> list[Section]:
     return sections
 
 
+def write_snapshots_report(folders: Sequence[Path], out: Path) -> None:
+    """From evaluations of one run's checkpoints, in the order of their steps."""
+    sources = read_sources(folders)
+    with report_output(out).replacing() as new:
+        write_page(sources, new / out.name, [snapshots_section(sources.entries)])
+    say(f"The report is {out}")
+
+
 def report_output(out: Path) -> Output:
     return Output(out.parent, out.name, [f"{out.stem}-files"])
 
 
-def write_page(sources: Sources, out: Path) -> list[Section]:
-    sections = [*map(comparison_section, comparisons(sources.entries)), *audit_sections(sources.audits)]
+def write_page(sources: Sources, out: Path, sections: Sequence[Section] = ()) -> list[Section]:
+    sections = [*sections] or [*map(comparison_section, comparisons(sources.entries)), *audit_sections(sources.audits)]
     folder = out.with_name(f"{out.stem}-files")
     for section in sections:
         tables = [*section.main_tables, *section.tables]

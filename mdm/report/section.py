@@ -8,6 +8,7 @@ from mdm.report import background, comparison_plots as plots, comparison_tables 
 from mdm.report.comparison import Comparison
 from mdm.report.conclusions import conclusions, headline
 from mdm.report.figure_style import Plot
+from mdm.report.sources import Entry
 from mdm.report.table_formats import Table
 
 _REPLAYS_AN_ARM = 3
@@ -45,6 +46,17 @@ def comparison_section(c: Comparison) -> Section:
     section.headline, section.conclusions, section.replays = headline(c), conclusions(c), _replays(c)
     section.main_tables = [table for make in tables.MAIN_TABLES if (table := make(c)).rows]
     section.tables = [table for make in tables.FURTHER_TABLES if (table := make(c)).rows]
+    return section
+
+
+def snapshots_section(entries: Sequence[Entry]) -> Section:
+    """One run over its training, with an arm for each checkpoint."""
+    c = Comparison(entries[0].results["preset"], {f"step {each.results['step']:,}": [each] for each in entries})
+    last = Comparison(c.label, {c.results["masking"]: [entries[-1]]})
+    section = Section(title=c.label, introduction=background.introduction(last), notes=[background.set_up(last)])
+    section.plots, section.main_tables = (
+        ([plots.snapshots(c)], [tables.summary(c)]) if c.strata else ([], [tables.seen(c)])
+    )
     return section
 
 

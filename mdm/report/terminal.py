@@ -64,6 +64,10 @@ def results_table(results: Results) -> Group:
         *filter(None, [results["caveat"]]),
     ]
     tables: list[RenderableType] = [_by_stratum(results["rows"])] if results["rows"] else []
+    if snapshots := results.get("snapshots"):
+        tables = [
+            part for step, rows in snapshots.items() if rows for part in (Text(f"\nStep {step:,}"), _by_stratum(rows))
+        ]
     if seen := results["seen"]:
         tables += [Text("\nSeen in training (no held-out score)", style="bold"), _by_stratum(seen)]
     return Group(Text(title, style="bold"), *tables, Text("\n".join(["", *footer]), style="dim"))

@@ -77,6 +77,11 @@ class RunFolder:
         present = ", ".join(sorted(path.stem for path in self.path.glob("checkpoints/*.ckpt"))) or "none"
         raise UserError(f"{self.path} has no checkpoint named {names[0]}. It has: {present}.")
 
+    def snapshots(self) -> list[Path]:
+        """In the order of their steps."""
+        found = (path for path in self.path.glob("checkpoints/step-*.ckpt") if path.stem[5:].isdecimal())
+        return sorted(found, key=lambda path: int(path.stem[5:]))
+
     def checkpoint_to_resume(self) -> Path | None:
         """last.ckpt, or None if there is no progress that starting from step 0 would destroy."""
         last = self.checkpoint("last")

@@ -88,6 +88,7 @@ class Results(TypedDict):
     by_passes: list[PassesRow]
     diagnosis: list[DiagnosisRow]
     elbo: NotRequired[Elbo]
+    snapshots: NotRequired[dict[int, list[ResultRow]]]  # by step; only `mdm.evaluate(checkpoint="all")` returns it
     pooled: list[DiagnosisRow]  # a row a decoder, over the distinct problems of all strata
     seconds: dict[str, float]
     config: dict[str, Any]
