@@ -42,6 +42,7 @@ nav:
       - API reference: api.md
       - Architecture: architecture.md
       - Development: development.md
+      - Changelog: changelog.md
   - Evidence:
       - Results: results.md
       - The paper's experiment: paper.md

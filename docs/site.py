@@ -9,9 +9,10 @@ ROOT = Path(__file__).parent.parent
 
 
 def on_files(files: Files, config: Any) -> Files:
-    """The README is the first page, and the examples come along."""
+    """The README is the first page, and the changelog and the examples come along."""
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     files.append(File.generated(config, "index.md", content=readme.replace("](docs/", "](")))
+    files.append(File.generated(config, "changelog.md", abs_src_path=str(ROOT / "CHANGELOG.md")))
     for example in ROOT.glob("examples/*.py"):
         uri = f"examples/{example.name}"
         files.append(File.generated(config, uri, abs_src_path=str(example), inclusion=InclusionLevel.INCLUDED))
@@ -19,4 +20,4 @@ def on_files(files: Files, config: Any) -> Files:
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
-    return markdown.replace("](../examples/", "](examples/")
+    return markdown.replace("](../examples/", "](examples/").replace("](../CHANGELOG.md", "](changelog.md")

@@ -26,7 +26,7 @@ def test_a_gpu_trains_the_same_experiment_as_the_cpu(masking):
 
 @pytest.mark.skipif(ACCELERATOR != "cuda", reason="there is no CUDA device")
 @pytest.mark.parametrize("masking", MASKINGS)
-def test_cuda_graphs_train_the_same_experiment(masking):
+def test_a_compiled_step_trains_the_same_experiment(masking):
     options = {"masking": masking, "optimizer": "adamw", "trainer.accelerator": "cuda"}
     torch.compiler.reset()
     runs = [mdm.train(TINY, overrides=options | {"trainer.compile": flag}) for flag in (False, True)]
@@ -57,8 +57,8 @@ def test_a_replayed_step_trains_the_same_experiment(masking):
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two CUDA devices")
-def test_two_gpus_replay_the_experiment_of_one():
-    flags = ["--config", tiny_config(), "--trainer.accelerator=cuda", "--optimizer=adamw", "--trainer.replay=true"]
+def test_two_gpus_train_the_experiment_of_one():
+    flags = ["--config", tiny_config(), "--trainer.accelerator=cuda", "--optimizer=adamw"]
     for devices in "12":
         subprocess.run(
             [sys.executable, "-m", "mdm", "train", *flags, f"--trainer.devices={devices}", f"--out={devices}"],

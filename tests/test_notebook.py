@@ -87,7 +87,8 @@ def test_all_checkpoints_give_a_curve_of_test_accuracy(cli, tiny_run):
     assert "snapshot_interval" in cli("evaluate", tiny_run, "--checkpoint", "all")[2]
 
 
-def test_the_example_shows_a_wrong_step_and_its_repair():
+def test_the_example_decodes_a_hard_sum_and_draws_its_plot(capsys):
     found = runpy.run_path(str(ROOT / "examples/first_wrong_step.py"))
-    assert found["solution"].steps
+    assert found["solution"].problem.difficulty >= 3
+    assert capsys.readouterr().out.count("First wrong step") == 2
     assert next(Path("runs").glob("*/accuracy.png")).stat().st_size > 0

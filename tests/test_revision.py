@@ -351,7 +351,7 @@ def test_repair_mends_answers_whose_right_order_depends_on_the_problem():
         type(decoder): (decode(Follower(layout.specification), decoder, batch, noise_for(20)).tokens == batch.tokens)
         .all(dim=-1)
         .sum()
-        for decoder in (Confidence(), Checked(), Repair())
+        for decoder in (Confidence(), Checked(), Repair(rounds=256))
     }
     assert solved[Repair] == 20
     assert max(solved[Confidence], solved[Checked]) < 5

@@ -1,6 +1,6 @@
 """Train and evaluate tasks × arms × seeds, then write one report.
 
-  mdm study --config studies/shortcut
+  mdm study --config studies/small
   mdm study --config mine.yaml --out runs/mine --seeds 0 1 2 3 4 --trainer.max_steps 500
   mdm study --config studies/paper --slurm --slurm.partition gpu
 
