@@ -18,7 +18,7 @@ class Relations(NamedTuple):
     """What attention knows about the positions of a batch."""
 
     bias: Tensor | None  # added to the scores; it broadcasts to (batch, heads, queries, keys)
-    rotation: tuple[Tensor, Tensor] | None  # cosines and sines, (batch, 1, length, head width / 2)
+    rotation: tuple[Tensor, Tensor] | None  # cosines and sines, (batch, 1, length, head width)
 
 
 @dataclass
@@ -48,14 +48,15 @@ class Geometry:
         return Relations(bias, None if angles is None else (angles.cos(), angles.sin()))
 
     def _angles(self, coordinates: Tensor) -> Tensor | None:
-        """The rotary axes take the pairs of channels in turn."""
+        """The rotary axes take the pairs of channels in turn. The first channel of a pair has the negative angle."""
         axes = [index for index, axis in enumerate(self.specification.axes) if axis.use == "rotary"]
         if not axes:
             return None
         pairs = self.head_width // 2
         frequencies = _ROTARY_BASE ** -(torch.arange(pairs, device=coordinates.device) / pairs)
         values = torch.stack([coordinates[..., axes[pair % len(axes)]] for pair in range(pairs)], dim=-1)
-        return (values * frequencies)[:, None]
+        angles = (values * frequencies)[:, None]
+        return torch.cat([-angles, angles], dim=-1)
 
     def _bias(self, inputs: Inputs, padded: bool) -> Tensor | None:
         """It is not learned: a bias that needs a gradient would leave the fused attention kernels."""
@@ -72,5 +73,6 @@ class Geometry:
 
 
 def rotate(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = vectors.chunk(2, dim=-1)
-    return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1).to(vectors.dtype)
+    """Channel i is paired with the one half a head further. Whole rows multiply faster on a CPU than their halves."""
+    partners = vectors.roll(vectors.shape[-1] // 2, dims=-1)
+    return (vectors * cos + partners * sin).to(vectors.dtype)
