@@ -1,4 +1,4 @@
-# 32-digit addition on a laptop. docs/presets.md has its time and score.
+# 32-digit addition on a laptop. docs/results.md has its time and score.
 preset: addition
 task: {name: addition, digits: 32}
 layout: inplace

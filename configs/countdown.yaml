@@ -1,4 +1,4 @@
-# Countdown with four numbers up to 13, on a laptop. docs/presets.md has its time and score.
+# Countdown with four numbers up to 13, on a laptop. docs/results.md has its time and score.
 preset: countdown
 task: {name: countdown, numbers: 4, max_number: 13, max_result: 200, targets: by_ways}
 layout: inplace

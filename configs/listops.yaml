@@ -1,4 +1,4 @@
-# ListOps on a laptop. docs/presets.md has its time and score.
+# ListOps on a laptop. docs/results.md has its time and score.
 preset: listops
 task: listops
 layout: inplace

@@ -1,4 +1,4 @@
-# 10 × 10 mazes on a laptop. docs/presets.md has its time and score.
+# 10 × 10 mazes on a laptop. docs/results.md has its time and score.
 preset: maze
 task: {name: maze, size: 10}
 layout: inplace

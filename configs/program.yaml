@@ -1,4 +1,4 @@
-# Shuffled programs of 16 lines on a laptop. docs/presets.md has its time and score.
+# Shuffled programs of 16 lines on a laptop.
 preset: program
 task: program
 layout: inplace

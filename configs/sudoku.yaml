@@ -1,4 +1,4 @@
-# Sudoku on a laptop, from generated puzzles. docs/presets.md has its time and score.
+# Sudoku on a laptop, from generated puzzles. docs/results.md has its time and score.
 preset: sudoku
 task: sudoku
 layout: inplace

@@ -107,7 +107,9 @@ def test_logits_are_the_same_alone_in_a_padded_batch_and_without_a_window(name, 
     for weight in denoiser.hidden_matrices():
         torch.nn.init.normal_(weight, std=0.2)  # so that attention matters
     batch = encode(layout, problems).select(slice(None))
-    assert batch.padding.any() == (name in ("countdown", "listops", "maze") or (name == "program" and layout.context_size == 0))
+    assert batch.padding.any() == (
+        name in ("countdown", "listops", "maze") or (name == "program" and layout.context_size == 0)
+    )
     together = Predictor(denoiser, batch.window)(batch.inputs(batch.maskable))
     padded = denoiser(batch.inputs(batch.maskable), slice(None))  # as a GPU computes it: without trimming
     torch.testing.assert_close(together[batch.maskable], padded[batch.maskable], atol=1e-4, rtol=0)

@@ -1,4 +1,4 @@
-# Addition from 1,000 natural sums, with answers that the model checks itself. docs/revision.md has its time and score.
+# Addition from 1,000 natural sums, with answers that the model checks itself. docs/results.md has its time and score.
 preset: strong/addition
 task: {name: addition, digits: 32}
 layout: neighbours

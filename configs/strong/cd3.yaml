@@ -1,4 +1,4 @@
-# Countdown with three numbers up to 99, as in the public CD3 file. docs/revision.md has its time and score.
+# Countdown with three numbers up to 99, as in the public CD3 file. docs/results.md has its time and score.
 preset: strong/cd3
 task: {name: countdown, numbers: 3, max_number: 99, max_result: 200}
 layout: capped

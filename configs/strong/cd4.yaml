@@ -1,4 +1,4 @@
-# Countdown with four numbers up to 99, as in the public CD4 file. docs/revision.md has its time and score.
+# Countdown with four numbers up to 99, as in the public CD4 file. docs/results.md has its time and score.
 preset: strong/cd4
 task: {name: countdown, numbers: 4, max_number: 99, max_result: 200,
        targets: by_ways, easier: 0.4}

@@ -1,4 +1,4 @@
-# ListOps from deep expressions, with answers that the model checks itself. docs/revision.md has its time and score.
+# ListOps from deep expressions, with answers that the model checks itself. docs/results.md has its time and score.
 preset: strong/listops
 task: listops
 layout: inplace

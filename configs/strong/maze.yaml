@@ -1,4 +1,4 @@
-# 30 × 30 mazes with loops, by a model that spreads a wave from the goal. docs/revision.md has its time and score.
+# 30 × 30 mazes with loops, by a model that spreads a wave from the goal. docs/results.md has its time and score.
 preset: strong/maze
 # It trains on small mazes, where the wave's front is a large share of the cells. The strata are 30 × 30.
 task: {name: maze, size: 15, loops: true, natural_widths: [5, 16]}

@@ -1,4 +1,4 @@
-# A model that revises its answer, trained on generated puzzles. docs/revision.md has its time and score.
+# A model that revises its answer, trained on generated puzzles. docs/results.md has its time and score.
 preset: strong/sudoku
 task: sudoku
 layout: inplace

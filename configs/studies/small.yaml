@@ -1,4 +1,4 @@
-# The paper's finding on a laptop. docs/small.md has the plan, which was fixed before these seeds ran, and the results.
+# The paper's finding on a laptop. docs/results.md has the plan, which was fixed before these seeds ran, and the results.
 name: small
 seeds: [0, 1, 2, 3, 4, 5, 6, 7]
 arms:

@@ -3,19 +3,21 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from math import inf
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
+from typing import Any
 
-from mdm.evaluation.statistics import Estimate
+from scipy.stats import fisher_exact
+
+from mdm.evaluation.statistics import wilson_interval
 from mdm.report.comparison import Cell, Comparison, comparisons
-from mdm.report.comparison_tables import remedies
 from mdm.report.sources import read_sources
-from mdm.report.table_formats import shown
 
 HERE = Path(__file__).parent
 PAGE = HERE.with_suffix(".md")
-NEGLIGIBLE = 0.05  # an interval that allows less of an effect than this counts against it
-FEWEST_FAILURES = 20
+LEARNED, KEPT = 0.99, 0.9  # the shares of the natural sums and of the long chains, in the small study
+DECODERS = ("confidence", "oracle", "repair")
 Row = Sequence[object]
 
 
@@ -26,10 +28,6 @@ def markdown(head: Row, rows: Iterable[Row]) -> str:
 def spread(c: Comparison, cell: Cell, key: str = "solved") -> str:
     values = list(c.values(cell, key).values())
     return f"{100 * fmean(values):.1f} ± {100 * stdev(values):.1f}"
-
-
-def points(estimate: Estimate | None) -> str:
-    return shown(estimate, "percent±").replace("%", "")
 
 
 def accuracy(studied: Sequence[Comparison]) -> str:
@@ -47,104 +45,157 @@ def accuracy(studied: Sequence[Comparison]) -> str:
     return markdown(head, (row for c in studied for key in keys[c.label] for row in rows(c, key)))
 
 
-def effect(estimate: Estimate | None, sign: int) -> tuple[str, str]:
-    assert estimate is not None and estimate.low is not None and estimate.high is not None
-    most = max(sign * estimate.low, sign * estimate.high)
-    return points(estimate), "also seen" if estimate.sign == sign else "not seen" if most < NEGLIGIBLE else "undecided"
+def cure(studied: Sequence[Comparison]) -> str:
+    decoders = ("confidence", "checked", "repair", "oracle")
 
-
-def mostly(count: int, failures: int) -> tuple[str, str]:
-    verdict = "undecided" if failures < FEWEST_FAILURES else "also seen" if 2 * count > failures else "not seen"
-    return f"{count} of {failures} failures", verdict
-
-
-def claims(c: Comparison) -> Iterator[tuple[str, tuple[str, str]]]:
-    hardest, task = c.headline_strata[-1], c.results["task"]
-
-    def against_uniform(
-        arm: str, stratum: str = hardest, decoder: str = "confidence", key: str = "solved"
-    ) -> Estimate | None:
-        return c.difference((arm, decoder, stratum), ("uniform", decoder, stratum), key)
-
-    def errors(fact: str, value: str, *arms: str) -> tuple[str, str]:
-        counts = sum((c.errors(arm, "confidence")[fact] for arm in arms), Counter[str]())
-        return mostly(counts[value], counts.total())
-
-    if task in ("addition", "maze", "listops"):
-        yield f"PUMA is behind uniform on {hardest}", effect(against_uniform("puma"), -1)
-        yield f"PAPL is behind uniform on {hardest}", effect(against_uniform("papl"), -1)
-    if task in ("addition", "maze"):
-        yield "The oracle restores PUMA (its gap)", effect(c.gap(("puma", "confidence", hardest)), 1)
-    if task == "addition":
-        yield "PAPL stays behind under the oracle", effect(against_uniform("papl", decoder="oracle"), -1)
-        yield "PUMA's first wrong digit is at the top of the chain", errors("place", "top of a chain", "puma")
-        yield "It is off by one", errors("off by", "1", "puma")
-        failures = c.errors("puma", "confidence")["off by"].total()
-        yield "It comes before the digit below it", mostly(c.total("puma", "confidence", "premature_errors"), failures)
-        yield (
-            "Its probability is high (0.9 or more)",
-            mostly(c.total("puma", "confidence", "confident_errors"), failures),
-        )
-    if task == "maze":
-        yield "Their errors cut one piece out of the path", errors("pieces removed", "1", "puma", "papl")
-    if task == "listops":
-        yield "PUMA stays behind under the oracle", effect(against_uniform("puma", decoder="oracle"), -1)
-    if task == "countdown":
-        for key in ("solved", "exact_match"):
-            yield f"PUMA is behind on 11+ ways, by `{key}`", effect(against_uniform("puma", "11+", key=key), -1)
-    if task == "sudoku":
-        yield "PUMA is ahead of uniform (natural puzzles)", effect(against_uniform("puma", "natural"), 1)
-
-
-def findings(studied: Sequence[Comparison]) -> str:
-    rows = ([c.label * (i == 0), claim, *ours] for c in studied for i, (claim, ours) in enumerate(claims(c)))
-    return markdown(["Task", "The paper finds", "Here", "Verdict"], rows)
-
-
-def cures(studied: Sequence[Comparison]) -> str:
-    def row(c: Comparison, stratum: str, arm: str) -> Row:
-        found = {to: rest for s, start, to, *rest in remedies(c).rows if (s, start) == (stratum, f"{arm}, confidence")}
-        gap, gain, closed, passes = found[f"{arm}, remask"]
-        by_masking = found.get(f"{c.name('oracle')}, confidence", [None] * 3)
-        masking = points(by_masking[1]), shown(by_masking[2], "percent")
-        return [c.label, arm, points(gap), points(gain), shown(closed, "percent"), f"{passes:.2f}", *masking]
-
-    head = ["Task", "From", "Gap", "`remask` gains", "Closed", "Passes ×", "`oracle` masking gains", "Closed"]
-    return markdown(head, (row(c, c.headline_strata[-1], arm) for c in studied for arm in ("uniform", "puma")))
-
-
-def diagnosis(studied: Sequence[Comparison]) -> str:
     def row(c: Comparison, arm: str) -> Row:
-        kinds = ("trajectory_failures", "representation_failures", "premature_errors", "confident_errors")
-        trajectory, representation, *errors = (c.total(arm, "confidence", kind) for kind in kinds)
-        failures = trajectory + representation
-        shares = [f"{count / failures:.0%}" if failures else "–" for count in (trajectory, *errors)]
-        tau = c.mean((arm, "confidence", c.headline_strata[-1]), "kendall_tau", "diagnosis")
-        coverage = c.coverage(arm).values()
-        span = f"{min(coverage):.0%} to {max(coverage):.0%}"
-        return [c.label * (arm == "uniform"), arm, f"{failures:,}", *shares, shown(tau, "number"), span]
+        plain, repaired = (
+            c.values((arm, decoder, "natural"), "passes").values() for decoder in ("confidence", "repair")
+        )
+        natural = " → ".join(
+            f"{100 * fmean(c.values((arm, d, 'natural')).values()):.1f}" for d in ("confidence", "repair")
+        )
+        hardest = (spread(c, (arm, decoder, c.hardest)) for decoder in decoders)
+        title = f"{c.label}, {c.hardest}" if arm == "uniform" else ""
+        return [title, arm, *hardest, f"{natural}, in {fmean(repaired) / fmean(plain):.2f} × the passes"]
 
-    head = ["Task", "Masking", "Failures", "Trajectory", "Premature", "Confident", "τ", "Coverage"]
+    head = ["Task", "Masking", *(f"`{decoder}`" for decoder in decoders), "Natural: `confidence` → `repair`"]
     return markdown(head, (row(c, arm) for c in studied for arm in c.arms))
 
 
-def seeds(studied: Sequence[Comparison]) -> str:
-    def row(c: Comparison, arm: str) -> Row:
-        plain, oracle = (c.values((arm, decoder, c.headline_strata[-1])) for decoder in ("confidence", "oracle"))
-        pairs = (f"{100 * plain[seed]:.0f} → {100 * oracle[seed]:.0f}" for seed in plain)
-        natural, gap = spread(c, (arm, "confidence", "natural")), c.gap((arm, "confidence", c.headline_strata[-1]))
-        return [c.label * (arm == "uniform"), arm, natural, *pairs, points(gap)]
+# The small study
 
-    numbers = (f"Seed {entry.seed}" for entry in studied[0].arms["uniform"])
-    return markdown(["Setting", "Masking", "Natural", *numbers, "Gap"], (row(c, a) for c in studied for a in c.arms))
+
+def learned(c: Comparison, arm: str) -> list[int]:
+    return [seed for seed, share in c.values((arm, "confidence", "natural")).items() if share >= LEARNED]
+
+
+def losing(c: Comparison, arm: str, decoder: str = "confidence") -> list[int]:
+    """The seeds that have learned, and lose the long chains both by confidence and by that decoder."""
+    shares = [c.values((arm, each, c.hardest)) for each in ("confidence", decoder)]
+    return [seed for seed in learned(c, arm) if all(by_seed[seed] < KEPT for by_seed in shares)]
+
+
+def step_of_learning(c: Comparison, arm: str) -> float:
+    """The median step at which validation first reaches `LEARNED`."""
+    curves = (entry.curves["val/natural/confidence"] for entry in c.arms[arm] if entry.seed in learned(c, arm))
+    return median(min((step for step, share in curve if share >= LEARNED), default=inf) for curve in curves)
+
+
+def small(c: Comparison) -> str:
+    def row(arm: str) -> Row:
+        seeds, lost = learned(c, arm), len(losing(c, arm))
+        low, high = wilson_interval(lost, len(seeds))
+        means = (fmean(c.values((arm, decoder, c.hardest))[seed] for seed in seeds) for decoder in DECODERS)
+        counts = f"{len(seeds)} of {len(c.arms[arm])}", f"{step_of_learning(c, arm):,.0f}"
+        return [
+            arm,
+            *counts,
+            f"{lost} of {len(seeds)} [{low:.0%}, {high:.0%}]",
+            *(f"{100 * mean:.1f}" for mean in means),
+        ]
+
+    head = ["Masking", "Learned", "By step (median)", "Lose the long chains", *(f"Their mean: `{d}`" for d in DECODERS)]
+    return markdown(head, map(row, c.arms))
+
+
+def verdicts(c: Comparison) -> str:
+    def lost(arm: str) -> int:
+        return len(losing(c, arm))
+
+    def restored(arm: str, decoder: str) -> int:
+        return lost(arm) - len(losing(c, arm, decoder))
+
+    def p_value(arm: str) -> float:
+        table = [[lost(each), len(learned(c, each)) - lost(each)] for each in (arm, "uniform")]
+        return fisher_exact(table, alternative="greater").pvalue
+
+    def against_uniform(arm: str) -> str:
+        return f"p = {p_value(arm):.2g}; it restores {restored(arm, 'oracle')} of {lost(arm)}"
+
+    def of_pumas_failures(key: str) -> list[Any]:
+        by_seed = c.values(("puma", "confidence", c.hardest), key, "diagnosis")
+        return [by_seed[seed] for seed in learned(c, "puma")]
+
+    facts = {
+        fact: sum((Counter(errors.get(fact, {})) for errors in of_pumas_failures("errors")), Counter[str]())
+        for fact in ("off by", "place")
+    }
+    counts = {
+        "early": sum(of_pumas_failures("premature_errors")),
+        "sure": sum(of_pumas_failures("confident_errors")),
+        "off by one": facts["off by"]["1"],
+        "at the chain's top": facts["place"]["top of a chain"],
+    }
+    failures, all_lost = facts["place"].total(), sum(map(lost, c.arms))
+    repaired = sum(restored(arm, "repair") for arm in c.arms)
+    steps = step_of_learning(c, "puma-mixed"), step_of_learning(c, "puma")
+    claims = [
+        (
+            "Uniform masking keeps the long chains",
+            "At most one run loses them",
+            f"{lost('uniform')} lose them",
+            lost("uniform") <= 1,
+        ),
+        (
+            "PUMA loses some, and the oracle restores them",
+            "More runs lose them than under `uniform` (Fisher, one-sided, p < 0.05), and it restores most",
+            against_uniform("puma"),
+            p_value("puma") < 0.05 and 2 * restored("puma", "oracle") > lost("puma"),
+        ),
+        (
+            "PAPL loses them, and the oracle does not",
+            "The same test, and it restores under half",
+            against_uniform("papl"),
+            p_value("papl") < 0.05 and 2 * restored("papl", "oracle") < lost("papl"),
+        ),
+        *(
+            (
+                f"PUMA's first wrong digit is {what}",
+                "In most failures on the long chains",
+                f"{count:,} of {failures:,}",
+                2 * count > failures,
+            )
+            for what, count in counts.items()
+        ),
+        (
+            "Ours: `repair` restores those models",
+            "Most of the runs that lose the chains",
+            f"{repaired} of {all_lost}",
+            2 * repaired > all_lost,
+        ),
+        (
+            "Ours: mixing keeps PUMA's speed without the loss",
+            "At most one run loses them, and it learns no later",
+            f"{lost('puma-mixed')} lose them; step {steps[0]:,.0f} against {steps[1]:,.0f}",
+            lost("puma-mixed") <= 1 and steps[0] <= steps[1],
+        ),
+    ]
+    return markdown(
+        ["Claim", "Test", "Found", "Verdict"], ([*row, "holds" if holds else "not shown"] for *row, holds in claims)
+    )
+
+
+def seeds(c: Comparison) -> str:
+    def cell(arm: str, seed: int) -> str:
+        text = " / ".join(f"{100 * c.values((arm, decoder, c.hardest))[seed]:.0f}" for decoder in DECODERS)
+        return text if seed in learned(c, arm) else f"({text})"
+
+    numbers = [entry.seed for entry in c.arms["uniform"]]
+    return markdown(["Seed", *c.arms], ([seed, *(cell(arm, seed) for arm in c.arms)] for seed in numbers))
 
 
 def page() -> str:
     """The page, with each table put after the comment that names it."""
-    fast, shortcut = (comparisons(read_sources([HERE / f"{name}.json"]).entries) for name in ("fast", "shortcut"))
-    tables = {"accuracy": accuracy(fast), "seeds": seeds(shortcut)}
-    tables |= {make.__name__: make([*fast, *shortcut]) for make in (findings, diagnosis, cures)}
-    return re.sub(r"(<!-- (\w+) -->\n\n)(\|.*\n)*", lambda m: m[1] + tables[m[2]], PAGE.read_text(encoding="utf-8"))
+    fast, demo, (study,) = (
+        comparisons(read_sources([HERE / f"{name}.json"]).entries) for name in ("fast", "demo", "small")
+    )
+    tables = {"accuracy": accuracy(fast), "cure": cure(demo)} | {
+        make.__name__: make(study) for make in (small, verdicts, seeds)
+    }
+    return re.sub(
+        r"(<!-- (\w+) -->\n\n)(\|.*\n)*\n?", lambda m: f"{m[1]}{tables[m[2]]}\n", PAGE.read_text(encoding="utf-8")
+    )
 
 
 if __name__ == "__main__":
