@@ -133,6 +133,15 @@ def test_a_figure_is_as_wide_as_a_papers_text_and_shows_any_label():
     assert rb"\caption{Accuracy against difficulty." in plot.files["accuracy.figure.tex"]
 
 
+def test_a_logarithmic_axis_has_plain_numbers():
+    results = planted_results(confidence=0.5)
+    results["by_passes"] = [{"decoder": "confidence", "stratum": "4+", "points": [[33, 0.2], [600, 0.5]]}]
+    results["rows"] = [row | {"passes": 33} for row in results["rows"]]
+    labels = list(ElementTree.fromstring(comparison_plots.passes(compared(base=[results])).svg).itertext())
+    assert "100" in labels
+    assert [label for label in labels if "$" in label] == []
+
+
 def test_a_sweep_is_plotted_against_the_swept_value(monkeypatch):
     arms = {f"papl {alpha}": arm("papl", confidence=[share]) for alpha, share in ((1, 0.9), (5, 0.2))}
     sweep = {label: {"arm": "papl", "values": {"masking.alpha": int(label[-1])}} for label in arms}

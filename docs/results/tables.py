@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/results.md from the study files beside this one: `python docs/results/tables.py`."""
+"""Rewrites the tables and figures of docs/results.md from the studies beside this file: `python docs/results/tables.py`."""
 
 import re
 from collections import Counter
@@ -11,6 +11,7 @@ from typing import Any
 from scipy.stats import fisher_exact
 
 from mdm.evaluation.statistics import wilson_interval
+from mdm.report import comparison_plots
 from mdm.report.comparison import Cell, Comparison, comparisons
 from mdm.report.sources import read_sources
 
@@ -19,6 +20,10 @@ PAGE = HERE.with_suffix(".md")
 LEARNED, KEPT = 0.99, 0.9  # the shares of the natural sums and of the long chains, in the small study
 DECODERS = ("confidence", "oracle", "repair")
 Row = Sequence[object]
+
+
+def study(name: str) -> list[Comparison]:
+    return comparisons(read_sources([HERE / f"{name}.json"]).entries)
 
 
 def markdown(head: Row, rows: Iterable[Row]) -> str:
@@ -187,12 +192,8 @@ def seeds(c: Comparison) -> str:
 
 def page() -> str:
     """The page, with each table put after the comment that names it."""
-    fast, demo, (study,) = (
-        comparisons(read_sources([HERE / f"{name}.json"]).entries) for name in ("fast", "demo", "small")
-    )
-    tables = {"accuracy": accuracy(fast), "cure": cure(demo)} | {
-        make.__name__: make(study) for make in (small, verdicts, seeds)
-    }
+    tables = {"accuracy": accuracy(study("fast")), "cure": cure(study("demo"))}
+    tables |= {make.__name__: make(*study("small")) for make in (small, verdicts, seeds)}
     return re.sub(
         r"(<!-- (\w+) -->\n\n)(\|.*\n)*\n?", lambda m: f"{m[1]}{tables[m[2]]}\n", PAGE.read_text(encoding="utf-8")
     )
@@ -200,3 +201,6 @@ def page() -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
+    for plot in (comparison_plots.seeds(*study("small")), comparison_plots.curves(*study("small"))):
+        assert plot is not None
+        (HERE / f"small-{plot.name}.svg").write_bytes(plot.svg)

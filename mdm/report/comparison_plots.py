@@ -161,6 +161,7 @@ def passes(c: Comparison) -> Plot | None:
                 xscale="log" if most > 20 * least else "linear",
             )
             panel.xaxis.set_major_formatter("{x:g}")
+            panel.xaxis.set_minor_formatter("")
             percent_axis(panel)
         panels[0].set_ylabel("solved")
 
