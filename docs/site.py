@@ -11,7 +11,11 @@ ROOT = Path(__file__).parent.parent
 def on_files(files: Files, config: Any) -> Files:
     """The README is the first page, and the changelog and the examples come along."""
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    files.append(File.generated(config, "index.md", content=readme.replace("](docs/", "](")))
+    files.append(
+        File.generated(
+            config, "index.md", content=readme.replace("](docs/", "](").replace("](CHANGELOG.md", "](changelog.md")
+        )
+    )
     files.append(File.generated(config, "changelog.md", abs_src_path=str(ROOT / "CHANGELOG.md")))
     for example in ROOT.glob("examples/*.py"):
         uri = f"examples/{example.name}"

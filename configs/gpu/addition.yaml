@@ -1,4 +1,4 @@
-# It goes after the preset: mdm train --config strong/addition --config gpu/addition. It has not run on a GPU.
+# It goes after the preset: mdm train --config strong/addition --config gpu/addition.
 preset: gpu/addition
 denoiser: {width: 64}
 data: {batch_size: 256, test_size: 10000, stratum_size: 5000}

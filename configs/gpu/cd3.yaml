@@ -1,4 +1,4 @@
-# It goes after the preset: mdm train --config strong/cd3 --config gpu/cd3. It has not run on a GPU.
+# It goes after the preset: mdm train --config strong/cd3 --config gpu/cd3.
 preset: gpu/cd3
 task: {max_result: 1000}
 denoiser: {layers: 6, heads: 8, width: 256}

@@ -1,4 +1,4 @@
-# It goes after the preset: mdm train --config strong/cd4 --config gpu/cd4. It has not run on a GPU.
+# It goes after the preset: mdm train --config strong/cd4 --config gpu/cd4.
 preset: gpu/cd4
 task: {max_result: 1000, targets: uniform, easier: 0.2}
 denoiser: {layers: 8, heads: 8, width: 384}

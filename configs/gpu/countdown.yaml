@@ -1,4 +1,4 @@
-# It goes after the preset: mdm train --config strong/countdown --config gpu/countdown. It has not run on a GPU.
+# It goes after the preset: mdm train --config strong/countdown --config gpu/countdown.
 preset: gpu/countdown
 denoiser: {layers: 6, heads: 8, width: 256}
 data: {batch_size: 1024, train_size: 500000, test_size: 1000}

@@ -1,4 +1,4 @@
-# It goes after the preset: mdm train --config strong/listops --config gpu/listops. It has not run on a GPU.
+# It goes after the preset: mdm train --config strong/listops --config gpu/listops.
 preset: gpu/listops
 denoiser: {layers: 4, width: 128}
 data: {batch_size: 512, train_size: 100000, extra: [0, 0, 100000, 200000, 200000]}

@@ -1,4 +1,4 @@
-# It goes after the preset: mdm train --config strong/maze --config gpu/maze. It has not run on a GPU.
+# It goes after the preset: mdm train --config strong/maze --config gpu/maze.
 preset: gpu/maze
 task: {natural_widths: [5, 20]}
 denoiser: {loops: 8, width: 128}

@@ -1,4 +1,4 @@
-# It goes after the preset: mdm train --config strong/sudoku --config gpu/sudoku. It has not run on a GPU.
+# It goes after the preset: mdm train --config strong/sudoku --config gpu/sudoku.
 preset: gpu/sudoku
 denoiser: {loops: 4, width: 64}
 masking: {shortest: 20, longest: 160}

@@ -1,4 +1,4 @@
-"""Rewrites the tables and figures of docs/results.md from the studies beside this file: `python docs/results/tables.py`."""
+"""Run this to rewrite the tables and figures of docs/results.md from the studies beside it."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The text task, and its layout."""
+"""The text task."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -16,12 +15,9 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from mdm import (
-    Axis,
     Cell,
     Drawing,
-    Frame,
     InvalidProblem,
-    Layout,
     Line,
     Problem,
     Stratum,
@@ -32,9 +28,9 @@ from mdm import (
 )
 
 from .columns import ANSWERS, BOOKKEEPING, CHATS, PROMPTS, Columns, Template, cell, is_number, plain_name
+from .layout import TextLayout
 from .tokenizers import HuggingFace, Words
 
-END, SEPARATOR = "<end>", "<sep>"
 MAX_TOKENS = 16_384  # of a prompt, or of an answer
 
 _MOST_STRATA, _MOST_LEVELS = 8, 50
@@ -70,37 +66,6 @@ def _valid_pattern(text: str) -> str:
     if groups > 1:
         raise ValueError("Input should have one group at most; write the others as (?:...)")
     return text
-
-
-class TextLayout(Layout["Text"]):
-    """The prompt, a separator, and the answer, filled up with end tokens.
-
-    A position knows its part, its place in that part, and its place counted back from the prompt's end.
-    """
-
-    def vocabulary(self) -> list[str]:
-        return [END, SEPARATOR, *self.task.symbols]
-
-    def length(self) -> int:
-        return self.task.prompt_length + 1 + self.task.answer_length
-
-    def axes(self) -> list[Axis]:
-        places = Axis(max(self.task.prompt_length, self.task.answer_length) + 1, "embedding")
-        return [Axis(2, "embedding"), places, places, Axis(self.length(), "rotary")]
-
-    def frame(self, prompt: str) -> Frame:
-        given, room = self.task.prompt_symbols(prompt), self.task.answer_length
-        places = np.concatenate([np.arange(len(given) + 1), np.arange(room)])
-        positions = np.arange(len(places))
-        coordinates = [positions > len(given), places, (len(given) - places).clip(min=0), positions]
-        return Frame([*given, SEPARATOR, *[None] * room], np.column_stack(coordinates))
-
-    def write(self, problem: Problem) -> list[tuple[str, int | None]]:
-        written = super().write(problem)
-        return written + [(END, None)] * (self.task.answer_length - len(written))
-
-    def read(self, prompt: str, written: Sequence[str]) -> list[str]:
-        return list(takewhile(lambda token: token != END, written))
 
 
 @dataclass(kw_only=True)
