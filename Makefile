@@ -27,7 +27,7 @@ gpu:
 	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu $(if $(STAGES),--stages $(STAGES))
 
 docs: install
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/mkdocs build --strict
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal

@@ -10,7 +10,6 @@ from typing import Any
 from mdm.config.evaluating import TestSetChoice
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit
 from mdm.run.earlier_results import upgraded_audit, upgraded_results
-from mdm.run.folder import RunFolder
 from mdm.run.schemas import RESULTS_FORMAT, Results, checked
 from mdm.system.console import say
 from mdm.system.errors import UserError
@@ -40,7 +39,7 @@ def keep_earlier(output: Output, new: Path, compared: Sequence[str]) -> None:
         return
     if all(earlier.get(key) == latest.get(key) for key in compared):
         return
-    in_run = RunFolder(folder.parent).config.exists()
+    in_run = (folder.parent / "config.yaml").exists()
     parent, stem = (folder.parent, f"{folder.name}-earlier") if in_run else (folder, "earlier")  # never outside --out
     kept = next(path for number in count(1) if not (path := inside(parent, f"{stem}-{number}")).exists())
     with writing(kept):
