@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from mdm.evaluation.statistics import Estimate
 from mdm.report.comparison import GOOD, Comparison
@@ -155,11 +156,10 @@ def passes(c: Comparison) -> Plot | None:
                     shares = [0, *curves[arm, decoder].values()]
                     x, y = [least, *curves[arm, decoder], most], [*shares, shares[-1]]
                     key(panel.step(x, y, where="post", markevery=[-2], **_decoder_look(index))[0], decoder)
-            panel.set(
-                title=c.name(arm),
-                xlabel="passes allowed",
-                xscale="log" if most > 20 * least else "linear",
-            )
+            panel.set(title=c.name(arm), xlabel="passes allowed")
+            if most > 20 * least:
+                panel.set_xscale("log")
+                panel.xaxis.set_major_locator(LogLocator(subs=(1, 3) if most < 300 * least else (1,)))
             panel.xaxis.set_major_formatter("{x:g}")
             panel.xaxis.set_minor_formatter("")
             percent_axis(panel)
