@@ -139,7 +139,7 @@ def verdicts(c: Comparison) -> str:
         (
             "Uniform masking keeps the long chains",
             "At most one run loses them",
-            f"{lost('uniform')} lose them",
+            f"{lost('uniform')} of {len(learned(c, 'uniform'))}",
             lost("uniform") <= 1,
         ),
         (
