@@ -136,6 +136,7 @@ LARGER = {
     "countdown": {"max_number": 30},
     "listops": {"max_depth": 5, "max_operators": 30},
     "maze": {"size": 5},
+    "program": {"lines": 12},
     "sudoku": {"size": 9},
 }
 
