@@ -1,6 +1,6 @@
 # `make demo`: small models that never meet a chain of three or more dependent steps in training.
 name: demo
-seeds: [0, 1]
+seeds: [0, 1, 2]
 arms:
   uniform: {masking: uniform}
   papl: {masking: papl}
