@@ -53,11 +53,14 @@ def _time_decoding(ours: bool) -> Trial:
     if ours:
         keep_freed_memory()
         decoder = build_decoder("confidence", settings.evaluation.decoder_options)
-        denoiser, start = plan.denoiser.to(DEVICE).eval(), clock()
+        denoiser = plan.denoiser.to(DEVICE).eval()
+        solve(denoiser, plan.layout, problems[:2], decoder)  # so that the libraries' start-up is not timed
+        start = clock()
         answers = [solution.tokens for solution in solve(denoiser, plan.layout, problems, decoder)]
         return Trial(clock() - start, answers)
     model = baseline.Model(plan.layout.specification, settings).to(DEVICE).eval()
     model.take_weights(plan.denoiser)
+    baseline.decode(model, encode(plan.layout, problems[:2]).to(DEVICE).select(slice(None)))
     start = clock()
     batch = encode(plan.layout, problems).to(DEVICE).select(slice(None))
     rows = zip(baseline.decode(model, batch), batch.maskable, strict=True)

@@ -1,4 +1,4 @@
-"""`make gpu`: the GPU tests, the benchmark, and paper/addition under three maskings. It needs no network.
+"""`make gpu`: paper/addition under three maskings, the GPU tests, and the benchmark. It needs no network.
 
 It works in stages of under nine minutes, and stops after 25 in all. Run it again to go on: finished stages are
 skipped, and training resumes. After each stage it writes what it has found to one file.
@@ -67,10 +67,12 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def _commands(work: Path, rehearse: bool) -> dict[str, list[str]]:
     study = ["mdm", "study", "--config", "studies/paper_addition", "--out", str(work / "study")]
+    tests = ["pytest", "-q", "--tb=short", "tests/test_gpu.py", "-k"]
     return {
-        "tests": ["pytest", "-q", "--tb=short", "tests/test_gpu.py"],
+        "paper/addition": study + (_REHEARSAL.split() if rehearse else ["--gpus", "0", "--trainer.precision", "tf32"]),
+        "tests": [*tests, "not compiled"],
         "benchmark": ["benchmarks", "--rounds", "1", "--only", *(["help"] if rehearse else ["training", "decoding"])],
-        "paper/addition": study + (_REHEARSAL.split() if rehearse else ["--gpus", "0"]),
+        "compiled tests": [*tests, "compiled"],
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from mdm.config import registry
 from mdm.config.evaluating import TestSetChoice, settings_to_evaluate
@@ -19,19 +19,22 @@ from mdm.decoding.base import Decoder
 from mdm.evaluation.methods import Decoders, Method
 from mdm.run.assessment import assess
 from mdm.run.audit_schemas import Audit
+from mdm.run.cards import plugins_of
 from mdm.run.contents import data_contents
 from mdm.run.exporting import write_export
 from mdm.run.folder import RunFolder
+from mdm.run.for_transformers import write_for_transformers
 from mdm.run.loading import LoadedCheckpoint, StoredRun, TrainedModel
 from mdm.run.results import evaluation_output, folder_for
 from mdm.run.schemas import Results, Weights
 from mdm.run.trained import Run
 from mdm.system.cluster import Cluster, device_named
 from mdm.system.console import say
-from mdm.system.errors import UserError
+from mdm.system.errors import UserError, unknown
 from mdm.system.storage import file_name, inside
 from mdm.system.trust import trusting
 from mdm.training.starting import setup_to_resume, setup_to_start
+from mdm.training.untrained import save_untrained
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, so mistakes are reported before that
     from lightning import Callback
@@ -107,7 +110,7 @@ def train(
         if resume and folder is not None:
             setup = setup_to_resume(folder, _listed(config), keys, extend)
         else:
-            setup = setup_to_start(_listed(config), keys)
+            setup = setup_to_start(_listed(config), keys, trains=not skip_training)
         setup.check_hardware()
         cluster = Cluster.start(setup.settings.trainer)
         with cluster.fail_together():
@@ -120,17 +123,26 @@ def train(
         folder = cluster.gather(folder)[0]
         assert folder is not None
 
-        from mdm.training.in_folder import FolderTraining
+        settings, training = setup.settings, None
+        if settings.only_evaluates and skip_training:
+            test = save_untrained(setup, folder, cluster)
+            del setup  # its denoiser, so that the evaluation holds one model
+        else:
+            from mdm.training.in_folder import FolderTraining
 
-        training = FolderTraining(setup, folder, cluster, _listed(logger))
-        stack.enter_context(training.logging())
-        training.fit(_listed(callbacks), only_save=skip_training)
-        model = LoadedCheckpoint(StoredRun(folder, folder.find_checkpoint(None), setup.settings))
+            training = FolderTraining(setup, folder, cluster, _listed(logger))
+            stack.enter_context(training.logging())
+            training.fit(_listed(callbacks), only_save=skip_training)
+            test = training.test
+            del setup
+            training.release()
+        model = LoadedCheckpoint(StoredRun(folder, folder.find_checkpoint(None), settings))
         # A resume has found the same problems in the training file, even if it was saved again.
-        model.record["contents"] = model.record.get("contents", {}) | data_contents(setup.settings)
+        model.record["contents"] = model.record.get("contents", {}) | data_contents(settings)
         if not skip_evaluation:
-            results_folder = folder_for(folder.path, TestSetChoice())
-            training.log_results(_assess(model, training.test, model.methods.for_test(), cluster, results_folder))
+            results = _assess(model, test, model.methods.for_test(), cluster, folder_for(folder.path, TestSetChoice()))
+            if training is not None:
+                training.log_results(results)
     return Run(model)
 
 
@@ -186,18 +198,23 @@ def load_run(
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
     overrides: Mapping[str, Any] | None = None,
+    device: str | None = None,
     plugins: Plugins = (),
     trust_remote_code: bool = False,
 ) -> Run:
-    """Opens a run folder, a lone checkpoint or an export, on the CPU; or takes a copy of a module's weights.
+    """Opens a run folder, a lone checkpoint or an export, on the CPU or `device`; or takes a copy of a module's weights.
 
     No code is run from it: name the plug-ins that its task or denoiser needs. `overrides` are as in `evaluate`.
     """
     registry.load_plugins(plugins)
     with trusting(trust_remote_code):
         if overrides or not isinstance(path, str | os.PathLike):
-            return Run(_open(path, checkpoint, weights, overrides or {})[0])
-        return Run(LoadedCheckpoint(StoredRun.at(path, checkpoint), weights))
+            model = _open(path, checkpoint, weights, overrides or {})[0]
+        else:
+            model = LoadedCheckpoint(StoredRun.at(path, checkpoint), weights)
+    if device is not None:
+        model.denoiser.to(device_named(device, model.settings.trainer))
+    return Run(model)
 
 
 def export(
@@ -206,19 +223,29 @@ def export(
     *,
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
+    format: Literal["mdm", "transformers", "adapter"] = "mdm",
     include_test_set: bool = False,
     plugins: Plugins = (),
     trust_remote_code: bool = False,
 ) -> Path:
     """Writes model.safetensors and the config into `out`, which must be new or empty.
 
-    Test problems that came from your own files go with it only if `include_test_set` is true.
+    Test problems that came from your own files go with it only if `include_test_set` is true. For a pretrained
+    denoiser, the format `transformers` is that library's, with any LoRA merged, and `adapter` is the LoRA alone.
     """
+    if format not in ("mdm", "transformers", "adapter"):
+        raise unknown("format of an export:", format, ("mdm", "transformers", "adapter"))
+    if include_test_set and format != "mdm":
+        raise UserError(f"--format {format} holds no test set. Leave out --include-test-set.")
     registry.load_plugins(plugins)
     with trusting(trust_remote_code):
         model = _stored(_open(run, checkpoint, weights, {})[0])
-        write_export(model, RunFolder(Path(out)), include_test_set=include_test_set)
-    say(f"The export is in {out}")
+        if format == "mdm":
+            write_export(model, RunFolder(Path(out)), include_test_set=include_test_set)
+        else:
+            write_for_transformers(model, RunFolder(Path(out)), as_adapter=format == "adapter")
+    needed = plugins_of(model) if format == "mdm" else []
+    say(f"The export is in {out}" + (f". It needs your plug-ins: {', '.join(needed)}." if needed else ""))
     return Path(out)
 
 
@@ -260,6 +287,7 @@ def run_audit(
     device: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     plugins: Plugins = (),
+    trust_remote_code: bool = False,
     **options: Any,
 ) -> Audit:
     """Audits a run, or else the Hugging Face causal `model` on `data`. Writes its folder, and returns audit.json.
@@ -275,9 +303,10 @@ def run_audit(
     registry.load_plugins(plugins)
     checked, keys, beside = options_from(options), flatten(overrides or {}), list[Path]()
     if run is not None:
-        loaded, choice = _open(run, checkpoint, weights, keys | _file_key("data.test_file", data))
-        folder = Path(out or folder_for(_stored(loaded).folder.path, choice, "audit"))
-        found = audit_run(loaded, choice, decoder, checked, device_named(device, loaded.settings.trainer), folder)
+        with trusting(trust_remote_code):
+            loaded, choice = _open(run, checkpoint, weights, keys | _file_key("data.test_file", data))
+            folder = Path(out or folder_for(_stored(loaded).folder.path, choice, "audit"))
+            found = audit_run(loaded, choice, decoder, checked, device_named(device, loaded.settings.trainer), folder)
         if isinstance(loaded, LoadedCheckpoint):
             beside = list(folder_for(loaded.folder.path, choice).glob("results.json"))  # of the same problems
     else:

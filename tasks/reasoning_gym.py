@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set as AbstractSet
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +18,8 @@ from .text import Text
 
 _ITEMS = 2**31  # item i is seeded by i, so one data set of this size stands for all
 _SAMPLE = 1000  # the items from which the vocabulary, the lengths and the strata are taken
+# These work in proportion to their size, or limit it. Each item is the first of a small data set of its own.
+_SIZES = {"acre": 5, "gsm_symbolic": 1, "list_functions": 1, "word_ladder": 1}
 
 
 @dataclass(kw_only=True)
@@ -87,8 +89,8 @@ class ReasoningGym(Text):
         """The model does not see the shared words, so a question is the same with them and without."""
         return f"{self.opening or ''}{super().canonical(prompt)}{self.closing or ''}"
 
-    def prompt_symbols(self, prompt: str) -> list[str]:
-        return super().prompt_symbols(prompt.removeprefix(self.opening or "").removesuffix(self.closing or ""))
+    def _without_shared_words(self, prompt: str) -> str:
+        return prompt.removeprefix(self.opening or "").removesuffix(self.closing or "")
 
     def _problem(self, index: int, entry: Mapping[str, Any]) -> Problem:
         key = self.difficulty_column
@@ -101,7 +103,7 @@ class ReasoningGym(Text):
         return Problem(entry["question"], str(entry["answer"]), difficulty, {"item": index})
 
     def _entry(self, index: int) -> Mapping[str, Any]:
-        entry = self._items[index]
+        entry = self._dataset(index)[0] if self.dataset in _SIZES else self._items[index]
         if entry["answer"] is None:
             raise UserError(
                 f"The generator {self.dataset} has a scorer but gives no answers, so there is nothing to train on."
@@ -110,6 +112,9 @@ class ReasoningGym(Text):
 
     @cached_property
     def _items(self) -> Any:
+        return self._dataset(seed=0)
+
+    def _dataset(self, seed: int) -> Any:
         try:
             import reasoning_gym
         except ImportError:
@@ -121,11 +126,29 @@ class ReasoningGym(Text):
             typed = {
                 k: TypeAdapter(schema.__dataclass_fields__[k].type).validate_python(v) for k, v in self.options.items()
             }
-            return reasoning_gym.create_dataset(self.dataset, **typed | {"seed": 0, "size": _ITEMS})
+            size = _SIZES.get(self.dataset, _ITEMS)
+            return _in_fixed_order(reasoning_gym.create_dataset(self.dataset, **typed | {"seed": seed, "size": size}))
         except (AssertionError, KeyError, TypeError, ValueError) as error:
             known = ", ".join(name for name in schema.__dataclass_fields__ if name not in ("seed", "size"))
             cause = " ".join(str(error).split())[:200]
             raise UserError(f"Bad --task.options for {self.dataset}: {cause}. It takes: {known}.") from None
+
+
+class _SortedSet(set[str]):
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(super().__iter__()))
+
+    def __sub__(self, other: AbstractSet[Any]) -> "_SortedSet":
+        return _SortedSet(super().__sub__(other))
+
+
+def _in_fixed_order(dataset: Any) -> Any:
+    """Some generators choose from sets, whose order differs from one Python process to the next."""
+    if isinstance(getattr(dataset, "letters", None), set):
+        dataset.letters = _SortedSet(dataset.letters)
+    if monomials := getattr(dataset, "_get_monomials", None):
+        dataset._get_monomials = lambda rng: sorted(monomials(rng), key=str)
+    return dataset
 
 
 def _shared_start(texts: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Decoding with a function in place of a network, so that a test knows every logit."""
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import torch
@@ -13,7 +14,7 @@ from mdm.evaluation.solving import starting_state
 
 class Function(mdm.Denoiser):
     def __init__(self, predict):
-        super().__init__(None)
+        super().__init__(SimpleNamespace(endings=[0]))
         self.predict = predict
 
     def forward(self, inputs, window):

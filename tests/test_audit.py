@@ -165,3 +165,18 @@ def test_an_audit_follows_the_decoder_that_it_is_given(tiny_run, decoder, no_pag
     assert [record["answer"] for record in records] == [
         run.solve(record["problem"], decoder=decoder) for record in records
     ]
+
+
+@pytest.mark.parametrize("decoder", ["revise:budget=5", "confidence", "repair:rounds=2"])
+def test_a_looped_denoiser_is_audited_in_the_passes_that_wrote_its_answer(decoder):
+    keys = {"denoiser": {"name": "looped", "layers": 2, "loops": 3, "width": 16}, "masking": "rollout"}
+    run = mdm.train(TINY, overrides=keys | {"trainer.max_steps": 4}, skip_evaluation=True)
+    problem = run.task.solve("1234+8766")
+    subject = DiffusionSubject(run._model, run.denoiser, decoder, None, problem)
+    (recording,) = subject.answer([problem], "graded")
+    solution = run.decode(problem.prompt, decoder=decoder)
+    assert (subject.layers, recording.answer) == (6, solution.answer)
+    if not decoder.startswith("repair"):
+        standing = {step.position: step.probability for step in solution.steps}
+        assert recording.confidence == pytest.approx(min(standing.values()), rel=1e-4)
+    assert mdm.run_audit(run, decoder=decoder, limit=3, runs=2, calibration=2, noise_problems=1, noise_layers=1)

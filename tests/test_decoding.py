@@ -1,9 +1,15 @@
+from itertools import groupby
+
 import pytest
 import torch
 from scripting import decode, order_of, scripted
 from tiny import batch_of, noise_for
 
+import mdm
 from mdm import Decoder, Move, UserError
+from mdm.config.building import build_decoder
+from mdm.config.registry import BUILT_IN
+from mdm.decoding import base
 from mdm.decoding.checked import Checked
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.oracle import Oracle
@@ -11,6 +17,7 @@ from mdm.decoding.random import Random
 from mdm.decoding.remask import Remask
 from mdm.decoding.repair import Repair
 from mdm.denoiser.scores import SCORES
+from mdm.evaluation.solving import solve
 from mdm.problem.noise import Noise
 
 # Top probability .6 .55 .56 .4; margin .25 .32 .125 .05; entropy .82 1.00 .71 1.08; top logit at position 3.
@@ -155,3 +162,51 @@ def test_a_remedy_starts_from_any_decoder(remedy):
     assert order(remedy(base="oracle")) == order(remedy(base=remedy(base="oracle"))) == [[1], [0], [3], [2]]
     with pytest.raises(UserError, match="write base=NAME:per_pass=VALUE"):
         remedy(base="random", per_pass=2)
+
+
+def surer_to_the_right(inputs):
+    """Token 1 everywhere, except for the end token 0 at the last two positions."""
+    positions = torch.arange(inputs.tokens.shape[1])
+    guesses = torch.nn.functional.one_hot((positions < len(positions) - 2).long(), 3)
+    return (guesses * (3.0 + positions[:, None])).expand(len(inputs.tokens), -1, -1)
+
+
+@pytest.mark.parametrize(
+    ("label", "moves"),
+    [
+        ("confidence:block=3", [[3], [2], [1], [6], [5], [4], [7]]),
+        ("confidence:block=3,threshold=0.5", [[1, 2, 3], [4, 5, 6], [7]]),
+        ("confidence:block=3,per_pass=2", [[2, 3], [1], [5, 6], [4], [7]]),
+        ("entropy_bound:block=4,gamma=9", [[1, 2, 3, 4], [5, 6, 7]]),
+        ("confidence:end_last=true,threshold=0.5", [[1, 2, 3, 4, 5], [6, 7]]),
+        ("repair:block=4,threshold=0.5", [[1, 2, 3, 4], [5, 6, 7]]),
+        ("checked:orders=backward,block=4,per_pass=3", [[2, 3, 4], [1], [5, 6, 7]]),
+    ],
+)
+def test_blocks_go_from_the_left_and_the_end_token_can_wait(label, moves):
+    batch = batch_of([[2] * 8], maskable=[[0] + [1] * 7])
+    (events,) = decode(surer_to_the_right, build_decoder(label), batch, noise_for(1), "standing").trajectories
+    assert [[event.position for event in own] for _, own in groupby(events, lambda event: event.step)] == moves
+
+
+def test_top_p_samples_among_the_fewest_tokens_that_reach_it():
+    def predict(inputs):
+        return torch.tensor([0.15, 0.5, 0.05, 0.3]).log().expand(*inputs.tokens.shape, 4)
+
+    decoder = build_decoder("confidence:temperature=1,top_p=0.75")
+    counts = decode(predict, decoder, batch_of([[0]] * 2000, vocabulary=4), noise_for(2000)).tokens.flatten().bincount()
+    assert (counts / 2000).tolist() == pytest.approx([0, 0.625, 0, 0.375], abs=0.03)
+    assert counts[0] == counts[2] == 0
+
+
+@pytest.mark.parametrize("name", BUILT_IN["decoder"])
+def test_reading_the_device_only_every_few_moves_changes_no_answer_step_or_count(monkeypatch, tiny_run, name):
+    run = mdm.load_run(tiny_run)
+    options = {"deduce": ":budget=9,belief=0.3", "revise": ":belief=0,budget=6", "confidence": ":threshold=0.15"}
+    problems, found = [run.task.solve(text) for text in ("1+2", "9999+1", "4321+5678")], []
+    for interval in (1, 4):
+        monkeypatch.setitem(base._MOVES_BETWEEN_READS, "cpu", interval)
+        decoder, given = run._model.methods.one(name + options.get(name, "")).decoder, [{}, {0: "1", 1: "0"}, {2: "9"}]
+        solutions = solve(run.denoiser, run._model.layout, problems, decoder, given=given, detail="everything")
+        found.append([(s.tokens, s.passes, s.out_of_budget, [tuple(step)[:3] for step in s.steps]) for s in solutions])
+    assert found[0] == found[1]

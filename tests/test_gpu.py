@@ -63,5 +63,6 @@ def test_two_gpus_train_the_experiment_of_one():
         subprocess.run(
             [sys.executable, "-m", "mdm", "train", *flags, f"--trainer.devices={devices}", f"--out={devices}"],
             check=True,
+            timeout=600,
         )
     assert_same_weights("1", "2", tolerance=1e-3)

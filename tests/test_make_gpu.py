@@ -18,14 +18,14 @@ def gpu(monkeypatch):
 def test_the_stages_resume_and_leave_one_file_with_the_published_figures(gpu, capsys):
     words = ["--rehearse", "--work", "work", "--out", "gpu.json"]
     assert gpu.main([*words, "--stages", "1"]) == 0
-    assert list(json.loads(Path("gpu.json").read_text())["stages"]) == ["tests"]
+    assert list(json.loads(Path("gpu.json").read_text())["stages"]) == ["paper/addition"]
     capsys.readouterr()
     assert gpu.main(words) == 0
-    assert "Stage 1: benchmark" in capsys.readouterr().out
+    assert "Stage 1: tests" in capsys.readouterr().out
 
     text = Path("gpu.json").read_text()
     found = json.loads(text)
-    assert [stage["state"] for stage in found["stages"].values()] == ["passed"] * 3
+    assert [stage["state"] for stage in found["stages"].values()] == ["passed"] * 4
     assert found["machine"]["device"] == "CPU (rehearsal)"
     published = {run["masking"]: run["rows"][2]["published"] for run in found["paper/addition"]}
     assert published == {"uniform": 0.992, "papl": 0.026, "puma": 0.908}

@@ -1,5 +1,5 @@
 from dataclasses import replace
-from math import log
+from math import log, pi
 
 import pytest
 import torch
@@ -139,3 +139,34 @@ def test_the_fillers_weigh_as_one_token_however_many_they_are(fillers):
     assert Uniform().loss(TrainingState(batch, batch.maskable), logits).item() == pytest.approx(
         (3 * log(2) + log(4)) / 4
     )
+
+
+@pytest.mark.parametrize(
+    ("schedule", "mean_rate"), [("linear", 1 / 2), ("cosine", 1 - 2 / pi), ("sine", 2 / pi), ("square", 1 / 3)]
+)
+def test_under_every_schedule_the_elbo_of_a_model_that_ignores_the_context_is_its_mean_loss(schedule, mean_rate):
+    masking, rows = Uniform(schedule=schedule, weighting="elbo"), 100_000
+    state = masking.prepare(batch_of([[0] * 4] * rows, [[0, 1, 1, 1]] * rows), step_at(rows=rows))
+    assert not state.masked[:, 0].any()
+    assert state.masked[:, 1:].float().mean() == pytest.approx(mean_rate, abs=0.005)
+    losses = masking.loss(state, logits_for_token_zero([0.1, 0.5, 0.25, 0.125]).expand(rows, -1, -1))
+    assert losses.mean() == pytest.approx(log(4), rel=0.03)
+    if schedule == "linear":
+        all_masked = state.masked[:, 1:].all(dim=-1)
+        torch.testing.assert_close(losses[all_masked], log(4) / state.rate[all_masked])
+
+
+def test_staggered_puma_spreads_its_rows_over_all_stages_and_mask_counts():
+    rows, fresh = 512, batch_of([[0] * 32] * 512, vocabulary=2)
+    unsure, found = torch.zeros(rows, 32, 2), {}
+    for staggered in (False, True):
+        puma, counts = PUMA(k_start=8, k_end=8, staggered=staggered), []
+        for seed in range(16):
+            step = TrainingStep(torch.tensor(0.0), noise_for(rows, seed), predict=None)
+            state = puma.prepare(fresh, step)
+            counts.append(state.masked.sum(dim=-1))
+            puma.observe(state, unsure, step)
+        found[staggered] = torch.stack(counts)
+    assert found[False].unique().tolist() == list(range(4, 33, 4))
+    assert all(len(counts.unique()) == 32 for counts in found[True][:2])
+    assert (found[True] == 32).float().mean() < 0.03

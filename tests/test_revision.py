@@ -4,6 +4,7 @@ import shutil
 from itertools import islice
 from math import log
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -96,8 +97,10 @@ def shown_to(decoder, answers):
     return [decode(predict, decoder, batch_of([[0] * 3], vocabulary=2), noise_for(1)).tokens[0].tolist(), seen]
 
 
-def test_p2_takes_back_a_written_token_that_ranks_below_the_guesses():
-    answers = [[0.9, 0.6, 0.7], [0.2, 0.8, 0.7], [0.1, 0.9, 0.9]]
+def test_p2_takes_back_a_written_token_where_the_fresh_guess_is_least_sure():
+    sure_of_another = [[0.9, 0.6, 0.7], [0.05, 0.8, 0.7], [0.1, 0.9, 0.9]]  # the authors' code keeps it then
+    assert shown_to(P2(), sure_of_another) == [[0, 0, 0], [[2, 2, 2], [0, 2, 2], [0, 0, 2]]]
+    answers = [[0.9, 0.6, 0.7], [0.4, 0.8, 0.7], [0.1, 0.9, 0.9]]
     assert shown_to(P2(), answers) == [[1, 0, 0], [[2, 2, 2], [0, 2, 2], [2, 0, 0]]]
     assert shown_to(P2(eta=0), answers) == [[0, 0, 0], [[2, 2, 2], [0, 2, 2], [0, 0, 2]]]
 
@@ -114,14 +117,16 @@ def test_mgdms_loss_matches_a_worked_example():
     assert shares == pytest.approx([0.25, 0.5, 0.75, 1], abs=0.03)
     losses = masking.loss(state, logits_for_token_zero([0.5, 0.8]).expand(rows, -1, -1))
     both_at_one = losses[(state.level == 1) & state.masked.all(dim=-1)][0]
-    assert both_at_one == pytest.approx(3 * 0.25 * (0.5**2 * log(2) + 0.2**2 * -log(0.8)) / 2)
+    assert both_at_one == pytest.approx(3 * 0.25 * (0.5**2 * log(2) + 0.2**2 * -log(0.8)) / (2 * 5 / 8))
+    first_at_one = losses[(state.level == 1) & state.masked[:, 0] & ~state.masked[:, 1]][0]
+    assert first_at_one == pytest.approx(3 * 0.25 * 0.5**2 * log(2) / (2 * 5 / 8))  # 5/8 is masked in the mean
 
 
 class Scripted(mdm.Denoiser):
     """Its carry counts the passes, and each pass gives the next probability of token 0."""
 
     def __init__(self, script):
-        super().__init__(None)
+        super().__init__(SimpleNamespace(endings=[]))
         self.script, self.hints = torch.tensor(script), []
 
     def forward(self, inputs, window):

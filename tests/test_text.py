@@ -1,5 +1,8 @@
 """The user's own prompts and answers, reasoning-gym, and pretrained models."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +10,8 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from mdm.tasks.text.tokenizers import Words
-from texts import QUICK, QUICK_FLAGS, pairs, pretrained, save_bert, write
-from tiny import checkpoint_of, json_lines, text_of_page
+from texts import QUICK, QUICK_FLAGS, pairs, write
+from tiny import json_lines, text_of_page
 
 import mdm
 import mdm.testing
@@ -149,56 +152,6 @@ def test_a_scorer_that_evaluates_is_never_handed_code():
         registry.build("task", "reasoning_gym", {"dataset": "spiral_matrix", "options": {"n": 1}})._entry(0)
 
 
-@pytest.mark.parametrize(("kind", "shift"), [(None, 0), ("llada", 0), ("Dream", 1)])
-def test_a_pretrained_model_gives_its_own_logits_under_its_convention(kind, shift, monkeypatch):
-    monkeypatch.setenv("RAN", "ran")
-    theirs = save_bert("bert", kind)
-    run = mdm.train("text", rows=pairs(), overrides=pretrained(), skip_training=True, trust_remote_code=bool(kind))
-    assert (run.step, run.results()["step"], run.config["optimizer"]["lr"]) == (0, 0, 1e-4)
-    layout = run._model.layout
-    batch = encode(layout, ["ab z", "abcdab"]).select(slice(None))  # z is not in the file, and the first is padded
-    logits = run.denoiser(batch.inputs(batch.maskable), slice(None))[0, 4:10]
-    ids = torch.tensor([[2, 5, 22 + 1, 9, 3, *[4] * 6]])  # [CLS] a ##b z [SEP], and six masks
-    expected = theirs(input_ids=ids).logits[0, 5 - shift : 11 - shift]
-    torch.testing.assert_close(logits[:, layout.tokenizer.ids_of(["<end>", "a", "##d"])], expected[:, [3, 5, 25]])
-
-
-def test_a_models_own_code_runs_only_with_the_flag_on_that_command(cli, monkeypatch):
-    monkeypatch.setenv("RAN", "ran")
-    save_bert("bert", "llada")
-    write("pairs.csv", ["prompt", "answer"], pairs())
-    train = "train --config text --data.train_file pairs.csv --denoiser pretrained --denoiser.model bert --out run"
-    train = [*train.split(), "--trainer.max_steps", 1, "--skip-evaluation"]
-    assert "only with --trust-remote-code" in cli(*train)[2]
-    assert cli(*train, "--denoiser.trust_remote_code", "true")[0] == 2
-    assert not Path("ran").exists()
-    assert cli(*train, "--trust-remote-code")[0] == 0
-    assert "trust" not in Path("run/config.yaml").read_text()
-    assert cli("solve", "run", "ab", "--trust-remote-code")[0] == 0
-    assert "only with --trust-remote-code" in cli("solve", "run", "ab")[2]
-
-
-@pytest.mark.parametrize("rank", [0, 2])
-def test_fine_tuning_changes_all_the_weights_or_only_the_adapters(rank):
-    before = save_bert("bert").state_dict()["bert.encoder.layer.0.output.dense.weight"]
-    run = mdm.train("text", rows=pairs(), overrides=pretrained(lora_rank=rank), skip_evaluation=True)
-    weights = checkpoint_of(run.path)["weights"]
-    dense = "network.bert.encoder.layer.0.output.dense."
-    assert torch.equal(weights[dense + "base_layer." * bool(rank) + "weight"], before) == bool(rank)
-    assert not rank or weights[dense + "lora_B.default.weight"].any()
-    assert mdm.load_run(mdm.export(run, "shared")).solve("abc") == run.solve("abc")
-
-
-def test_a_pretrained_model_takes_a_built_in_task_and_a_tokenizer_serves_any_denoiser():
-    save_bert("bert")
-    sizes = {"task.digits": 2, "data": {"train_size": 50, "test_size": 2, "stratum_size": 0, "validation_size": 1}}
-    assert mdm.train("addition", overrides=pretrained() | sizes).config["layout"] == "sequence"
-    run = mdm.train("text", rows=pairs(), overrides=QUICK | {"task.tokens": "bert"})
-    assert run.task.symbols == ["##a", "##b", "##c", "##d", "a", "b", "c", "d"]
-    with pytest.raises(mdm.UserError, match=r"line 1: the tokenizer .* has no token for 'q'"):
-        mdm.evaluate(run, data=[("a q", "a")])
-
-
 def test_room_to_spare_changes_neither_what_is_counted_nor_what_is_learned():
     keys = {"trainer.max_steps": 150, "denoiser.layers": 2, "data.batch_size": 32, "task.max_answer": 64}
     keys |= {"evaluation": {"decoders": ["confidence:per_pass=4"], "report": False}, "data.validation_size": 2}
@@ -214,3 +167,30 @@ def test_room_to_spare_changes_neither_what_is_counted_nor_what_is_learned():
             )
 
     assert mdm.evaluate(run, decoders=Ends())["rows"][0]["token_accuracy"] == 0  # though it has every filler right
+
+
+def test_the_generators_that_depend_on_their_size_or_on_the_order_of_a_set_give_the_same_items_in_any_process():
+    names = "acre gsm_symbolic list_functions word_ladder isomorphic_strings polynomial_multiplication ransom_note"
+    code = (
+        "from mdm.tasks.reasoning_gym import ReasoningGym\n"
+        f"for task in (ReasoningGym(dataset=name) for name in {names.split()}):\n"
+        "    for index in (0, 1, 2**30): print(ascii(task._entry(index)['question']))"
+    )
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed}, stdout=subprocess.PIPE
+        )
+        for seed in "12"
+    ]
+    first, second = (process.communicate()[0].splitlines() for process in processes)
+    assert first == second
+    assert len(set(first)) == 21
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_right"),
+    [("So 5.\n#### 1,250", True), ("#### $1250.", True), ("#### 12,50", False), ("#### 125.0", False), ("1250", False)],
+)
+def test_a_final_number_is_the_same_with_commas_a_dollar_sign_or_a_full_stop(answer, is_right):
+    task = registry.build("task", "text", {"answer_pattern": "#### (.+)"})
+    assert task.verify(mdm.Problem("?", "2 + 3\n#### 1250", 0), answer) == is_right

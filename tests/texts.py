@@ -23,36 +23,49 @@ def write(path, header, rows):
     return path
 
 
-OWN_CODE = """
-import os, transformers
-os.makedirs(os.environ["RAN"], exist_ok=True)
-
-class Config(transformers.BertConfig):
-    model_type = "KIND"
-
-class Model(transformers.BertForMaskedLM):
-    config_class = Config
-"""
-
-
-def save_bert(folder, kind=None):
+def save_bert(folder, dropout=0.1):
     import transformers
 
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdz+=0123456789", *(f"##{letter}" for letter in "abcd")]
     tokens += [f"[unused{number}]" for number in range(20)]
     transformers.BertTokenizer(vocab={token: index for index, token in enumerate(tokens)}).save_pretrained(folder)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    sizes |= {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
     torch.manual_seed(0)
     model = transformers.BertForMaskedLM(
         transformers.BertConfig(vocab_size=len(tokens), initializer_range=0.3, **sizes)
     )
     model.save_pretrained(folder)
-    if kind:
-        Path(folder, f"own_{kind}.py").write_text(OWN_CODE.replace("KIND", kind))
-        classes = {"AutoConfig": f"own_{kind}.Config", "AutoModel": f"own_{kind}.Model"}
-        config = Path(folder, "config.json")
-        config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": kind, "auto_map": classes}))
     return model.eval()
+
+
+def save_with_own_code(folder, kind):
+    """A model of the class in own_model.py, in bf16, with a tokenizer of bytes and a chat template."""
+    import own_model
+    import safetensors.torch
+    import tokenizers
+    import transformers
+
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = tokenizers.decoders.ByteLevel()
+    special = {"bos_token": "<|start|>", "eos_token": "<|stop|>", "mask_token": "<|blank|>", "cls_token": None}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=inner, **special)
+    tokenizer.add_tokens(["<|over|>"], special_tokens=True)
+    tokenizer.chat_template = (
+        "<|start|>{% for m in messages %}{{ m.role }}:{{ m.content }}<|over|>{% endfor %}assistant:"
+    )
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    model = own_model.Network(own_model.Config(), 1 / 100 ** (torch.arange(0, 16, 2) / 16), kind)
+    stored = {name: weight.bfloat16() for name, weight in model.state_dict().items()}
+    model.load_state_dict(stored)
+    safetensors.torch.save_file({f"inner.{name}": each for name, each in stored.items()}, f"{folder}/model.safetensors")
+    Path(folder, "own_model.py").write_text(Path(own_model.__file__).read_text().replace("KIND", kind))
+    classes = {"AutoConfig": "own_model.Config", "AutoModel": "own_model.Model"}
+    Path(folder, "config.json").write_text(json.dumps({"model_type": kind, "auto_map": classes}))
+    return model, tokenizer
 
 
 def pretrained(**more):

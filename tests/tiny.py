@@ -25,7 +25,7 @@ TINY = {
     "preset": "tiny",
     "task": {"name": "addition", "digits": 4},
     "layout": "inplace",
-    "denoiser": {"layers": 1, "heads": 2, "width": 16, "expansion": 2},
+    "denoiser": {"name": "transformer", "layers": 1, "heads": 2, "width": 16, "expansion": 2},
     "masking_options": {"puma": {"k_start": 2, "k_end": 5, "k_increment": 1}},
     "data": {"batch_size": 8, "train_size": 200, "validation_size": 7, "test_size": 13, "stratum_size": 3},
     "optimizer": {"warmup_steps": 4, "ema_decay": 0.8},

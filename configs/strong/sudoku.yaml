@@ -1,21 +1,20 @@
-# A model that revises its answer, trained on generated puzzles. docs/results.md has its time and score.
+# A model that searches, trained on generated puzzles. docs/results.md has its time and score.
 preset: strong/sudoku
 task: sudoku
 layout: inplace
-denoiser: {name: candidates, layers: 2, loops: 2, width: 16}
-masking: {name: rollout, feedback: hints, shortest: 16, longest: 64, signal: 1.0}
+denoiser: {name: candidates, layers: 2, loops: 4, width: 24, expansion: 1}
+masking: deduce
 data:
-  batch_size: 4
-  train_size: 1000
-  extra: [0, 0, 0, 4000, 0]
-  symmetries: true
+  batch_size: 16
+  train_size: 200
+  extra: [0, 0, 0, 3000, 0]
   validation_size: 24
   test_size: 50
   stratum_size: 10
-optimizer: {muon_lr: 0.02, ema_decay: 0.995}
-trainer: {max_steps: 10000, val_check_interval: 5000, save_interval: 1000, select_by: step}
+optimizer: {lr: 0.01, muon_lr: 0.015, weight_decay: 0.02, warmup_steps: 30}
+trainer: {max_steps: 3000, precision: 32-true, val_check_interval: 5000, save_interval: 1000, select_by: step}
 evaluation:
-  decoders: [revise]
-  validation_decoders: ["revise:budget=64"]
-  decoder_options:
-    revise: {feedback: hints, noise: 0.4, budget: 1024}
+  batch_size: 1000
+  diagnose: false  # the oracle's order, one cell a pass, means nothing to this model
+  decoders: [deduce]
+  validation_decoders: ["deduce:budget=64"]

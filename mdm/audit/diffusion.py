@@ -1,6 +1,7 @@
 """A masked diffusion run as the subject of an audit.
 
 A position's activations are those of a pass over the answer as it stood when the position was last written.
+For a denoiser with a carry, that is the very pass which wrote it, or under a remedy or a search a fresh one.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from mdm.audit.subject import Mode, Recording, Subject, add_noise, profiles
 from mdm.config.building import build_denoiser
@@ -19,7 +21,8 @@ from mdm.decoding.confidence import Confidence
 from mdm.decoding.network import Network
 from mdm.decoding.oracle import Oracle
 from mdm.decoding.state import DecodingState, Move
-from mdm.denoiser.base import Denoiser, device_of
+from mdm.denoiser.base import Carry, Denoiser, device_of
+from mdm.denoiser.pretrained import Pretrained
 from mdm.denoiser.scores import rank_among_masked
 from mdm.evaluation.solution import Solution
 from mdm.evaluation.solving import solve
@@ -46,19 +49,24 @@ class _Probed(Denoiser):
     def __init__(self, denoiser: Denoiser, visit: Callable[[int, Tensor], Tensor] = lambda _, hidden: hidden) -> None:
         super().__init__(denoiser.specification)
         self.inner, self.visit = denoiser, visit
+        self.passes: list[tuple[Inputs, Carry]] = []  # those that went on from a carry
 
     def forward(self, inputs: Inputs, window: slice) -> Tensor:
         return self.inner.probe(inputs, self.visit)[:, window]
+
+    def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
+        self.passes.append((inputs, carry))
+        return self.inner.probe_from(inputs, carry, self.visit)
+
+    @property
+    def has_carry(self) -> bool:
+        return self.inner.has_carry and not self.inner.is_causal  # a cache changes no logit
 
 
 class DiffusionSubject(Subject):
     def __init__(
         self, model: TrainedModel, denoiser: Denoiser, decoder: str, temperature: float | None, example: Problem
     ) -> None:
-        if denoiser.has_carry and not denoiser.is_causal:
-            raise UserError(
-                f"An audit follows single passes, and {type(denoiser).__name__} carries a state between them."
-            )
         self.model, self.layout, self.denoiser = model, model.layout, denoiser.eval()
         self.device = device_of(denoiser)
         self.label, self.temperature, self.example = decoder, temperature or 1.0, example
@@ -117,16 +125,23 @@ class DiffusionSubject(Subject):
 
     def untrained(self, seed: int) -> Subject:
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
             denoiser = build_denoiser(self.model.settings, self.layout)
+            if isinstance(denoiser, Pretrained):
+                for matrix in (weight for weight in denoiser.parameters() if weight.ndim > 1):
+                    torch.nn.init.normal_(matrix, std=0.02)
         return DiffusionSubject(self.model, denoiser.to(self.device), self.label, self.temperature, self.example)
 
     @torch.no_grad()
     def _record(self, problems: Sequence[Problem], decoder: Decoder, seed: int) -> list[Recording]:
-        solutions = solve(_Probed(self.denoiser), self.layout, problems, decoder, seed=seed, detail="everything")
-        return [self._recording(*pair) for pair in zip(problems, solutions, strict=True)]
+        probed = _Probed(self.denoiser)
+        if probed.has_carry and len(problems) > 1:  # alone, a problem's moves are its denoiser's passes
+            return [recording for problem in problems for recording in self._record([problem], decoder, seed)]
+        solutions = solve(probed, self.layout, problems, decoder, seed=seed, detail="everything")
+        passes = probed.passes if decoder.writer is decoder and len(probed.passes) == solutions[0].passes else []
+        return [self._recording(*pair, passes) for pair in zip(problems, solutions, strict=True)]
 
-    def _recording(self, problem: Problem, solution: Solution) -> Recording:
+    def _recording(self, problem: Problem, solution: Solution, passes: Sequence[tuple[Inputs, Carry]]) -> Recording:
         """Passes once more over the states in which the tokens that stand were written."""
         batch, ids = self._batch([problem]), self.layout.token_ids
         columns, tokens = batch.maskable[0].nonzero()[:, 0].tolist(), batch.inputs(batch.maskable).tokens[0].tolist()
@@ -149,19 +164,27 @@ class DiffusionSubject(Subject):
 
         shown = batch.tokens.new_tensor([states[move] for move in needed])
         inputs = batch.inputs(batch.maskable).select(torch.zeros_like(shown[:, 0]))._replace(tokens=shown)
-        logits, own = self.denoiser.probe(inputs, remember)[rows, written], shown.new_tensor(tokens)[written, None]
+        if passes:
+            inputs, carry = _stacked([passes[move] for move in needed])
+            logits = self.denoiser.probe_from(inputs, carry, remember)[0][rows, written]
+        else:
+            logits = self.denoiser.probe(inputs, remember)[rows, written]
+        own = shown.new_tensor(tokens)[written, None]
         # log((1 − p) / p), which does not saturate
         surprise = logits.scatter(1, own, -torch.inf).logsumexp(dim=1) - logits.gather(1, own)[:, 0]
         activations, length = torch.stack(layers), self.layout.specification.length  # (layers, written, width)
+        places = written
+        if isinstance(self.denoiser, Pretrained):  # its prompts may take thousands of positions
+            places, length = list(map(columns.index, written)), self.layout.task.answer_length
         vectors = np.zeros((self.layers, length, activations.shape[-1]), np.float32)
-        vectors[:, written] = activations[1:].float().cpu().numpy()
+        vectors[:, places] = activations[1:].float().cpu().numpy()
         return Recording(
             answer=solution.answer,
             text=solution.answer,
             path=(problem.prompt, solution.answer, *(moves[column] for column in written)),
             confidence=(-surprise.max().cpu().double()).sigmoid().item(),
             vectors=vectors,
-            present=np.isin(np.arange(length), written),
+            present=np.isin(np.arange(length), places),
             **profiles([activations], self.denoiser.read_out)[0],
         )
 
@@ -178,3 +201,14 @@ class DiffusionSubject(Subject):
 
         self.denoiser.probe(batch.inputs(batch.maskable), note)
         return max(seen)
+
+
+def _stacked(passes: Sequence[tuple[Inputs, Carry]]) -> tuple[Inputs, Carry]:
+    """Passes of one row each, as one batch. The first has no carry, which means the same as zeros."""
+    inputs, carries = zip(*passes, strict=True)
+    names = [name for name, value in vars(inputs[0]).items() if isinstance(value, Tensor)]
+    together = inputs[0]._replace(**{name: torch.cat([getattr(each, name) for each in inputs]) for name in names})
+    if carries[-1] is None:
+        return together, None
+    zeros = tree_map(torch.zeros_like, carries[-1])
+    return together, tree_map(lambda *rows: torch.cat(rows), *(zeros if each is None else each for each in carries))

@@ -5,8 +5,8 @@
   mdm evaluate RUN --data puzzles.csv --skip-invalid
   mdm evaluate RUN --decoders confidence confidence:score=margin,per_pass=4 oracle
 
-The decoders are confidence, oracle, random, left_to_right, repair, remask, checked, revise, entropy_bound, remdm, p2
-and mgdm. docs/methods.md has their options, and a wrong option is answered with the right ones.
+The decoders are confidence, oracle, random, left_to_right, repair, remask, checked, revise, deduce, entropy_bound,
+remdm, p2 and mgdm. docs/methods.md has their options, and a wrong option is answered with the right ones.
 """
 
 import argparse

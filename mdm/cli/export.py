@@ -2,11 +2,13 @@
 
   mdm export RUN --out model
   mdm evaluate model
+  mdm export RUN --format transformers --out model
 
-The folder also holds the hashes of the run's training problems, and its test problems if they were generated.
+In the default format the folder also holds the hashes of the run's training problems, and its test problems if they were generated.
 """
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from mdm.cli.arguments import add_run
@@ -15,7 +17,13 @@ from mdm.system.errors import UserError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--out", metavar="DIR", help="a new or empty folder (default: RUN-FORMAT, beside the run)")
+    parser.add_argument(
+        "--format",
+        choices=("mdm", "transformers", "adapter"),
+        default="mdm",
+        help="for a pretrained denoiser: the folder that transformers opens, with any LoRA merged; or the LoRA alone",
+    )
     parser.add_argument("--include-test-set", action="store_true", help="add test problems from your own files too")
 
 
@@ -26,9 +34,10 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         raise UserError(f"`mdm export` takes no --{key}.")
     export(
         arguments.run,
-        arguments.out,
+        arguments.out or f"{Path(arguments.run).resolve()}-{arguments.format}",
         checkpoint=arguments.checkpoint,
         weights=arguments.weights,
+        format=arguments.format,
         include_test_set=arguments.include_test_set,
         plugins=arguments.plugin,
     )

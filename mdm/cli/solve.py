@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--decoder", metavar="D", help="NAME or NAME:OPTION=VALUE,... (default: confidence, or the run's own)"
     )
+    parser.add_argument("--device", metavar="DEVICE", help="such as cuda or cuda:1 (default: cpu)")
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
@@ -35,6 +36,7 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         checkpoint=arguments.checkpoint,
         weights=arguments.weights,
         overrides=overrides,
+        device=arguments.device,
         plugins=arguments.plugin,
     )
     is_piped = arguments.problem == "-"

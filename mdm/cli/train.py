@@ -30,7 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "or a YAML file; "
         "of several, the later overrides, and flags override all",
     )
-    add("--masking", metavar="M", help="uniform (the default), papl, puma, mgdm, rollout, oracle, or a plug-in's")
+    add(
+        "--masking",
+        metavar="M",
+        help="uniform (the default), papl, puma, mgdm, rollout, deduce, oracle, or a plug-in's",
+    )
     add("--seed", metavar="N", help="of the weights, the training problems and the masks (default: 0)")
     add("--out", metavar="RUN", help="the run folder, never overwritten (default: a new one under runs/)")
     add("--resume", action="store_true", help="go on from the last checkpoint in --out")

@@ -62,6 +62,11 @@ def pretrained_parts(settings: Settings) -> dict[str, str]:
     return {key: name for key, name in names.items() if name and name not in ("characters", "words")}
 
 
+def revision_of(settings: Settings, key: str) -> str | None:
+    """Of one of the `pretrained_parts`."""
+    return getattr(settings, key.partition(".")[0]).options.get("revision")
+
+
 def training_plugins(settings: Settings) -> dict[str, str]:
     """By "KIND NAME", a hash of the source of the task, the denoiser and the masking, if they are the user's."""
     return _digests((kind, getattr(settings, kind).name) for kind in COMPONENTS)

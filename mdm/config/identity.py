@@ -15,7 +15,7 @@ from mdm.config.resolve import COMPONENTS
 from mdm.config.settings import Mark, Settings, keys_marked
 from mdm.system.errors import UserError
 
-_FILE_KEYS = ("train_file", "test_file", "init_from")
+_FILE_KEYS = ("train_file", "test_file", "examples_file", "init_from")
 
 
 def identity(settings: Settings, contents: Mapping[str, str] | None = None) -> dict[str, Any]:

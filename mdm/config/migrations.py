@@ -11,6 +11,8 @@ _IMPLIED_BY_FORMAT_1: dict[str, dict[str, Any]] = {
     "trainer": {"fillers": "each"},
     "evaluation": {"reveal_fillers": True},
     "task countdown": {"avoid_public_tests": False},
+    "denoiser pretrained": {"dtype": "float32", "store_frozen": True},
+    "masking mgdm": {"per_problem": True},
 }
 
 

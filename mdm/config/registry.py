@@ -54,6 +54,7 @@ BUILT_IN = {
         "oracle": "mdm.masking.oracle:OraclePrefix",
         "mgdm": "mdm.masking.mgdm:MGDM",
         "rollout": "mdm.masking.rollout:Rollout",
+        "deduce": "mdm.masking.deduce:Deduce",
         "next_token": "mdm.masking.next_token:NextToken",
     },
     "decoder": {
@@ -65,6 +66,7 @@ BUILT_IN = {
         "checked": "mdm.decoding.checked:Checked",
         "repair": "mdm.decoding.repair:Repair",
         "revise": "mdm.decoding.revise:Revise",
+        "deduce": "mdm.decoding.deduce:Deduce",
         "entropy_bound": "mdm.decoding.published:EntropyBound",
         "remdm": "mdm.decoding.published:ReMDM",
         "p2": "mdm.decoding.published:P2",

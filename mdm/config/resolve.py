@@ -48,8 +48,8 @@ def presets() -> dict[str, Path]:
     return {path.relative_to(root).with_suffix("").as_posix(): path for path in paths}
 
 
-def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings:
-    """Each config overrides those before it, and `overrides` all of them."""
+def resolve(configs: Sequence[Config], overrides: Mapping[str, Any], resumed: Settings | None = None) -> Settings:
+    """Each config overrides those before it, and `overrides` all of them. `resumed` is the run that is to go on."""
     layers = [*map(_read, configs or [{}]), nested(overrides)]
     if configs and not isinstance(configs[0], Mapping):
         layers[0].setdefault("preset", Path(configs[0]).stem)
@@ -58,7 +58,8 @@ def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings
         raise UserError(f"No task is named. Pass --config with a YAML file or one of: {', '.join(presets())}.")
     flat = list(map(flatten, layers))
     changes = {key for layer in flat[1:] for key in layer}
-    settings = validate(_with_implied(merged, chosen=changes if "denoiser.name" in changes else flatten(merged)))
+    chosen = changes if "denoiser.name" in changes else flatten(merged)
+    settings = validate(_with_implied(merged, chosen, resumed))
     if configs:
         settings.preset_steps = _preset_steps(flat, settings.preset_steps)
     if "trainer.max_steps" in changes:
@@ -176,14 +177,23 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
-def _with_implied(merged: dict[str, Any], chosen: Container[str]) -> dict[str, Any]:
-    """With the keys that the denoiser asks for, except those that were `chosen` along with it."""
+def _with_implied(merged: dict[str, Any], chosen: Container[str], resumed: Settings | None) -> dict[str, Any]:
+    """With the keys that the denoiser asks for, except those that were `chosen` along with it.
+
+    It has the last word on its own options. A resumed run keeps what was implied when it began.
+    """
     options = dict(merged.get("denoiser", {}))
     name = str(options.pop("name", "transformer"))
     implied = registry.lookup("denoiser", name).implied_settings(registry.complete_options("denoiser", name, options))
     task = registry.lookup("task", str(merged["task"]["name"]))
     of_task = {f"task.{option}" for option in inspect.signature(task).parameters}
-    wanted = {k: v for k, v in implied.items() if k not in chosen and (k in of_task or not k.startswith("task."))}
+    applying = (key for key in implied if key in of_task or not key.startswith("task."))
+    wanted = {key: implied[key] for key in applying if key not in chosen or key.startswith("denoiser.")}
+    if "task.tokens" in chosen and flatten(merged)["task.tokens"] != implied.get("task.tokens"):
+        wanted.pop("task.revision", None)  # it is another repository's
+    if resumed is not None and resumed.denoiser.name == name:
+        stored = flatten(resumed.model_dump(mode="json"))
+        wanted = {key: stored[key] for key in wanted if key in stored}
     return _merge(merged, nested(wanted))
 
 

@@ -162,8 +162,12 @@ class TrainerSettings(Section):
     """Processes on each node, one a GPU; auto takes every GPU."""
     num_nodes: Annotated[PositiveInt, HARDWARE] = 1
     """Nodes, under torchrun or SLURM."""
-    precision: Annotated[Literal["auto", "32-true", "bf16-mixed"], _PrecisionAliases, INCIDENTAL] = "auto"
-    """Of training; auto is bf16 where the hardware has it. Decoding is always float32."""
+    precision: Annotated[Literal["auto", "32-true", "tf32", "bf16-mixed"], _PrecisionAliases, INCIDENTAL] = "auto"
+    """Of training; auto is bf16 where the hardware has it, and tf32 is for NVIDIA GPUs. Decoding is always float32."""
+    strategy: Annotated[Literal["ddp", "fsdp"], INCIDENTAL] = "ddp"
+    """On several devices, each has all the weights (ddp), or a part of them and of the optimiser's state (fsdp)."""
+    deterministic: Annotated[bool, INCIDENTAL] = False
+    """Use only kernels that give the same bits every time, as a CPU's do. On a GPU that is slower."""
     compile: Annotated[bool, INCIDENTAL] = False
     """Train through torch.compile."""
     replay: Annotated[bool, INCIDENTAL] = False
@@ -256,6 +260,11 @@ class Settings(Section):
     trainer: TrainerSettings = TrainerSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     wandb: Annotated[WandbSettings, INCIDENTAL] = WandbSettings()
+
+    @property
+    def only_evaluates(self) -> bool:
+        """Whether this is a pretrained model as it is, with no training problems at all."""
+        return self.denoiser.name == "pretrained" and bool(self.denoiser.options.get("frozen"))
 
     @property
     def shortened(self) -> bool:

@@ -63,16 +63,19 @@ class CachedGenerator:
         if path is None:
             return generate(self.task, split, seed, count, stratum, self.disjoint)
         with locked(path):
-            if path.exists():
-                try:
-                    return [Problem(*row) for row in unpack(path.read_bytes())]
-                except DAMAGE:
-                    warn(f"The cached problems in {path} are damaged or cut off. Generating them again.")
-            problems = generate(self.task, split, seed, count, stratum, self.disjoint)
-            write_atomically(path, content := pack(problems))
-            if any(problem.metadata for problem in problems):  # as JSON gives it back, the first time too
-                return [Problem(*row) for row in unpack(content)]
-            return problems
+            if not path.exists():
+                problems = generate(self.task, split, seed, count, stratum, self.disjoint)
+                write_atomically(path, pack(problems))
+                if not any(problem.metadata for problem in problems):  # those are to be as JSON gives them back
+                    return problems
+            content = path.read_bytes()
+        try:  # after the lock, so that the processes do this side by side
+            return [Problem(*row) for row in unpack(content)]
+        except DAMAGE:
+            warn(f"The cached problems in {path} are damaged or cut off. Generating them again.")
+            with locked(path):
+                write_atomically(path, content := pack(generate(self.task, split, seed, count, stratum, self.disjoint)))
+            return [Problem(*row) for row in unpack(content)]
 
     def path_for(self, kind: str, suffix: str, *identity: Any) -> Path | None:
         """Where to keep something that depends on the task and on `identity`; None if the task cannot be told again."""

@@ -21,7 +21,12 @@ Rows = Iterable[Mapping[str, Any] | tuple[Any, Any]]
 
 def fitted_to_data(settings: Settings) -> Settings:
     """The settings, with the task's options filled in from its data. They then stay with the run."""
-    found = options_from(registry.build("task", settings.task.name, settings.task.options), settings.data)
+    task, data = registry.build("task", settings.task.name, settings.task.options), settings.data
+    if settings.only_evaluates:
+        if settings.task.options.get("shots") and not settings.task.options.get("examples_file"):
+            raise UserError("--task.shots needs --task.examples_file, since there is no training file.")
+        data = data.model_copy(update={"train_file": data.test_file})  # it decides only the strata and the room
+    found = options_from(task, data)
     if not found:
         return settings
     options = registry.complete_options("task", settings.task.name, settings.task.options | dict(found))
@@ -29,11 +34,11 @@ def fitted_to_data(settings: Settings) -> Settings:
 
 
 def options_from(task: Task, data: DataSettings) -> Mapping[str, Any]:
-    def read() -> list[Problem]:
-        if data.train_file is None:
+    def read(file: str | None = data.train_file) -> list[Problem]:
+        if file is None:
             raise UserError(f"The task {type(task).__name__} learns from a file. Pass one as --data.train_file.")
         options: dict[str, Any] = {"encoding": data.encoding, "skip_invalid": data.skip_invalid, "quiet": True}
-        return list(read_problems(task, Path(data.train_file), **options).problems)
+        return list(read_problems(task, Path(file), **options).problems)
 
     return task.options_from_data(read)
 

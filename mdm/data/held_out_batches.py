@@ -17,7 +17,7 @@ from mdm.system.cluster import Cluster
 
 @dataclass(frozen=True)
 class HeldOutBatches:
-    """The processes take whole batches in turn, so a problem has the same company on any number of them.
+    """The processes take batches in turn. With several, the batches shrink until all of them have as much to do.
 
     Each process gets as many batches as the others. So its last may be empty, but no problem is repeated.
     """
@@ -33,9 +33,11 @@ class HeldOutBatches:
         return -(-len(self.held_out.problems) // (self.batch_size * self.cluster.size))
 
     def __iter__(self) -> Iterator["HeldOutBatch"]:
+        ids, processes = range(len(self.held_out.problems)), self.cluster.size
         for turn in range(len(self)):
-            start = (turn * self.cluster.size + self.cluster.rank) * self.batch_size
-            yield HeldOutBatch(self, range(len(self.held_out.problems))[start : start + self.batch_size])
+            size = self.batch_size if processes == 1 else -(-len(ids) // (len(self) * processes))
+            start = (turn * processes + self.cluster.rank) * size
+            yield HeldOutBatch(self, ids[start : start + size])
 
 
 class HeldOutBatch:

@@ -305,12 +305,12 @@ class ProblemSets:
         return self._generator.path_for(kind, suffix, layout, *identity) if layout else None
 
 
-def check_data(data: DataSettings, layout: Layout) -> None:
+def check_data(data: DataSettings, layout: Layout, *, trains: bool = True) -> None:
     """Finds the mistakes that show without making any problems."""
     for key in ("train_file", "test_file"):
         if (path := getattr(data, key)) and not Path(path).exists():
             raise UserError(f"--data.{key}: there is no file {path}.")
-    if data.train_file is None and not layout.task.can("generate"):
+    if trains and data.train_file is None and not layout.task.can("generate"):
         layout.task.generate(stream(0, "check"))  # it raises the error that says what to do
     strata = len(data.percentiles) + 2 if data.percentiles else len(data.strata or layout.task.edges)
     if data.keep is not None and len(data.keep) != strata:

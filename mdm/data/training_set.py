@@ -114,8 +114,7 @@ def _encode_once(layout: Layout, problems: Sequence[Problem], path: Path) -> Bat
             return Batch(**stored | {"window": slice(*stored["window"])})
         batch = encode(layout, problems)
         with suppress(OSError, RuntimeError):  # a full disk only costs time: a file that is cut off is made again
-            window = batch.window.start, batch.window.stop
-            torch.save(batch.tensors() | {"mask_token": batch.mask_token, "window": window}, path)
+            torch.save(vars(batch) | {"window": (batch.window.start, batch.window.stop)}, path)
         return batch
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
 
@@ -12,11 +13,12 @@ from torch import Tensor
 from mdm.decoding.history import History
 from mdm.decoding.network import Network
 from mdm.decoding.state import Decoded, DecodingState, Move
-from mdm.denoiser.scores import gumbel, rank_among_masked
+from mdm.denoiser.scores import gumbel, nucleus, rank_among_masked
 from mdm.system.errors import UnfitDecoder, UserError
 
 # A decoder that makes more moves than these, beyond any budget that it declares, is taken never to finish.
 _MOST_MOVES, _MOST_MOVES_PER_POSITION = 1024, 256
+_MOVES_BETWEEN_READS = {"cpu": 1}  # by device; the others make 4
 
 
 @dataclass(kw_only=True)
@@ -29,6 +31,9 @@ class Decoder(ABC):
         per_pass: the positions committed after each forward pass.
         threshold: also commit every position whose top-1 probability is above this.
         temperature: sample tokens at this temperature; 0 takes the most likely.
+        top_p: sample only among the likeliest tokens whose probabilities reach this sum.
+        block: fill the answer in blocks of so many positions, from the left.
+        end_last: a position whose guess is the end token waits until all the other guesses, in its block, are too.
     """
 
     description: ClassVar[str | None] = None  # a sentence for reports; by default the docstring's first paragraph
@@ -39,6 +44,9 @@ class Decoder(ABC):
     per_pass: PositiveInt = 1
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     temperature: NonNegativeFloat = 0.0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    block: PositiveInt | None = None
+    end_last: bool = False
 
     @abstractmethod
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
@@ -50,10 +58,14 @@ class Decoder(ABC):
 
     def move(self, state: DecodingState, predict: Network) -> Move:
         logits = predict(state.inputs)
-        commit = state.masked & (rank_among_masked(self.priority(state, logits), state.masked) < self.per_pass)
+        tokens, eligible = self._tokens(state, logits), self._open_positions(state)
+        if self.end_last:
+            going_on = eligible & ~torch.isin(tokens, predict.endings)
+            eligible = going_on.where(going_on.any(dim=-1, keepdim=True), eligible)
+        commit = rank_among_masked(self.priority(state, logits), eligible) < self.per_pass
         if self.threshold is not None:
             commit |= self.ready(state) & (logits.softmax(dim=-1).amax(dim=-1) > self.threshold)
-        return Move(commit, self._tokens(state, logits), logits)
+        return Move(commit & eligible, tokens, logits, eligible=eligible)
 
     def finished(self, state: DecodingState) -> Tensor:
         """(batch,): the problems that need no further move."""
@@ -76,56 +88,74 @@ class Decoder(ABC):
         return self
 
     def decode(self, state: DecodingState, network: Network, history: History) -> Decoded:
-        """Makes moves until each problem is finished, or has spent its budget. It then leaves the state."""
+        """Makes moves until each problem is finished, or has spent its budget. It then leaves the state.
+
+        Asking which have stopped makes a GPU wait. So there it is asked only every few moves, and in between the
+        moves of a problem that has stopped are neither written nor counted.
+        """
         tokens, declared = state.inputs.tokens.clone(), self.pass_budget(state)
         rows = torch.arange(len(tokens), device=tokens.device)
-        out_of_budget = torch.zeros_like(rows, dtype=torch.bool)
+        running, out_of_budget = torch.ones_like(rows, dtype=torch.bool), torch.zeros_like(rows, dtype=torch.bool)
         budget = torch.as_tensor(torch.inf if declared is None else declared, device=tokens.device)
         last_pass = network.spent + budget
         most_moves = _MOST_MOVES + _MOST_MOVES_PER_POSITION * tokens.shape[1] + int(budget.nan_to_num(posinf=0).max())
+        network = copy(network)  # the caller's goes on counting every problem
+        interval = _MOVES_BETWEEN_READS.get(tokens.device.type, 4)
         for step in range(most_moves):
-            unfinished = ~self.finished(state)
+            unfinished = running & ~self.finished(state)
             running = unfinished & (network.spent < last_pass[rows])
-            if not running.all():
-                out_of_budget[rows] = unfinished & ~running
-                if not running.any():
-                    return Decoded(tokens, out_of_budget)
+            out_of_budget[rows] |= unfinished & ~running
+            if step % interval == 0:
+                history.read_from_device()
                 left = running.nonzero()[:, 0]
-                rows, state, network, history = (
-                    rows[left],
-                    state.select(left),
-                    network.select(left),
-                    history.select(left),
-                )
+                if len(left) == 0:
+                    return Decoded(tokens, out_of_budget)
+                if len(left) < len(rows):
+                    rows, running, state = rows[left], running[left], state.select(left)
+                    network, history = network.select(left), history.select(left)
+            network.counted = running
             move = self.move(state, network)
             if network.is_causal and (move.commit & (state.masked.cumsum(dim=-1) > state.masked)).any():
                 raise UnfitDecoder(
                     f"The decoder {type(self).__name__} writes beyond the first mask, which a causal model cannot "
                     "see past. Use left_to_right, one token a pass."
                 )
-            written = move.applied_to(state)
-            history.add(state.inputs.tokens, written, move.logits)
+            written = move.applied_to(state).where(running[:, None], state.inputs.tokens)
+            history.add(state.inputs.tokens, written, move.logits, running)
             tokens[rows], state = written, replace(state.showing(written), step=step + 1, memory=move.memory)
         raise UserError(
             f"The decoder {type(self).__name__} has made {most_moves:,} moves and is not `finished`. "
             "If it needs more, or is to be stopped sooner, give it a `pass_budget`."
         )
 
+    def _open_positions(self, state: DecodingState) -> Tensor:
+        """The masked positions; with `block`, those of the first block that has any."""
+        if self.block is None:
+            return state.masked
+        block_of = (state.maskable.cumsum(dim=-1) - 1) // self.block
+        return state.masked & (block_of == block_of.where(state.masked, state.masked.shape[1]).amin(-1, keepdim=True))
+
     def _tokens(self, state: DecodingState, logits: Tensor) -> Tensor:
+        return self._perturbed(state, logits).argmax(dim=-1)
+
+    def _perturbed(self, state: DecodingState, logits: Tensor) -> Tensor:
+        """Logits whose argmax is a sample at this decoder's temperature."""
         if self.temperature == 0:
-            return logits.argmax(dim=-1)
+            return logits
         # Only the top logit stays finite at a tiny temperature, where dividing the logits themselves would tie them.
         gaps = logits - logits.amax(dim=-1, keepdim=True)
         tempered = gaps / min(max(self.temperature, 1e-30), 1e30)
-        return (tempered + gumbel(state.noise, f"tokens {state.step}", logits)).argmax(dim=-1)
+        return nucleus(tempered, self.top_p) + gumbel(state.noise, f"tokens {state.step}", logits)
 
 
 @dataclass(kw_only=True)
 class Rewriter(Decoder):
-    """A decoder whose `move` has no order of commits, so `per_pass` and `threshold` are not among its options."""
+    """A decoder whose `move` has no order of commits, so it lacks the options that bear on one."""
 
     per_pass: ClassVar[int] = 1  # type: ignore[misc]
     threshold: ClassVar[None] = None  # type: ignore[misc]
+    block: ClassVar[None] = None  # type: ignore[misc]
+    end_last: ClassVar[bool] = False  # type: ignore[misc]
 
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
         raise NotImplementedError

@@ -1,8 +1,7 @@
 """Several whole answers, of which the model picks the one that it finds likeliest. It needs no solver or verifier."""
 
 import re
-from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Annotated
 
 import torch
@@ -14,7 +13,7 @@ from mdm.decoding.history import Event, History
 from mdm.decoding.network import Network
 from mdm.decoding.review import Remedy, interleaved, log_beliefs, review
 from mdm.decoding.state import Decoded, DecodingState
-from mdm.denoiser.scores import gumbel
+from mdm.denoiser.scores import gumbel, nucleus
 from mdm.system.errors import UserError, unknown
 
 ORDERS = ("confidence", "forward", "backward", "random", "sampled", "sampled_forward")
@@ -89,9 +88,9 @@ class Checked(Remedy):
     def _propose(self, order: str, attempt: int, state: DecodingState, network: Network, history: History) -> Decoded:
         if order == "confidence":
             return self.draft(state, network, history)
-        options = {"per_pass": self.per_pass, "threshold": self.threshold, "temperature": self.temperature}
-        proposer = _Proposer(owner=self, order=order, attempt=attempt, **options)  # type: ignore[arg-type]
-        return proposer.decode(state, copy(network), history)
+        options = {each.name: getattr(self, each.name) for each in fields(Decoder)}
+        proposer = _Proposer(owner=self, order=order, attempt=attempt, **options)
+        return proposer.decode(state, network, history)
 
 
 @dataclass(kw_only=True)
@@ -114,7 +113,8 @@ class _Proposer(Decoder):
     def _tokens(self, state: DecodingState, logits: Tensor) -> Tensor:
         if not self.order.startswith("sampled"):
             return super()._tokens(state, logits)
-        return (logits + gumbel(state.noise, f"attempt {self.attempt}, pass {state.step}", logits)).argmax(dim=-1)
+        noise = gumbel(state.noise, f"attempt {self.attempt}, pass {state.step}", logits)
+        return (nucleus(logits, self.top_p) + noise).argmax(dim=-1)
 
 
 def _taken_back(events: list[Event], mask_token: int) -> list[Event]:

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
+from mdm.denoiser.scores import log_probs_of
+
 # How much is kept. `standing` is enough for a diagnosis: it leaves out attempts that were rejected, and each
 # overwrite that was itself overwritten, of which a revising decoder makes thousands.
 Detail = Literal["nothing", "standing", "everything"]
@@ -32,6 +34,13 @@ class Timeline:
     def events(self) -> list[Event]:
         return sorted([*self.kept, *self.overwrites.values()])
 
+    def add(self, event: Event, is_provisional: bool) -> None:
+        self.overwrites.pop(event.position, None)
+        if is_provisional:
+            self.overwrites[event.position] = event
+        else:
+            self.kept.append(event)
+
     def extend(self, events: Sequence[Event]) -> None:
         """Adds the events of another timeline after this one's."""
         self.kept += [event._replace(step=self.steps + event.step) for event in events]
@@ -45,6 +54,7 @@ class History:
     detail: Detail
     mask_token: int
     timelines: list[Timeline]
+    unread: list[tuple[list[Timeline], Tensor, Tensor, Tensor, Tensor]] = field(default_factory=list)
 
     @classmethod
     def of(cls, problems: int, mask_token: int, detail: Detail = "nothing") -> "History":
@@ -54,23 +64,28 @@ class History:
         """`rows` are indices."""
         return replace(self, timelines=[self.timelines[row] for row in rows.tolist()])
 
-    def add(self, before: Tensor, after: Tensor, logits: Tensor) -> None:
-        """Notes one step, in which the tokens went from `before` to `after`."""
-        if self.detail == "nothing":
-            return
-        rows, positions = (after != before).nonzero(as_tuple=True)
-        old, new = before[rows, positions], after[rows, positions]
-        at_stake = old.where(new == self.mask_token, new)
-        probabilities = logits[rows, positions].softmax(dim=-1).gather(-1, at_stake[:, None])[:, 0]
-        may_be_replaced = (old != self.mask_token) & (new != self.mask_token) & (self.detail == "standing")
-        columns = (column.tolist() for column in (rows, may_be_replaced, positions, new, probabilities))
-        for row, is_provisional, position, token, probability in zip(*columns, strict=True):
-            timeline = self.timelines[row]
-            event = Event(timeline.steps, position, token, probability)
-            timeline.overwrites.pop(position, None)
-            if is_provisional:
-                timeline.overwrites[position] = event
-            else:
-                timeline.kept.append(event)
-        for timeline in self.timelines:
-            timeline.steps += 1
+    def add(self, before: Tensor, after: Tensor, logits: Tensor, moved: Tensor | None = None) -> None:
+        """Notes one step, in which the tokens went from `before` to `after`.
+
+        With `moved`, it is a step only of those problems, and waits on the device for `read_from_device`.
+        """
+        if moved is None:
+            self.add(before, after, logits, before.new_ones(len(before)))
+            self.read_from_device()
+        elif self.detail != "nothing":
+            at_stake = before.where(after == self.mask_token, after).clamp(max=self.mask_token - 1)
+            self.unread.append((self.timelines, before, after, log_probs_of(logits, at_stake).exp(), moved))
+
+    def read_from_device(self) -> None:
+        """Turns the steps that have been noted into events."""
+        for timelines, *tensors in self.unread:
+            before, after, probabilities, moved = (tensor.cpu() for tensor in tensors)
+            rows, positions = (after != before).nonzero(as_tuple=True)
+            old, new = before[rows, positions], after[rows, positions]
+            may_be_replaced = (old != self.mask_token) & (new != self.mask_token) & (self.detail == "standing")
+            columns = (rows, may_be_replaced, positions, new, probabilities[rows, positions])
+            for row, is_provisional, *event in zip(*(column.tolist() for column in columns), strict=True):
+                timelines[row].add(Event(timelines[row].steps, *event), is_provisional)
+            for timeline, has_moved in zip(timelines, moved.tolist(), strict=True):
+                timeline.steps += has_moved
+        self.unread.clear()

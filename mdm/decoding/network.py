@@ -26,18 +26,22 @@ class Network:
     passes: Tensor  # (batch,): of the whole batch, and shared by all the networks that `select` makes
     rows: Tensor  # for each of the state's problems, its row of that batch
     on_call: Callable[[], None]  # so that a long decoding can show that it goes on
+    endings: Tensor  # the tokens that end an answer, or follow its end
+    counted: Tensor  # for each of the state's problems, whether its passes count: it has not stopped
     carry: Carry = None
 
     @classmethod
     def of(cls, predictor: Predictor, state: DecodingState, on_call: Callable[[], None] = lambda: None) -> "Network":
         """A network for the state's problems, which has made no pass yet."""
         rows = torch.arange(len(state.masked), device=state.masked.device)
-        return cls(predictor, torch.zeros_like(rows), rows, on_call)
+        endings = rows.new_tensor(predictor.denoiser.specification.endings)
+        return cls(predictor, torch.zeros_like(rows), rows, on_call, endings, rows >= 0)
 
     def __call__(self, inputs: Inputs, *, problems: Tensor | None = None) -> Tensor:
         """A call for the state's own problems goes on from the carry of the last such call. Others start afresh."""
         if problems is not None:
-            return self.advance(inputs, None, problems=problems)[0]
+            self._count(problems, inputs)
+            return self.predictor(inputs)
         logits, self.carry = self.advance(inputs, self.carry)
         return logits
 
@@ -45,19 +49,23 @@ class Network:
         self, inputs: Inputs, carry: Carry, *, problems: Tensor | None = None, hint: Tensor | None = None
     ) -> tuple[Tensor, Carry]:
         """For a decoder that keeps the carry itself, in its moves' `memory`."""
-        owners = self.rows if problems is None else self.rows[problems]
+        self._count(slice(None) if problems is None else problems, inputs)
+        return self.predictor.advance(inputs, carry, hint)
+
+    def _count(self, problems: Tensor | slice, inputs: Inputs) -> None:
+        owners = self.rows[problems]
         if len(owners) != len(inputs.tokens):
             raise UserError(
                 f"A decoder asked about {len(inputs.tokens)} rows for {len(owners)} problems. "
                 "Say whose each row is: predict(inputs, problems=indices)."
             )
-        self.passes.index_add_(0, owners, self.passes.new_ones(len(owners)))
+        self.passes.index_add_(0, owners, self.counted[problems].long())
         self.on_call()
-        return self.predictor.advance(inputs, carry, hint)
 
     def select(self, problems: Tensor) -> "Network":
         """The network for some of the state's problems."""
-        return replace(self, rows=self.rows[problems], carry=select_rows(self.carry, problems))
+        carry = select_rows(self.carry, problems)
+        return replace(self, rows=self.rows[problems], counted=self.counted[problems], carry=carry)
 
     @property
     def is_causal(self) -> bool:

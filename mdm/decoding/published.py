@@ -34,11 +34,12 @@ class EntropyBound(Decoder):
 
     def move(self, state: DecodingState, predict: Network) -> Move:
         move = super().move(state, predict)
+        assert move.eligible is not None
         entropies = -certainty(move.logits)
-        ranks = rank_among_masked(-entropies, state.masked)
+        ranks = rank_among_masked(-entropies, move.eligible)
         rising = torch.zeros_like(entropies).scatter(1, ranks, entropies)
         before = (rising.cumsum(dim=-1) - rising).gather(1, ranks)  # the sum up to a position, less its own
-        return replace(move, commit=move.commit | (state.masked & (before <= self.gamma)))
+        return replace(move, commit=move.commit | (move.eligible & (before <= self.gamma)))
 
 
 @dataclass(kw_only=True)
@@ -74,7 +75,7 @@ class ReMDM(_Scheduled):
 
     Options:
         steps: the passes; by default one for each position of the answer.
-        eta: η; 0 never masks again.
+        eta: η; 0 never masks again. The authors' script has 0.008, with temperature 1 and top_p 0.9.
     """
 
     description = "A decoder that fills blanks at random, and now and then hides a written token again."
@@ -95,8 +96,8 @@ class ReMDM(_Scheduled):
 class P2(_Scheduled):
     """Path planning (Peng et al.), with the model as its own planner: written and masked positions compete.
 
-    A masked position scores the log-probability of its guess, and a written one η times that of its token. The lowest
-    are masked, in a share that falls evenly to 0.
+    Every position scores the log-probability of its fresh guess, times η if it is written. The lowest are masked, in a
+    share that falls evenly to 0. Above temperature 0, that is taken from the tempered logits with their Gumbel noise.
 
     Options:
         steps: the passes; by default one for each position of the answer.
@@ -109,8 +110,8 @@ class P2(_Scheduled):
 
     def move(self, state: DecodingState, predict: Network) -> Move:
         logits = predict(state.inputs)
-        tokens = self._tokens(state, logits).where(state.masked, state.inputs.tokens)
-        log_probs = log_probs_of(logits, tokens)
+        log_probs, guesses = self._perturbed(state, logits).log_softmax(dim=-1).max(dim=-1)
+        tokens = guesses.where(state.masked, state.inputs.tokens)
         written = self.eta * log_probs if self.eta else torch.ones_like(log_probs)  # above any log-probability
         return self._masking_the_worst(state, tokens, logits, log_probs.where(state.masked, written))
 

@@ -47,6 +47,7 @@ class Move:
     logits: Tensor  # (batch, length, vocabulary): what the tokens were chosen from
     remask: Tensor | None = None
     memory: Mapping[str, Any] = field(default_factory=dict)  # for the next state: tensors, one row a problem
+    eligible: Tensor | None = None  # the masked positions that `block` and `end_last` left to choose from
 
     def applied_to(self, state: DecodingState) -> Tensor:
         """The tokens after it."""

@@ -25,6 +25,7 @@ class Denoiser(nn.Module, ABC):
 
     is_causal: ClassVar[bool] = False  # true if a position's logits depend only on the tokens before it
     reads_hints: ClassVar[bool] = False  # true if it uses `inputs.hint`
+    is_sharded = False  # true while each of its calls is a collective of several processes
     _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
@@ -76,6 +77,12 @@ class Denoiser(nn.Module, ABC):
         """
         raise _not_exposed(self)
 
+    def probe_from(self, inputs: Inputs, carry: Carry, visit: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Carry]:
+        """What `advance` is to `forward`, this is to `probe`. A denoiser whose logits depend on its carry needs it."""
+        if self.has_carry and not self.is_causal:
+            raise UserError(f"An audit needs the layers of {type(self).__name__} under a carry. Give it `probe_from`.")
+        return self.probe(inputs, visit), None
+
     def read_out(self, hidden: Tensor) -> Tensor:
         """For the audit: the logits that the head gives for the residual stream of any layer."""
         raise _not_exposed(self)
@@ -87,6 +94,12 @@ class Denoiser(nn.Module, ABC):
 
 def device_of(denoiser: Denoiser) -> torch.device:
     return next(denoiser.parameters(), torch.empty(0)).device
+
+
+def blocks_of(network: nn.Module) -> nn.ModuleList:
+    """Its repeated layers: the list of modules that has the most weights."""
+    lists = (module for module in network.modules() if isinstance(module, nn.ModuleList))
+    return max(lists, key=lambda each: sum(map(torch.numel, each.parameters())), default=nn.ModuleList())
 
 
 def _not_exposed(denoiser: Denoiser) -> UserError:

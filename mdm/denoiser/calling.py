@@ -25,13 +25,15 @@ class Predictor:
     denoiser: Denoiser
     window: slice  # the columns whose logits are computed
     autocast: torch.dtype | None = None  # the precision of the denoiser's products, if it is not its weights'
-    only_masked: bool = False  # compute still less: the masked positions. Shapes then vary, so it is for decoding
+    only_masked: bool = False  # on a CPU, compute only the masked positions. Shapes then vary, so it is for decoding
     calls: int = 0
 
     def __call__(self, inputs: Inputs) -> Tensor:
         """One pass that starts from no carry, and keeps none."""
         self.calls += 1
         with self._precision(inputs):
+            if inputs.tokens.device.type != "cpu" or torch.compiler.is_compiling() or self.denoiser.is_sharded:
+                return self._in_window(inputs)  # fixed shapes, and nothing is read from the device
             return _in_groups(self._at_masks if self.only_masked else self._in_window, inputs)
 
     def advance(self, inputs: Inputs, carry: Carry, hint: Tensor | None = None) -> tuple[Tensor, Carry]:
@@ -66,9 +68,7 @@ class Predictor:
 
 
 def _in_groups(one_pass: Callable[[Inputs], Tensor], inputs: Inputs) -> Tensor:
-    """On a CPU, computes a large or padded batch in groups of rows, each without its padding."""
-    if inputs.tokens.device.type != "cpu" or torch.compiler.is_compiling():
-        return one_pass(inputs)  # static shapes
+    """Computes a large or padded batch in groups of rows, each without its padding."""
     if inputs.tokens.numel() <= _POSITIONS_AT_ONCE and not inputs.padding.any():
         return one_pass(inputs)
     lengths = (~inputs.padding).sum(dim=-1)

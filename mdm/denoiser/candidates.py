@@ -8,10 +8,13 @@ from torch.nn.functional import one_hot, relu, rms_norm
 
 from mdm.denoiser.base import Carry, Denoiser
 from mdm.denoiser.geometry import Geometry
+from mdm.denoiser.neighbours import AllCandidates, LivingCandidates
 from mdm.denoiser.transformer import Expansion, FeedForward, Layers, Width
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import Specification
 from mdm.system.errors import UserError
+
+Neighbours = AllCandidates | LivingCandidates
 
 
 class Candidates(Denoiser):
@@ -55,21 +58,34 @@ class Candidates(Denoiser):
         return self.advance(inputs, None)[0][:, window]
 
     def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
-        mask_token = self.specification.mask_token
+        mask_token, neighbours = self.specification.mask_token, self._neighbours(inputs)
         kinds = one_hot(inputs.tokens, mask_token + 1)[..., :-1] + (inputs.tokens != mask_token)[..., None]
         hint = torch.zeros_like(kinds) if inputs.hint is None else inputs.hint  # DDP expects a gradient either way
-        given = self.kinds(kinds) + hint[..., None] * self.hint_vector  # (batch, length, tokens, width)
-        bias = self.geometry(inputs).bias
-        assert bias is not None
-        weights = bias.softmax(dim=-1).to(given.dtype)
+        given = self.kinds(neighbours.pack(kinds)) + neighbours.pack(hint)[..., None] * self.hint_vector
         state: Any = carry["state"] if carry and self.carries else 0
-        for _ in range(self.loops):
+        drafts = []
+        for loop in range(self.loops):
+            if loop > 1 and self.training and inputs.candidates is not None:
+                drafts.append(neighbours.unpack(self.read_out(state)))
             state = state + given
             for block in self.blocks:
-                state = block(state, weights)
+                state = block(state, neighbours)
             state = rms_norm(state, state.shape[-1:])
-        with torch.autocast(state.device.type, enabled=False):
-            return self.head(state.to(self.head.weight.dtype))[..., 0].float(), {"state": state}
+        logits = neighbours.unpack(self.read_out(state))
+        return logits, {"state": state} if inputs.candidates is None else {"drafts": drafts}
+
+    def read_out(self, hidden: Tensor) -> Tensor:
+        with torch.autocast(hidden.device.type, enabled=False):
+            return self.head(hidden.to(self.head.weight.dtype))[..., 0].float()
+
+    def _neighbours(self, inputs: Inputs) -> Neighbours:
+        alive = inputs.candidates
+        shapes_may_vary = alive is not None and alive.device.type == "cpu" and not torch.compiler.is_compiling()
+        if shapes_may_vary and (inputs.coordinates == inputs.coordinates[0]).all() and not inputs.padding.any():
+            inputs = inputs.select(slice(1))  # the first row's geometry serves them all
+        bias = self.geometry(inputs).bias
+        assert bias is not None
+        return LivingCandidates(bias, alive) if alive is not None and shapes_may_vary else AllCandidates(bias, alive)
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.blocks.parameters() if parameter.ndim == 2]
@@ -82,10 +98,7 @@ class CandidateBlock(nn.Module):
         self.from_groups = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(groups))
         self.feed_forward = FeedForward(width, expansion, gated=True)
 
-    def forward(self, state: Tensor, weights: Tensor) -> Tensor:
-        """`weights` is (batch, groups, length, length), and each of its rows takes a mean."""
-        values = relu(self.value(state))
-        state = state + self.from_position(values.mean(dim=2, keepdim=True))
-        for group, mix in enumerate(self.from_groups):
-            state = state + mix((weights[:, group] @ values.flatten(2)).view_as(values))
+    def forward(self, state: Tensor, neighbours: Neighbours) -> Tensor:
+        matrices: list[Any] = [each.weight for each in (self.from_position, *self.from_groups)]
+        state = neighbours.add_heard(state, relu(self.value(state)), matrices)
         return state + self.feed_forward(state)

@@ -33,7 +33,7 @@ class Geometry:
     def __call__(self, inputs: Inputs) -> Relations:
         """Decoding asks about the same positions at every pass, so a CPU keeps its last answer."""
         if inputs.tokens.device.type != "cpu" or torch.compiler.is_compiling():
-            return self._relations(inputs, padded=True)  # looking at the values would wait for the device
+            return self._relations(inputs, inputs.may_have_padding)  # looking at the values would wait for the device
         last = self._last
         if last is None or not (torch.equal(last[0], inputs.coordinates) and torch.equal(last[1], inputs.padding)):
             with torch.inference_mode(False):  # a training step may be the next to ask, and autograd must save these

@@ -1,6 +1,7 @@
 """A denoiser that thinks for longer than it is deep: a few shared layers, and a state that lasts between passes."""
 
 from collections.abc import Callable
+from itertools import count
 from typing import Any, Literal
 
 import torch
@@ -20,7 +21,7 @@ class Looped(Transformer):
     """A transformer whose layers are applied several times a pass, to a state that the next pass takes over.
 
     Each loop is state = RMSNorm(layers(state + input)), and the first pass starts from zeros. The input is the
-    embedded tokens, plus a linear map of the hint if there is one.
+    embedded tokens, plus a linear map of the hint or of a search's candidates.
 
     Options:
         loops: how often the layers are applied in one pass.
@@ -66,22 +67,34 @@ class Looped(Transformer):
         return self.advance(inputs, None)[0][:, window]
 
     def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
-        given, relations = self.embed(inputs), self.geometry(inputs)  # (batch, length, width)
-        # Without a hint the table still takes part, since DDP expects a gradient for every weight.
-        given = given + (0 * self.hint_table[0] if inputs.hint is None else inputs.hint @ self.hint_table)
-        state: Any = carry["state"] if carry and self.carries else 0
-        for _ in range(self.loops):
-            state = state + given
-            for block in self.blocks:
-                state = block(state, relations, slice(None))
-            state = rms_norm(state, state.shape[-1:])
-        return self.read_out(state), {"state": state}
+        states = self._states(inputs, carry["state"] if carry and self.carries else 0, lambda _, hidden: hidden)
+        drafts = states[1:-1] if self.training and inputs.candidates is not None else []
+        return self.read_out(states[-1]), {"state": states[-1], "drafts": tuple(map(self.read_out, drafts))}
 
     def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
         return Denoiser.logits_at(self, inputs, positions)  # every position feeds the next loop, so none is spared
 
     def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
-        return Denoiser.probe(self, inputs, visit)
+        return self.probe_from(inputs, None, visit)[0]
+
+    def probe_from(self, inputs: Inputs, carry: Carry, visit: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Carry]:
+        """Each use of a block counts as a layer."""
+        state = self._states(inputs, carry["state"] if carry and self.carries else 0, visit)[-1]
+        return self.read_out(state), {"state": state}
+
+    def _states(self, inputs: Inputs, state: Any, visit: Callable[[int, Tensor], Tensor]) -> list[Tensor]:
+        """After each loop: (batch, length, width)."""
+        given, relations, states, layers = self.embed(inputs), self.geometry(inputs), [], count(1)
+        hint = inputs.hint if inputs.candidates is None else inputs.candidates.to(self.hint_table.dtype)
+        # Without a hint the table still takes part, since DDP expects a gradient for every weight.
+        given = visit(0, given + (0 * self.hint_table[0] if hint is None else hint @ self.hint_table))
+        for _ in range(self.loops):
+            state = state + given
+            for block in self.blocks:
+                state = block(state, relations, slice(None))
+                state = visit(next(layers), rms_norm(state, state.shape[-1:]) if block is self.blocks[-1] else state)
+            states.append(state)
+        return states
 
 
 def _equal_weights(bias: Tensor) -> Tensor:

@@ -65,6 +65,15 @@ def gumbel(noise: Noise, purpose: str, like: Tensor) -> Tensor:
     return -torch.log(-torch.log(noise.uniform(purpose, like[0].numel()).view(like.shape)))
 
 
+def nucleus(logits: Tensor, top_p: float) -> Tensor:
+    """The logits of the fewest tokens whose probabilities reach `top_p`, and -inf for the rest."""
+    if top_p == 1:
+        return logits
+    probabilities, order = logits.softmax(dim=-1).sort(dim=-1, descending=True, stable=True)
+    is_beyond = probabilities.cumsum(dim=-1) - probabilities >= top_p
+    return logits.masked_fill(is_beyond.scatter(-1, order, is_beyond), -torch.inf)
+
+
 def doubtful_samples(logits: Tensor, noise: Noise, purpose: str, mask_token: int) -> Tensor:
     """(batch, length): a sample for each position, which is kept with its own probability and else is the mask."""
     samples = (logits + gumbel(noise, f"sample {purpose}", logits)).argmax(dim=-1)

@@ -47,6 +47,11 @@ class TrainingState:
     def loss_positions(self) -> Tensor:
         return self.masked if self.scored is None else self.scored
 
+    def masked_share(self) -> Tensor:
+        """(batch,): of the answer, in which fillers that are pooled count as one token."""
+        weights = self.batch.token_weights()
+        return (weights * self.masked).sum(dim=-1) / (weights * self.batch.maskable).sum(dim=-1).clamp(min=1)
+
     def true_log_probs(self, logits: Tensor) -> Tensor:
         return log_probs_of(logits, self.batch.tokens)
 

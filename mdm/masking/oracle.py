@@ -6,13 +6,13 @@ from typing import Annotated
 from pydantic import Field
 
 from mdm.denoiser.scores import rank_among_masked
-from mdm.masking.base import TrainingState, TrainingStep
+from mdm.masking.base import Masking, TrainingState, TrainingStep
 from mdm.masking.uniform import Uniform
 from mdm.problem.batch import Batch
 
 
 @dataclass(kw_only=True)
-class OraclePrefix(Uniform):
+class OraclePrefix(Masking):
     """With probability ρ, reveals a uniformly long prefix of the oracle's order; otherwise masks uniformly.
 
     Equal ranks are shuffled, and at least the last position stays masked.
@@ -33,5 +33,5 @@ class OraclePrefix(Uniform):
         order = rank_among_masked(-(fresh.ranks * length + shuffled).float(), fresh.maskable)
         revealed = (step.noise.uniform("prefix") * fresh.maskable.sum(dim=-1, keepdim=True)).floor()
         follows_oracle = step.noise.uniform("follow") < self.rho
-        masked = (fresh.maskable & (order >= revealed)).where(follows_oracle, super().prepare(fresh, step).masked)
+        masked = (fresh.maskable & (order >= revealed)).where(follows_oracle, Uniform().prepare(fresh, step).masked)
         return TrainingState(fresh, masked)

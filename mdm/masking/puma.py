@@ -1,4 +1,4 @@
-"""PUMA, from Kim et al., "Stop Training for the Worst"."""
+"""PUMA, from Kim et al., "Stop Training for the Worst". By default as "The Confidence Shortcut" runs it."""
 
 import math
 from dataclasses import dataclass, replace
@@ -28,6 +28,8 @@ class PUMA(Masking):
         threshold: every position whose top-1 probability is above this is revealed as well.
         uniform_share: in each step, this share of the rows trains on a fresh problem under uniform masking
             instead. Their chains wait.
+        staggered: as in PUMA's own code. The first rows begin at random stages. Stage k shows a share of the answer
+            that is drawn from [k, k + 1) / K, at first in a random order. A row's stage follows from what it shows.
     """
 
     description = "Training reveals each answer in the order of the model's own confidence, as decoding will."
@@ -38,6 +40,7 @@ class PUMA(Masking):
     ramp: Annotated[float, Field(gt=0, le=1)] = 1 / 3
     threshold: Annotated[float, Field(ge=0, le=1)] = 0.9
     uniform_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    staggered: bool = False
 
     def __post_init__(self) -> None:
         if self.k_end < self.k_start:
@@ -45,13 +48,19 @@ class PUMA(Masking):
         self.chains: dict[str, Tensor] = {}  # a batch's tensors, with each row's `masked` and `stage`
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
-        if not self.chains:
+        is_first = not self.chains
+        if is_first:
             self._keep(fresh, torch.zeros_like(fresh.maskable), torch.zeros_like(fresh.tokens[:, :1]))
         held: dict[str, Any] = dict(self.chains)
         masked, stage = held.pop("masked"), held.pop("stage")
         running = masked.any(dim=-1, keepdim=True)
         batch = replace(fresh, **held).where(running, fresh)
-        self._keep(batch, masked.where(running, fresh.maskable), stage.where(running, 0))
+        first_masked, first_stage = fresh.maskable, torch.zeros_like(stage)
+        if self.staggered:
+            first_stage = (step.noise.uniform("first stage") * self.stages(step.progress) * is_first).long()
+            shuffled = rank_among_masked(step.noise.uniform("first shown", masked.shape[1]), fresh.maskable)
+            first_masked = fresh.maskable & (shuffled >= self._shown_at(first_stage, fresh.maskable, step, "first"))
+        self._keep(batch, masked.where(running, first_masked), stage.where(running, first_stage))
         if not self.uniform_share:
             return TrainingState(batch, self.chains["masked"])
         waits, uniform = self._waiting(step), Uniform().prepare(fresh, step)
@@ -59,12 +68,19 @@ class PUMA(Masking):
 
     def observe(self, state: TrainingState, logits: Tensor, step: TrainingStep) -> None:
         masked, stage = self.chains["masked"], self.chains["stage"]
-        stages_left = (self.stages(step.progress) - stage).clamp(min=1)
-        quota = (masked.sum(dim=-1, keepdim=True) / stages_left).ceil()
+        stages, maskable = self.stages(step.progress), self.chains["maskable"]
+        hidden, size = masked.sum(dim=-1, keepdim=True), maskable.sum(dim=-1, keepdim=True)
+        quota = (hidden / (stages - stage).clamp(min=1)).ceil()
+        if self.staggered:
+            quota = hidden.where(stage + 1 >= stages, self._shown_at(stage + 1, maskable, step, "next") - size + hidden)
         confidence = log_odds(logits)
-        reveal = (rank_among_masked(confidence, masked) < quota) | (confidence.sigmoid() > self.threshold)
-        moves = ~self._waiting(step)
-        self.chains = self.chains | {"masked": masked & ~(reveal & moves), "stage": stage + moves}
+        left = masked & (rank_among_masked(confidence, masked) >= quota) & ~(confidence.sigmoid() > self.threshold)
+        next_stage = stage + 1
+        if self.staggered:  # the k for which the share that it shows lies in (k, k + 1] / K
+            shown = size - left.sum(dim=-1, keepdim=True)
+            next_stage = ((shown * stages.long() - 1) // size.clamp(min=1)).clamp(min=0)
+        waits = self._waiting(step)
+        self.chains = self.chains | {"masked": masked.where(waits, left), "stage": stage.where(waits, next_stage)}
 
     def stages(self, progress: Tensor) -> Tensor:
         """K, at this point of training."""
@@ -76,6 +92,12 @@ class PUMA(Masking):
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self.chains = state
+
+    def _shown_at(self, stage: Tensor, maskable: Tensor, step: TrainingStep, purpose: str) -> Tensor:
+        """(batch, 1): how many positions a staggered row shows at that stage; never all."""
+        share = (stage + step.noise.uniform(f"{purpose} share")) / self.stages(step.progress)
+        size = maskable.sum(dim=-1, keepdim=True)
+        return (share * size).round().long().minimum(size - 1)
 
     def _waiting(self, step: TrainingStep) -> Tensor:
         """(batch, 1): the rows that train under uniform masking in this step."""

@@ -31,6 +31,8 @@ class Inputs:
     coordinates: Tensor  # (batch, length, axes)
     _: KW_ONLY
     hint: Tensor | None = None  # (batch, length, vocabulary): a noisy score for every token
+    candidates: Tensor | None = None  # (batch, length, vocabulary): the tokens that a search has not struck out
+    may_have_padding: bool = True  # known without reading the device. Attention is faster without a mask
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter((self.tokens, self.padding, self.context, self.coordinates))
@@ -39,9 +41,9 @@ class Inputs:
         """A copy with these fields changed, as a named tuple's method of this name makes."""
         return replace(self, **changes)  # type: ignore[arg-type]
 
-    def select(self, index: Tensor | tuple[Tensor, slice]) -> Inputs:
+    def select(self, index: Tensor | slice | tuple[Tensor, slice]) -> Inputs:
         """Some rows, or some rows and columns, of every field."""
-        return self._replace(**{name: tensor[index] for name, tensor in vars(self).items() if tensor is not None})
+        return self._replace(**{name: each[index] for name, each in vars(self).items() if isinstance(each, Tensor)})
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,15 @@ class Batch:
     window: slice  # the columns outside it are never maskable, and need no logits
     origin: Tensor | None = None  # (batch, 2) in training: the problem's place in the set, and its symmetry's
     filler: Tensor | None = None  # the maskable positions after the answer's end, if they weigh as one token together
+    may_have_padding: bool = True  # false if its whole set has none
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def inputs(self, masked: Tensor) -> Inputs:
         """What a denoiser may see when the positions in `masked` are hidden."""
-        return Inputs(self.tokens.masked_fill(masked, self.mask_token), self.padding, self.context, self.coordinates)
+        tokens = self.tokens.masked_fill(masked, self.mask_token)
+        return Inputs(tokens, self.padding, self.context, self.coordinates, may_have_padding=self.may_have_padding)
 
     def token_weights(self) -> Tensor:
         """1, except that a problem's fillers share that weight."""
@@ -103,11 +107,10 @@ def encode(layout: Layout, problems: Sequence[Problem | str]) -> Batch:
     else:
         with progress("Encoding", len(problems)) as update:
             arrays = _joined(parts, len(problems), update)
-    longest = int((~arrays["padding"].all(axis=0)).sum())
     answer_columns = np.flatnonzero(arrays["maskable"].any(axis=0)).tolist() or [0]
 
     def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array)[:, :longest].contiguous().expand(len(problems), *[-1] * (array.ndim - 1))
+        return torch.from_numpy(array).expand(len(problems), *[-1] * (array.ndim - 1))
 
     tensors: dict[str, Any] = {name: tensor(array) for name, array in arrays.items()}
     if not arrays["filler"].any():
@@ -117,19 +120,20 @@ def encode(layout: Layout, problems: Sequence[Problem | str]) -> Batch:
         difficulty=torch.tensor([getattr(problem, "difficulty", 0) for problem in problems], dtype=torch.float32),
         mask_token=layout.specification.mask_token,
         window=slice(answer_columns[0], answer_columns[-1] + 1),
+        may_have_padding=bool(arrays["padding"].any()),
     )
 
 
 def _as_arrays(layout: Layout, problems: Sequence[Problem | str]) -> dict[str, np.ndarray]:
-    """The fields of a `Batch`, as long as the layout allows."""
+    """The fields of a `Batch`, as long as the longest of these problems."""
     spec = layout.specification
-    shape = (len(problems), spec.length)
+    rows = [layout.encode_prompt(each) if isinstance(each, str) else layout.encode(each) for each in problems]
+    shape = (len(rows), max(len(encoded.tokens) for encoded in rows))
     tokens, ranks = _zeros(shape, spec.mask_token), np.zeros(shape, np.int16)
     maskable, filler, padding = np.zeros(shape, bool), np.zeros(shape, bool), np.ones(shape, bool)
     context = _zeros((*shape, spec.context_size), spec.mask_token)
     coordinates = _zeros((*shape, len(spec.axes)), max((axis.size for axis in spec.axes), default=0))
-    for row, problem in enumerate(problems):
-        encoded = layout.encode_prompt(problem) if isinstance(problem, str) else layout.encode(problem)
+    for row, encoded in enumerate(rows):
         length = len(encoded.tokens)
         tokens[row, :length], padding[row, :length] = encoded.tokens, False
         maskable[row, encoded.slots], ranks[row, encoded.slots] = True, encoded.ranks
@@ -153,12 +157,20 @@ def _joined(parts: Iterable[dict[str, np.ndarray]], rows: int, update: Callable[
     for index, part in enumerate(parts):
         for name, array in part.items():
             kept = whole.setdefault(name, array[:1])
+            length = max(kept.shape[1], array.shape[1])
+            array, kept = _widened(array, length, name == "padding"), _widened(kept, length, name == "padding")  # noqa: PLW2901
+            whole[name] = kept
             if len(kept) == 1 and (array != kept).any():
                 kept = whole[name] = kept.repeat(rows, axis=0)
             if len(kept) > 1:
                 kept[index * _PART :][: len(array)] = array
         update(index * _PART)
     return whole
+
+
+def _widened(array: np.ndarray, length: int, value: bool) -> np.ndarray:
+    more = [(0, 0), (0, length - array.shape[1]), (0, 0)][: array.ndim]
+    return array if array.shape[1] == length else np.pad(array, more, constant_values=value)
 
 
 def _zeros(shape: tuple[int, ...], largest: int) -> np.ndarray:

@@ -52,8 +52,9 @@ class EncodingHooks(ABC):
     def check_answer_size(self, problem: Problem) -> None:  # noqa: B027
         """The same for the answer, where the task can name a better remedy than the layout."""
 
-    def options_from_data(self, read: Callable[[], Sequence[Problem]]) -> Mapping[str, Any]:
-        """Options that the data decide, such as a vocabulary. `read()` gives the training file's problems.
+    def options_from_data(self, read: Callable[..., Sequence[Problem]]) -> Mapping[str, Any]:
+        """Options that the data decide, such as a vocabulary. `read()` gives the training file's problems, and
+        `read(path)` another file's.
 
         The task is built again with them before training, and they stay with the run.
         """

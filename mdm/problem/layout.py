@@ -52,6 +52,7 @@ class Specification:
     features: np.ndarray | None  # see `Layout.features`
     distances: Callable[[Tensor, Tensor], Sequence[Tensor]]  # see `Layout.distances`
     tokens: Sequence[str] = ()  # the vocabulary
+    endings: Sequence[int] = ()  # see `Layout.endings`
 
     @property
     def mask_token(self) -> int:
@@ -124,6 +125,10 @@ class Layout(ABC, Generic[TaskT]):
         clues, tokens = self.task.clues(prompt), iter(written)
         return list(written) if clues is None else [next(tokens) if clue is None else clue for clue in clues]
 
+    def endings(self) -> Sequence[str]:
+        """The tokens that end an answer, or follow its end."""
+        return [END, *FILLERS]
+
     def permutation(self, symmetry: Symmetry) -> Sequence[int]:
         """For each position, the one whose token moves there under `symmetry`."""
         raise UserError("This layout cannot apply symmetries. Set --data.symmetries false.")
@@ -147,6 +152,7 @@ class Layout(ABC, Generic[TaskT]):
             self.features(),
             self.distances,
             self.tokenizer.tokens[:-1],
+            self.tokenizer.ids_of(token for token in self.endings() if token in self.token_ids),
         )
 
     def encode(self, problem: Problem) -> Encoded:

@@ -5,6 +5,7 @@ They hold only tensors and plain values, and no path to a class, so opening one 
 
 import io
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -98,8 +99,8 @@ def save_checkpoint(checkpoint: dict[str, Any], paths: Sequence[Path]) -> None:
         write_atomically(path, buffer.getvalue())
 
 
-def load_checkpoint(path: Path) -> Checkpoint:
-    """In today's format, whichever it was written in."""
+def load_checkpoint(path: Path, *, mapped: bool = True) -> Checkpoint:
+    """In today's format, whichever it was written in. If `mapped`, a weight is read only when it is used."""
     if not path.is_file():
         raise UserError(f"There is no checkpoint {path}.")
     if path.suffix == ".safetensors":
@@ -109,10 +110,12 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if not is_intact_zip(path):
         raise _unloadable(path, "it is cut off or damaged")
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     except Exception as error:  # the unpickler raises all manner of things
         raise _unloadable(path, "it is no checkpoint, or holds more than tensors and plain values") from error
-    return upgraded(stored, path)
+    checkpoint = upgraded(stored, path)
+    checkpoint["mdm"] = deepcopy(checkpoint["mdm"])  # callers keep this part, and the file may change
+    return checkpoint
 
 
 def upgraded(stored: Any, path: Path) -> Checkpoint:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from mdm.config.building import pretrained_parts, training_plugins
+from mdm.config.building import pretrained_parts, revision_of, training_plugins
 from mdm.config.settings import Settings
 from mdm.run.folder import RunFolder
 from mdm.system.errors import UserError
@@ -36,7 +36,8 @@ def check_vocabularies(stored: Mapping[str, str], settings: Settings) -> None:
 
 
 def _vocabularies(settings: Settings) -> dict[str, str]:
-    return {f"vocabulary of {key}": vocabulary_digest(name) for key, name in pretrained_parts(settings).items()}
+    parts = pretrained_parts(settings).items()
+    return {f"vocabulary of {key}": vocabulary_digest(name, revision_of(settings, key)) for key, name in parts}
 
 
 def _digests(files: Mapping[str, str | Path | None]) -> dict[str, str]:

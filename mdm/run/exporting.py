@@ -9,6 +9,8 @@ from mdm.config.building import pretrained_parts
 from mdm.config.identity import without_paths
 from mdm.config.settings import WandbSettings
 from mdm.data.held_out import HeldOut
+from mdm.denoiser.loading import copy_own_code
+from mdm.run.cards import export_card
 from mdm.run.checkpoint import FORMAT, MdmMetadata
 from mdm.run.export import PRETRAINED, save_export
 from mdm.run.folder import RunFolder
@@ -37,6 +39,8 @@ def write_export(model: LoadedCheckpoint, out: RunFolder, *, include_test_set: b
             test_set.save(new.test_set)
         for folder in filter(Path.is_absolute, map(Path, set(pretrained_parts(model.settings).values()))):
             shutil.copytree(folder, staging / PRETRAINED / folder.name, ignore=_all_but_a_model)
+            copy_own_code(str(folder), None, staging / PRETRAINED / folder.name)
+        write_atomically(staging / "README.md", export_card(model).encode())
     out.remove_lock()
     (out.path / MANIFEST).unlink()  # an export is never replaced
 
@@ -44,5 +48,5 @@ def write_export(model: LoadedCheckpoint, out: RunFolder, *, include_test_set: b
 def _all_but_a_model(folder: str, names: list[str]) -> list[str]:
     """The user may keep other files in a model's folder."""
     ours = ("config.json", "token*", "special_tokens*", "added_tokens*", "vocab*", "merges.txt", "*.model", "*.jinja")
-    weights_and_code = ("model*.safetensors*", "pytorch_model*", "modeling_*.py", "configuration_*.py")
-    return [name for name in names if not any(map(Path(name).match, (*ours, *weights_and_code)))]
+    weights = ("model*.safetensors*", "pytorch_model*")
+    return [name for name in names if not any(map(Path(name).match, (*ours, *weights)))]

@@ -110,6 +110,9 @@ def _launch(
         update(round(_BAR * fmean(shares)), f"{len(ended)} of {len(commands)} runs done")
 
     if machines.slurm:
+        asks_for_gpus = "gpu" in str(study.slurm).lower()  # as `gpus_per_node`, `gres` and their like do
+        if not asks_for_gpus and any(job.settings.trainer.accelerator != "cpu" for job in jobs):
+            warn("The study's `slurm` section asks for no GPU, such as `gpus_per_node: 1`, so its jobs will get none.")
         endings = run_on_slurm(list(commands), folder.path.absolute() / "slurm", study.slurm, machines.at_once)
     else:
         kind, devices = max((hardware(job.settings.trainer) for job in jobs), key=_demand)

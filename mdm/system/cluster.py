@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import torch
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LAUNCHER = "MDM_LAUNCHER_PID"
+_LONGEST_WAIT = timedelta(hours=24)  # for another process, which may decode for hours longer than this one
 _LOST_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|NCCL (error|communicator)|remote process exited")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory")
 
@@ -53,10 +55,9 @@ class Cluster:
         if not distributed.is_initialized():
             _check_launch(size, settings.num_nodes)
             if size == 1:
-                return cls(torch.device(kind))
+                return cls(_current(kind))
             _launch(kind, devices, settings.num_nodes)
-        device = torch.device(kind, torch.cuda.current_device()) if kind == "cuda" else torch.device(kind)
-        return cls(device, distributed.get_rank(), distributed.get_world_size())
+        return cls(_current(kind), distributed.get_rank(), distributed.get_world_size())
 
     @classmethod
     def of(cls, trainer: Trainer) -> Cluster:
@@ -105,6 +106,11 @@ def hardware(settings: Hardware) -> tuple[str, int]:
     kind: str = settings.accelerator
     if kind in ("auto", "gpu"):
         kind = next((name for name, count in present.items() if count), "cpu" if kind == "auto" else "cuda")
+    if kind == "cuda" and present["cuda"] and not torch.cuda.is_available():
+        raise UserError(
+            f"This machine has a GPU, but torch {torch.__version__} cannot use it. Most often the driver is too old: "
+            "update it, or install a build of torch for CUDA 12. Or pass --trainer.accelerator cpu."
+        )
     devices = max(present.get(kind, 1), 1) if settings.devices == "auto" else settings.devices
     if devices > present.get(kind, devices):
         raise UserError(
@@ -116,6 +122,15 @@ def hardware(settings: Hardware) -> tuple[str, int]:
             )
         )
     return kind, devices
+
+
+def _current(kind: str) -> torch.device:
+    """A GPU has its index, as Lightning's has: without one the two would not be equal."""
+    return (
+        torch.device(kind)
+        if kind == "cpu"
+        else torch.device(kind, torch.cuda.current_device() if kind == "cuda" else 0)
+    )
 
 
 def device_named(name: str | None, settings: Hardware) -> torch.device:
@@ -180,6 +195,7 @@ def _check_launch(size: int, nodes: int) -> None:
 
 def _launch(kind: str, devices: int, nodes: int) -> None:
     from lightning.fabric import Fabric  # takes seconds, and a single process can do without
+    from lightning.fabric.strategies import DDPStrategy
 
     logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
     os.environ.setdefault(_LAUNCHER, str(os.getpid()))
@@ -194,7 +210,8 @@ def _launch(kind: str, devices: int, nodes: int) -> None:
         environment.validate_settings(devices, nodes)
     except (ValueError, RuntimeError) as error:
         raise UserError(f"--trainer.devices and --trainer.num_nodes do not match the launch: {error}") from None
-    Fabric(accelerator=kind, devices=devices, num_nodes=nodes, strategy="ddp", plugins=environment).launch()
+    strategy = DDPStrategy(timeout=_LONGEST_WAIT)
+    Fabric(accelerator=kind, devices=devices, num_nodes=nodes, strategy=strategy, plugins=environment).launch()
     atexit.register(_leave)
 
 

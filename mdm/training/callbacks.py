@@ -24,11 +24,14 @@ from mdm.run.folder import RunFolder
 from mdm.system.cluster import Cluster
 from mdm.system.console import say
 from mdm.system.errors import Interrupted, RunFailure, UserError
+from mdm.training import trainer_rules
 from mdm.training.fit import diverged
 from mdm.training.loggers import RunLog
+from mdm.training.sharding import own_part
 
 # SIGBREAK is the one signal that another process can send on Windows without killing this one.
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+# SIGUSR2 is submitit's warning of a time limit.
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2", "SIGBREAK") if hasattr(signal, name)]
 _STEPS_BETWEEN_POLLS = 10  # asking the other processes about signals makes each wait for its device
 
 
@@ -49,7 +52,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             self.failure = error
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return dict(load_checkpoint(Path(path)))
+        return dict(load_checkpoint(Path(path), mapped=False))
 
 
 class RunFolderCallback(Callback):
@@ -83,6 +86,7 @@ class RunFolderCallback(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._listen()  # Lightning has just put in its own handler, which can hang several processes
+        trainer_rules.stop_polling_for_signals(trainer)
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._validated = {key: float(trainer.callback_metrics[key]) for key in ("val/loss", self._solved_key)}
@@ -135,7 +139,8 @@ class RunFolderCallback(Callback):
 
     def save(self, trainer: Trainer, names: Sequence[str]) -> None:
         with self.cluster.fail_together():
-            if not torch.stack([weight.isfinite().all() for weight in trainer.lightning_module.parameters()]).all():
+            trained = (own_part(weight) for weight in trainer.lightning_module.parameters() if weight.requires_grad)
+            if not torch.stack([weight.isfinite().all() for weight in trained]).all():
                 raise diverged(trainer.global_step)
         paths = [self.folder.checkpoint(name) for name in names]
         trainer.save_checkpoint(paths[-1], weights_only=False, storage_options=paths)

@@ -202,6 +202,8 @@ class Fit:
             "processes": self.cluster.size,
             "accumulation": len(self.rows),
             "bf16": self.trainer.precision.startswith("bf16"),
+            "tf32": self.settings.trainer.precision == "tf32" and self.cluster.device.type == "cuda",
+            "strategy": self.settings.trainer.strategy if self.cluster.size > 1 else None,
             "compile": self.settings.trainer.compile,
             "threads": torch.get_num_threads() if self.cluster.device.type == "cpu" else None,
             "torch": str(torch.__version__),

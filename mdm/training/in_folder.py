@@ -1,12 +1,12 @@
 """Training in a run folder: `Trainer.fit` on the public module and data module, with the folder's callbacks."""
 
+import gc
 import logging
 import secrets
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
 from lightning.pytorch.loggers import Logger
@@ -26,8 +26,13 @@ from mdm.training.fit import check_same_problems
 from mdm.training.loggers import RunLog, log_results, start_wandb
 from mdm.training.module import DiffusionModule
 from mdm.training.setup import TrainingSetup
+from mdm.training.sharding import ShardedStrategy
 
 _MEMORY_FLAG = "--data.batch_size, or keep the experiment and raise --trainer.accumulate_grad_batches"
+_ADVICE = (
+    *("available but not used", "LeafSpec", "smaller than the logging interval", "callbacks used to"),
+    *("AccumulateGrad node's stream", "in eval mode at the start"),
+)
 
 
 def build_modules(setup: TrainingSetup) -> tuple[DiffusionModule, TaskDataModule]:
@@ -101,13 +106,19 @@ class FolderTraining:
             if only_save:
                 keeper.save(trainer, ["last"])
 
+    def release(self) -> None:
+        """Frees the trained weights and the optimiser's state, before an evaluation loads the best ones."""
+        self.last_step = self.module.global_step
+        del self.module, self.data
+        gc.collect()  # the module and its Trainer refer to each other
+
     def log_results(self, results: Results) -> None:
         if self.run_log.wandb is not None:
             log_results(self.run_log.wandb, results)
         solved = {f"test/{row['stratum']}/{row['decoder']}": row["solved"] for row in results["rows"]}
         if self.cluster.is_first:
             for logger in self.loggers:
-                logger.log_metrics(solved, self.module.global_step)
+                logger.log_metrics(solved, self.last_step)
                 logger.save()
 
     @property
@@ -117,11 +128,13 @@ class FolderTraining:
 
     def _trainer(self, callbacks: list[Callback], io: AtomicCheckpointIO, only_save: bool) -> Trainer:
         settings = self.settings.trainer
+        strategy = "ddp" if settings.strategy == "ddp" else ShardedStrategy(self.cluster.size)
         return Trainer(
             accelerator=self.cluster.device.type,
             devices=self.cluster.size // settings.num_nodes,
             num_nodes=settings.num_nodes,
-            strategy="ddp" if self.cluster.size > 1 else "auto",
+            strategy=strategy if self.cluster.size > 1 else "auto",
+            deterministic=settings.deterministic or None,
             plugins=[lightning_environment(), io],
             precision="bf16-mixed" if self._bf16 else "32-true",
             max_steps=settings.max_steps,
@@ -139,7 +152,7 @@ class FolderTraining:
 
     def _announce(self) -> None:
         settings = self.settings
-        parameters = sum(map(torch.numel, self.module.denoiser.parameters()))
+        parameters = sum(weight.numel() for weight in self.module.denoiser.parameters() if weight.requires_grad)
         steps = f"{settings.trainer.max_steps:,} steps" + (f" from step {self.first_step:,}" if self.first_step else "")
         say(
             f"Training {settings.preset} with {settings.masking.name} masking in {self.folder.path}: {steps}, "
@@ -158,7 +171,7 @@ def _quiet_lightning() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
-        for advice in ("available but not used", "LeafSpec", "smaller than the logging interval", "callbacks used to"):
+        for advice in _ADVICE:
             warnings.filterwarnings("ignore", message=f".*{advice}")
         for logger in loggers:
             logger.setLevel(logging.WARNING)

@@ -7,6 +7,7 @@ masking's rows and the running sums. So no step waits for the host, and a step c
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,7 @@ from mdm.data.training_set import StepBatch
 from mdm.decoding.base import Decoder
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import Predictor
+from mdm.denoiser.frozen import copy_sharing_frozen
 from mdm.evaluation.methods import Methods
 from mdm.evaluation.schemas import Prediction
 from mdm.masking.base import Masking, TrainingState, TrainingStep
@@ -44,6 +46,7 @@ from mdm.training.optimizer import Optimizer
 from mdm.training.replay import ReplayedStep
 from mdm.training.scoring import Scoring
 from mdm.training.setup import check_masking
+from mdm.training.sharding import ShardedDenoiser, ShardedStrategy
 
 
 def masked_loss(masking: Masking, fresh: Batch, step: TrainingStep) -> tuple[Tensor, TrainingState, Tensor]:
@@ -89,7 +92,9 @@ class DiffusionModule(LightningModule):
             config = resolve_for_objects(layout, denoiser, masking, config or {})
         self.layout, self.denoiser, self.masking, self.settings = layout, denoiser, masking, config
         # The average is a network of its own, so validation never swaps weights in and out.
-        self.ema = deepcopy(denoiser).requires_grad_(False) if config.optimizer.ema_decay else None
+        self.ema = copy_sharing_frozen(denoiser).requires_grad_(False) if config.optimizer.ema_decay else None
+        self._sharded: dict[Denoiser, ShardedDenoiser] = {}  # a plain dictionary, so that they are no submodules
+        self._validating = ExitStack()
         self.seen, self.record, self._step, self._decoders = SeenProblems(), UNTRAINED, 0, decoders
         methods = Methods(layout.task, denoiser, vars(masking), config.evaluation)
         self.validation_methods = methods.of(decoders) if decoders else methods.for_validation()
@@ -135,6 +140,8 @@ class DiffusionModule(LightningModule):
     def training_step(self, batch: StepBatch, batch_idx: int = 0) -> Tensor:
         trainer_rules.seed_dropout(batch.dropout_seed, self.device)
         with trainer_rules.full_precision(self.device):  # only the denoiser runs in the Trainer's lower precision
+            if self._sharded:
+                return self._sharded[self.denoiser](lambda: self._loss(batch))
             return self._replayed(batch) if self.settings.trainer.replay else self._loss(batch)
 
     def _loss(self, batch: StepBatch) -> Tensor:
@@ -158,8 +165,9 @@ class DiffusionModule(LightningModule):
     @torch.no_grad()
     def _finish_step(self) -> None:
         if self.ema is not None:
-            averages: list[Tensor] = list(self.ema.parameters())
-            torch._foreach_lerp_(averages, list(self.denoiser.parameters()), 1 - self.settings.optimizer.ema_decay)
+            pairs = zip(self.ema.parameters(), self.denoiser.parameters(), strict=True)
+            averages, weights = zip(*(pair for pair in pairs if pair[1].requires_grad), strict=True)
+            torch._foreach_lerp_(averages, weights, 1 - self.settings.optimizer.ema_decay)
             for copy, buffer in zip(self.ema.buffers(), self.denoiser.buffers(), strict=True):
                 copy.copy_(buffer)
         self._fit.step += 1
@@ -193,17 +201,33 @@ class DiffusionModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
+            if not any(weight.requires_grad for weight in self.denoiser.parameters()):
+                raise UserError("The denoiser has no weight to train. Leave out --denoiser.frozen.")
             self._fit = Fit(self.trainer, self.layout, self.settings, self.record["run_id"])
             self.settings = self._fit.settings
             self._add_seen(self._fit.data.sets.seen_in_training)
         else:
             self._add_seen(SeenProblems())
 
+    def configure_model(self) -> None:
+        strategy = getattr(self._trainer, "strategy", None)
+        if isinstance(strategy, ShardedStrategy) and not self._sharded:
+            networks = (each for each in (self.denoiser, self.ema) if each is not None)
+            self._sharded = {each: ShardedDenoiser(each, strategy.device_mesh["data_parallel"]) for each in networks}
+
     def configure_optimizers(self) -> Optimizer:
         fit = self._fit
         fit.begin(self.denoiser, self.masking)
         self.record, self._replayed = fit.record, ReplayedStep(self._whole_step, fit.optimizer, self.masking)
         return fit.optimizer
+
+    def on_train_batch_start(self, batch: StepBatch, batch_idx: int) -> None:
+        if self.settings.trainer.precision == "tf32":
+            trainer_rules.allow_tf32(True)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self.settings.trainer.precision == "tf32":
+            trainer_rules.allow_tf32(False)  # decoding is exact
 
     def on_train_end(self) -> None:
         self._fit.end()
@@ -248,6 +272,8 @@ class DiffusionModule(LightningModule):
     # Validating, testing and predicting. No masking takes part.
 
     def on_validation_epoch_start(self) -> None:
+        if self._sharded:
+            self._validating.enter_context(self._sharded[self._evaluated].gathered())
         self._scoring = Scoring(self._evaluated, self.layout, self.validation_methods, self.settings)
 
     def validation_step(self, batch: HeldOutBatch, batch_idx: int = 0) -> None:
@@ -258,6 +284,7 @@ class DiffusionModule(LightningModule):
     def on_validation_epoch_end(self) -> None:
         for batch in self._loss_batches:
             self._scoring.add_losses(batch, only_natural=False)
+        self._validating.close()
         self.log_dict(self._scoring.of_validation(), sync_dist=True)
 
     def on_test_epoch_start(self) -> None:

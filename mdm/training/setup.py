@@ -25,9 +25,9 @@ class TrainingSetup:
         self.settings = settings = fitted_to_data(settings)
         self.layout = build_layout(settings)
         self.masking: Masking = build_masking(settings)
-        check_data(settings.data, self.layout)
+        check_data(settings.data, self.layout, trains=not settings.only_evaluates)
         with torch.random.fork_rng(devices=[]), explaining_failures("--denoiser.width or --denoiser.layers"):
-            torch.manual_seed(int(stream(settings.seed, "weights").integers(2**32)))
+            torch.default_generator.manual_seed(int(stream(settings.seed, "weights").integers(2**32)))
             self.denoiser: Denoiser = build_denoiser(settings, self.layout)
         check_masking(self.masking, self.layout.task, self.denoiser)
         methods = Methods(self.layout.task, self.denoiser, settings.masking.options, settings.evaluation)
@@ -50,6 +50,8 @@ class TrainingSetup:
         trainer = self.settings.trainer
         processes = hardware(trainer)[1] * trainer.num_nodes
         check_batch_size(self.settings.data.batch_size, processes * trainer.accumulate_grad_batches)
+        if trainer.replay and getattr(self.denoiser, "reads_padding", False):
+            raise UserError("--trainer.replay needs fixed shapes, and this model's rows are batched by their length.")
         if trainer.replay:
             check_replay(processes, trainer.accumulate_grad_batches, trainer.precision)
 

@@ -15,12 +15,12 @@ from mdm.system.errors import UserError
 from mdm.training.setup import TrainingSetup
 
 
-def setup_to_start(configs: Sequence[Config], overrides: Mapping[str, Any]) -> TrainingSetup:
+def setup_to_start(configs: Sequence[Config], overrides: Mapping[str, Any], *, trains: bool = True) -> TrainingSetup:
     if not configs and overrides.get("init_from"):
         configs = [StoredRun.at(overrides["init_from"]).settings.model_dump(mode="json", exclude={"wandb"})]
     settings = resolve(list(map(_without_logging, configs)), overrides)
     if settings.init_from is None:
-        return TrainingSetup(settings)
+        return TrainingSetup(settings if trains else _as_it_is(settings))
     source = LoadedCheckpoint(StoredRun.at(settings.init_from))
     setup = TrainingSetup(_with_task_options_of(source.settings, settings))
     setup.start_from(source)
@@ -31,7 +31,9 @@ def setup_to_resume(
     folder: RunFolder, configs: Sequence[Config], overrides: Mapping[str, Any], extend: int | None
 ) -> TrainingSetup:
     stored, given = folder.settings(), map(_without_logging, configs)
-    settings = _with_task_options_of(stored, resolve(list(given) or [stored.model_dump(mode="json")], overrides))
+    settings = _with_task_options_of(
+        stored, resolve(list(given) or [stored.model_dump(mode="json")], overrides, stored)
+    )
     if changes := changed_settings(stored, settings):
         raise UserError(
             f"The run began with other settings: {changes}. Resume without those changes "
@@ -50,6 +52,16 @@ def setup_to_resume(
     if last is None and settings.init_from:
         setup.start_from(LoadedCheckpoint(StoredRun.at(settings.init_from)))
     return setup
+
+
+def _as_it_is(settings: Settings) -> Settings:
+    """A pretrained model that is given only a test file is frozen, and need not have room for the references."""
+    if settings.denoiser.name != "pretrained" or settings.data.train_file or not settings.data.test_file:
+        return settings
+    keys: dict[str, Any] = {"denoiser.frozen": True, "data.validation_size": 0}
+    return override(
+        settings, keys | ({"task.cut_references": True} if settings.task.options.get("answer_pattern") else {})
+    )
 
 
 def _without_logging(config: Config) -> Config:

@@ -61,6 +61,16 @@ def continue_at(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
     batches.ready = batches.started = batches.processed = batches.completed = step * trainer.accumulate_grad_batches  # type: ignore[attr-defined]
 
 
+def stop_polling_for_signals(trainer: Trainer) -> None:
+    """Lightning asks the other processes at every step, and waits for the device to hear them."""
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+
+
+def allow_tf32(allowed: bool) -> None:
+    """Whether a GPU's float32 products may round their inputs to ten bits. The setting is the whole process's."""
+    torch.backends.cuda.matmul.allow_tf32 = allowed
+
+
 def seed_dropout(seed: int, device: torch.device) -> None:
     """Seeds only the generator in use: `torch.manual_seed` visits every back end, at a cost."""
     if device.type == "cpu":

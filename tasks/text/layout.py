@@ -10,10 +10,10 @@ import numpy as np
 
 from mdm import Axis, Frame, Layout, Problem
 
+from .prompts import END, SEPARATOR
+
 if TYPE_CHECKING:
     from .task import Text  # noqa: F401
-
-END, SEPARATOR = "<end>", "<sep>"
 
 
 class TextLayout(Layout["Text"]):
@@ -33,15 +33,20 @@ class TextLayout(Layout["Text"]):
         return [Axis(2, "embedding"), places, places, Axis(self.length(), "rotary")]
 
     def frame(self, prompt: str) -> Frame:
-        given, room = self.task.prompt_symbols(prompt), self.task.answer_length
+        (*given, last), room = self.task.before_answer(prompt), self.task.answer_length
         places = np.concatenate([np.arange(len(given) + 1), np.arange(room)])
         positions = np.arange(len(places))
         coordinates = [positions > len(given), places, (len(given) - places).clip(min=0), positions]
-        return Frame([*given, SEPARATOR, *[None] * room], np.column_stack(coordinates))
+        return Frame([*given, last, *[None] * room], np.column_stack(coordinates))
 
     def write(self, problem: Problem) -> list[tuple[str, int | None]]:
-        written = super().write(problem)
+        written = super().write(problem)[: self.task.answer_length]  # see the option `cut_references`
         return written + [(END, None)] * (self.task.answer_length - len(written))
 
     def read(self, prompt: str, written: Sequence[str]) -> list[str]:
-        return list(takewhile(lambda token: token != END, written))
+        endings = self.endings()
+        return list(takewhile(lambda token: token not in endings, written))
+
+    def endings(self) -> Sequence[str]:
+        """A pretrained model may end its reply with any of its special tokens."""
+        return [END, *self.task.special_tokens]

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PositiveInt
 
 from mdm import (
     Cell,
@@ -28,16 +25,12 @@ from mdm import (
 )
 
 from .columns import ANSWERS, BOOKKEEPING, CHATS, PROMPTS, Columns, Template, cell, is_number, plain_name
+from .difficulty import edges_of, levels_of, number_in, rank_of
 from .layout import TextLayout
+from .prompts import SEPARATOR, Style, tokens_before_answer
 from .tokenizers import HuggingFace, Words
 
 MAX_TOKENS = 16_384  # of a prompt, or of an answer
-
-_MOST_STRATA, _MOST_LEVELS = 8, 50
-_EASY_TO_HARD = (
-    *("trivial", "very easy", "beginner", "simple", "easy", "low", "normal", "moderate", "intermediate", "medium"),
-    *("hard", "difficult", "high", "advanced", "very hard", "expert", "extreme"),
-)
 
 Length = Annotated[int, Field(gt=0, le=MAX_TOKENS)]
 
@@ -82,6 +75,13 @@ class Text(Task):
             one the prompt's length.
         order_column: the oracle's rank of each token of the answer, such as `2 1 0`.
         tokens: `characters`, `words`, or the name or folder of a Hugging Face tokenizer.
+        revision: of that tokenizer on the Hub.
+        prompt_style: the prompt is followed by a `separator` token; or is `plain` text with a line feed; or is the
+            user's turn in the tokenizer's `chat` template.
+        shots, examples_file: so many solved examples go before each prompt: the first rows of that file, or of the
+            training file. `examples` keeps them with the run. None is shown before its own prompt.
+        max_length: the positions that a pretrained model holds. Prompts may take all that the answer leaves.
+        cut_references: accept a row whose answer is longer than `max_answer`. It is for scoring by `answer_pattern`.
         whole_vocabulary: take all of that tokenizer's tokens, and not only those that the file uses.
         extra_text: text whose tokens join the vocabulary, for test files that have more than the training file.
         vocabulary, max_prompt, max_answer, levels, difficulty_edges, difficulty_is: these are taken from the
@@ -97,6 +97,13 @@ class Text(Task):
     difficulty_column: str | None = None
     order_column: str | None = None
     tokens: Annotated[str, AfterValidator(_found_from_anywhere)] = "characters"
+    revision: str | None = None
+    prompt_style: Style = "separator"
+    shots: Annotated[int, Field(ge=0, le=1000)] = 0
+    examples_file: str | None = None
+    examples: list[tuple[str, str]] | None = None
+    max_length: PositiveInt | None = None
+    cut_references: bool = False
     whole_vocabulary: bool = False
     extra_text: str = ""
     vocabulary: list[str] | None = None
@@ -108,6 +115,7 @@ class Text(Task):
 
     reads = "exactly"
     decided_by_data: ClassVar[Sequence[str]] = (
+        "examples",
         "vocabulary",
         "max_prompt",
         "max_answer",
@@ -135,41 +143,47 @@ class Text(Task):
 
     # What the training file decides
 
-    def options_from_data(self, read: Callable[[], Sequence[Problem]]) -> Mapping[str, Any]:
+    def options_from_data(self, read: Callable[..., Sequence[Problem]]) -> Mapping[str, Any]:
+        if self.shots and self.examples is None:
+            rows = read(self.examples_file) if self.examples_file else read()
+            if len(rows) < self.shots:
+                raise UserError(f"--task.shots is {self.shots}, and the file of examples has {len(rows)} rows.")
+            examples = [(row.prompt, row.answer) for row in rows[: self.shots]]
+            return {"examples": examples, **replace(self, examples=examples).options_from_data(read)}
         if None not in (self.vocabulary, self.max_prompt, self.max_answer, self.difficulty_edges, self.difficulty_is):
             return {}
         problems = read()
-        prompts = [self.prompt_symbols(problem.prompt) for problem in problems]
+        prompts = [self.before_answer(problem.prompt) for problem in problems]
         answers = [self.units(problem) for problem in problems]
         used = {token for tokens in (*prompts, *answers, self._cutter.split(self.extra_text)) for token in tokens}
-        spellings: dict[str, str] = {}
-        for name in (problem.metadata["level"] for problem in problems if "level" in problem.metadata):
-            spellings.setdefault(_plain(name), name)
-        names = list(spellings.values())
-        if (
-            names
-            and not self.levels
-            and not (len(names) <= _MOST_LEVELS and all("level" in p.metadata for p in problems))
-        ):
-            raise InvalidProblem(
-                f"The difficulties should be all numbers, or all names, of which there may be {_MOST_LEVELS}. "
-                f"{quote(names[0])} is no number."
+        levels, max_answer = self.levels or levels_of(problems), self.max_answer or max(map(len, answers))
+        if self.max_length and max_answer + 1 >= self.max_length:
+            raise UserError(
+                f"An answer takes {max_answer:,} tokens, and the model holds {self.max_length:,} with its prompt. "
+                "Lower --task.max_answer."
             )
-        levels = self.levels or _easiest_first(names)
+        longest = self.max_length - max_answer if self.max_length else max(map(len, prompts))
         found = {
-            "vocabulary": [] if self.whole_vocabulary else sorted(used),
-            "max_prompt": max(map(len, prompts)),
-            "max_answer": max(map(len, answers)),
+            "vocabulary": [] if self.whole_vocabulary else sorted(used - {SEPARATOR}),
+            "max_prompt": min(longest - 1, MAX_TOKENS),
+            "max_answer": max_answer,
             "levels": levels or None,
-            "difficulty_edges": list(range(len(levels))) or _edges([problem.difficulty for problem in problems]),
+            "difficulty_edges": list(range(len(levels))) or edges_of([problem.difficulty for problem in problems]),
             "difficulty_is": "column" if any("rated" in problem.metadata for problem in problems) else "length",
         }
         return {name: value for name, value in found.items() if getattr(self, name) is None}
 
     @cached_property
     def symbols(self) -> list[str]:  # type: ignore[override]
-        whole = self._cutter.every_token() if self.whole_vocabulary and isinstance(self._cutter, HuggingFace) else []
-        return whole or self.vocabulary or []
+        if not (self.whole_vocabulary and isinstance(self._cutter, HuggingFace)):
+            return self.vocabulary or []
+        return list(dict.fromkeys([*self._cutter.every_token(), *self.special_tokens]))
+
+    @property
+    def special_tokens(self) -> list[str]:
+        """Those of a Hugging Face tokenizer, if prompts are written in its own way."""
+        is_own_way = self.prompt_style != "separator"
+        return self._cutter.special_tokens if is_own_way and isinstance(self._cutter, HuggingFace) else []
 
     @property
     def edges(self) -> list[float]:
@@ -227,7 +241,8 @@ class Text(Task):
 
     def _last_match(self, answer: str) -> str | None:
         matches = re.findall(self.answer_pattern, answer) if self.answer_pattern else []
-        return next(filter(None, reversed(matches)), None)  # a pattern such as `\d*` also matches nothing at the end
+        found = filter(None, reversed(matches))  # a pattern such as `\d*` also matches nothing at the end
+        return next(map(_plain_number, found), None)
 
     # Files
 
@@ -282,16 +297,24 @@ class Text(Task):
         return self._cutter.with_vocabulary(self.symbols)
 
     def prompt_symbols(self, prompt: str) -> list[str]:
-        return self._cutter.split(prompt)
+        return self._cutter.split(self._without_shared_words(prompt))
+
+    def before_answer(self, prompt: str) -> list[str]:
+        """All the tokens that the model is shown."""
+        examples = [each for each in self.examples or () if self.canonical(each[0]) != self.canonical(prompt)]
+        return tokens_before_answer(self._cutter, self.prompt_style, examples, self._without_shared_words(prompt))
+
+    def _without_shared_words(self, prompt: str) -> str:
+        return prompt
 
     def units(self, problem: Problem) -> list[str]:
         return self._cutter.split(problem.answer)
 
     def check_size(self, prompt: str) -> None:
-        self._check(self.prompt_symbols(prompt), "prompt", self.prompt_length)
+        self._check(self.before_answer(prompt)[:-1], "prompt", self.prompt_length)
 
     def check_answer_size(self, problem: Problem) -> None:
-        self._check(self.units(problem), "answer", self.answer_length)
+        self._check(self.units(problem), "answer", MAX_TOKENS if self.cut_references else self.answer_length)
 
     def draw(self, prompt: str, units: Sequence[str]) -> Drawing:
         gap = [] if self.tokens == "characters" else [Cell(" ")]
@@ -302,13 +325,13 @@ class Text(Task):
     def _cutter(self) -> Tokenizer:
         """It has no vocabulary, which is not known until the file has been cut."""
         plain = {"characters": Tokenizer, "words": Words}.get(self.tokens)
-        return plain(()) if plain else HuggingFace((), self.tokens)
+        return plain(()) if plain else HuggingFace((), self.tokens, self.revision)
 
     def _check(self, tokens: Sequence[str], part: str, room: int) -> None:
         if len(tokens) > room:
-            raise InvalidProblem(
-                f"the {part} has {len(tokens)} tokens, and the model holds {room}; raise --task.max_{part} in training"
-            )
+            is_models_limit = part == "prompt" and room + 1 + self.answer_length == self.max_length
+            remedy = "lower --task.max_answer" if is_models_limit else f"raise --task.max_{part} in training"
+            raise InvalidProblem(f"the {part} has {len(tokens)} tokens, and the model holds {room}; {remedy}")
         for token in (token for token in tokens if token not in self._task_tokenizer.ids):
             raise InvalidProblem(
                 f"{quote(token)} is not in the training file, so the model has no token for it; "
@@ -324,18 +347,9 @@ class Text(Task):
         if not text:
             raise InvalidProblem("the difficulty is empty")
         if self.levels:
-            levels = list(map(_plain, self.levels))
-            if _plain(text) not in levels:
-                raise InvalidProblem(f"the difficulty {quote(text)} is none of --task.levels: {', '.join(self.levels)}")
-            return levels.index(_plain(text)), {"rated": True}
-        if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", text):
-            raise InvalidProblem(
-                f"the comma in the difficulty {quote(text)} may mark thousands or decimals; use none, or a point"
-            )
-        if re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", text) and math.isfinite(
-            number := float(text.replace(",", "."))
-        ):
-            return int(number) if number.is_integer() else number, {"rated": True}
+            return rank_of(text, self.levels), {"rated": True}
+        if (number := number_in(text)) is not None:
+            return number, {"rated": True}
         if self.difficulty_edges is not None:
             raise InvalidProblem(f"the difficulty {quote(text)} is not a number")
         return 0, {"rated": True, "level": text}
@@ -353,20 +367,7 @@ def _header_names(template: Template | None) -> list[str]:
     return [plain_name(name) for name in names if not is_number(name.partition(".")[0])]
 
 
-def _easiest_first(names: list[str]) -> list[str]:
-    """By their meaning if all are known words, and otherwise as they first appear."""
-    known = set(map(_plain, names)) <= set(_EASY_TO_HARD)
-    return sorted(names, key=lambda name: _EASY_TO_HARD.index(_plain(name))) if known else names
-
-
-def _plain(level: str) -> str:
-    """A difficulty's name is no part of the text, so its spellings are one."""
-    return unicodedata.normalize("NFKC", level).casefold().replace("_", " ").removesuffix(".")
-
-
-def _edges(difficulties: Sequence[float]) -> list[float]:
-    """One stratum a value, or if there are many, strata of about equal size."""
-    values = sorted(set(difficulties))
-    if len(values) <= _MOST_STRATA:
-        return values
-    return sorted(set(np.quantile(difficulties, np.arange(5) / 5, method="higher").tolist()))
+def _plain_number(text: str) -> str:
+    """`$1,250.` is `1250`, as GSM8K is usually scored. Any other text stays as it is."""
+    found = re.fullmatch(r"\s*(-?)\$?(\d{1,3}(?:,\d{3})+|\d+)(\.\d+)?\.?\s*", text)
+    return "".join(found.groups("")).replace(",", "") if found else text

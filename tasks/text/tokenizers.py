@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
+from itertools import cycle
 from typing import Any
 
-from mdm import InvalidProblem, Tokenizer, UserError, quote, trusts_remote_code
+from mdm import InvalidProblem, Tokenizer, UserError, quote
+from mdm.system.hub import tokenizer_of
 
 _LOOKS_SPECIAL = r"\\*<(mask|end|sep|pad\d+)>"
 
@@ -27,48 +29,63 @@ class Words(Tokenizer):
 class HuggingFace(Tokenizer):
     """The tokens of a Hugging Face tokenizer. Its special ones are never read out of the text."""
 
-    def __init__(self, vocabulary: Iterable[str], name: str) -> None:
+    def __init__(self, vocabulary: Iterable[str], name: str, revision: str | None = None) -> None:
         super().__init__(vocabulary)
-        self.name = name
+        self.name, self.revision = name, revision
+
+    @property
+    def theirs(self) -> Any:
+        return load_tokenizer(self.name, self.revision)
 
     def split(self, text: str) -> list[str]:
-        theirs = load_tokenizer(self.name)
-        tokens = theirs.tokenize(text, split_special_tokens=True)
-        if theirs.unk_token in tokens:
+        return self._known(self.theirs.tokenize(text, split_special_tokens=True), text)
+
+    def join(self, tokens: Sequence[str]) -> str:
+        return self.theirs.convert_tokens_to_string(list(map(_unescaped, tokens))) if tokens else ""
+
+    def spell(self, unit: str) -> list[str]:
+        return [unit]
+
+    def chat(self, turns: Sequence[str]) -> list[str]:
+        """Its chat template round the user's and the assistant's turns, up to where the next reply begins."""
+        if not self.theirs.chat_template:
+            raise UserError(f"The tokenizer {self.name} has no chat template. Use --task.prompt_style plain.")
+        for token in (token for token in self.special_tokens for turn in turns if _unescaped(token) in turn):
+            raise InvalidProblem(f"the text holds {quote(token)}, which in a chat is a special token of {self.name}")
+        messages = [{"role": role, "content": turn} for role, turn in zip(cycle(("user", "assistant")), turns)]
+        text = self.theirs.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        return self._known(self.theirs.tokenize(text), "".join(turns))
+
+    def opening(self) -> list[str]:
+        """The token that it puts before any text, if there is one."""
+        first = self.theirs.convert_ids_to_tokens(self.theirs.encode("a"))[0]
+        return [first] if first == self.theirs.bos_token else []
+
+    @cached_property
+    def special_tokens(self) -> list[str]:
+        added = (token.content for token in self.theirs.added_tokens_decoder.values() if token.special)
+        return sorted(map(_escaped, {*self.theirs.all_special_tokens, *added}))
+
+    def every_token(self) -> list[str]:
+        ids, special = self.theirs.get_vocab(), set(self.theirs.all_special_tokens)
+        return [_escaped(token) for token in sorted(ids, key=ids.get) if token not in special]
+
+    def _known(self, tokens: list[str], text: str) -> list[str]:
+        theirs = self.theirs
+        if theirs.unk_token in tokens and theirs.unk_token not in (theirs.bos_token, theirs.eos_token):
             unknown = next((symbol for symbol in text if theirs.unk_token in theirs.tokenize(symbol)), text)
             raise InvalidProblem(
                 f"the tokenizer {self.name} has no token for {quote(unknown)}; choose another --task.tokens"
             )
         return list(map(_escaped, tokens))
 
-    def join(self, tokens: Sequence[str]) -> str:
-        return load_tokenizer(self.name).convert_tokens_to_string(list(map(_unescaped, tokens))) if tokens else ""
-
-    def spell(self, unit: str) -> list[str]:
-        return [unit]
-
-    def every_token(self) -> list[str]:
-        theirs = load_tokenizer(self.name)
-        ids, special = theirs.get_vocab(), set(theirs.all_special_tokens)
-        return [_escaped(token) for token in sorted(ids, key=ids.get) if token not in special]
-
 
 @cache
-def load_tokenizer(name: str) -> Any:
+def load_tokenizer(name: str, revision: str | None = None) -> Any:
     try:
-        from transformers import AutoTokenizer
-    except ImportError:
-        raise UserError(f"--task.tokens {name} needs the extra: pip install '.[transformers]'") from None
-    try:
-        return AutoTokenizer.from_pretrained(name, trust_remote_code=trusts_remote_code())
-    except Exception as error:  # the hub, the file system and each format raise their own
-        cause = " ".join(str(error).split())[:300]
-        if "trust_remote_code" in str(error):
-            cause = "it needs code from its repository, which runs only with --trust-remote-code."
-        raise UserError(
-            f"--task.tokens is characters, words or a Hugging Face tokenizer, "
-            f"and {quote(name, 200)} cannot be loaded: {cause}"
-        ) from None
+        return tokenizer_of(name, revision)
+    except UserError as error:
+        raise UserError(f"--task.tokens is characters, words or a Hugging Face tokenizer. {error}") from None
 
 
 def _escaped(token: str) -> str:

@@ -1,0 +1,55 @@
+"""What the masking and the decoder `deduce` share: a state is the set of tokens still possible at each position.
+
+It is the lattice deduction of LDT (arXiv 2605.08605) and TRMP (arXiv 2610.18649). `alive` is that set, as
+(batch, length, vocabulary). A position outside the answer has just its own token.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from mdm.denoiser.scores import gumbel
+from mdm.problem.batch import Inputs
+from mdm.problem.noise import Noise
+
+_STRUCK = -1e4  # the logit of a token that is no longer possible; finite, so that no gradient is NaN
+
+
+def candidates_of(tokens: Tensor, mask_token: int) -> Tensor:
+    """Under a mask every token is possible, and elsewhere the one that stands there."""
+    return (tokens[..., None] == torch.arange(mask_token, device=tokens.device)) | (tokens == mask_token)[..., None]
+
+
+def showing(inputs: Inputs, alive: Tensor) -> Inputs:
+    """A position with one candidate shows it as its token, so a denoiser that reads no candidates can take part."""
+    tokens = alive.byte().argmax(dim=-1).masked_fill(alive.sum(dim=-1) > 1, alive.shape[-1])
+    return inputs._replace(tokens=tokens, candidates=alive)
+
+
+def among(alive: Tensor, logits: Tensor) -> Tensor:
+    return logits[..., : alive.shape[-1]].masked_fill(~alive, _STRUCK)
+
+
+def dead_end(logits: Tensor, maskable: Tensor) -> Tensor:
+    """(batch,): the logit that the answer is no longer among the candidates, from logits `among` them.
+
+    A softmax ignores how high a position's logits are together. That is free to say whether any of them fits, so
+    the denoiser needs no further output: log mean over the positions of 1 / Σ exp(logit).
+    """
+    misfit = (-logits.logsumexp(dim=-1)).masked_fill(~maskable, _STRUCK)
+    return misfit.logsumexp(dim=-1) - maskable.sum(dim=-1).clamp(min=1).log()
+
+
+def struck(logits: Tensor, ratio: Tensor | float) -> Tensor:
+    """The candidates that are left when those below this share of their position's top probability are struck out."""
+    return (logits - logits.amax(dim=-1, keepdim=True)).exp() >= ratio
+
+
+def guessed(alive: Tensor, logits: Tensor, noise: Noise, temperature: float = 1.0) -> Tensor:
+    """The state with one more position decided: a random open one, by a sample from its logits."""
+    rows = torch.arange(len(alive), device=alive.device)
+    position = noise.uniform("position", alive.shape[1]).masked_fill(alive.sum(dim=-1) == 1, -1).argmax(dim=-1)
+    own = logits[rows, position]
+    scores = (own + temperature * gumbel(noise, "token", own)).masked_fill(~alive[rows, position], -torch.inf)
+    token = one_hot(scores.nan_to_num(nan=0, neginf=-torch.inf).argmax(dim=-1), alive.shape[-1]).bool()
+    return alive.index_put((rows, position), token)
