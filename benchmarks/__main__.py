@@ -5,12 +5,14 @@ import os
 
 import torch
 
-from benchmarks import accuracy, decoding, large_file, products, reading, start_up, thresholds, training
+from benchmarks import accuracy, decoding, large_file, memory, products, reading, search, start_up, thresholds, training
 from benchmarks.harness import DEVICE
 
 MEASURES = {
     "products": products.back_ends,
     "training": training.against_baseline,
+    "small": training.small_addition,
+    "compile": training.compiled,
     "profile": training.profile,
     "attention": products.attention_in_bf16,
     "overheads": training.overheads,
@@ -21,6 +23,8 @@ MEASURES = {
     "generation": start_up.generation,
     "reading": reading.growth,
     "large_file": large_file.sudoku,
+    "memory": memory.fine_tuning,
+    "search": search.sudoku_extreme,
     "help": start_up.help_text,
 }
 

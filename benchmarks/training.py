@@ -57,6 +57,27 @@ def against_baseline(rounds: int) -> None:
         print(f"  {name} is {timings['baseline'].median / timings[name].median:.2f} × as fast")
 
 
+def small_addition(rounds: int) -> None:
+    """A step of small/addition. The baseline has the same size, but the paper's AdamW and no norm on queries and keys."""
+    preset, steps = "small/addition", 60
+    variants: dict[str, dict[str, Any]] = {"mdm": {}, "mdm compiled": {"trainer.compile": True}}
+    if HAS_BF16:
+        variants |= {f"{name} in bf16": keys | {"trainer.precision": "bf16"} for name, keys in variants.items()}
+    rivals = {name: partial(time_run, preset, steps, **overrides) for name, overrides in variants.items()}
+    timings = in_turn({"baseline": partial(_time_loop, _baseline_loop, preset, steps)} | rivals, rounds)
+    for name in variants:
+        print(f"  {name} is {timings['baseline'].median / timings[name].median:.2f} × as fast")
+
+
+def compiled(rounds: int) -> None:
+    """A step of each fast preset through `torch.compile`, which itself is not timed."""
+    for preset in ("addition", "sudoku", "maze", "listops", "countdown"):
+        flags = {preset: False, f"{preset} compiled": True}
+        rivals = {name: partial(time_run, preset, 15, **{"trainer.compile": flag}) for name, flag in flags.items()}
+        eager, fused = in_turn(rivals, rounds).values()
+        print(f"  {preset} compiled is {eager.median / fused.median:.2f} × as fast", flush=True)
+
+
 def profile(rounds: int) -> None:
     """Where the time of a step of paper/addition goes, by kind of operation."""
     loop = _bare_loop(_plan("paper/addition", rounds))
@@ -132,7 +153,8 @@ def _time_loop(loop: Any, preset: str, steps: int) -> Trial:
 
 def _baseline_loop(plan: TrainingSetup) -> Iterator[None]:
     model = baseline.Model(plan.layout.specification, plan.settings)
-    model.take_weights(plan.denoiser)
+    if not plan.settings.denoiser.options["qk_norm"]:
+        model.take_weights(plan.denoiser)
     problems = encode(plan.layout, ProblemSets.of(plan.settings, plan.layout).training)
     return baseline.training_steps(model.to(DEVICE), problems.to(DEVICE), plan.settings)
 

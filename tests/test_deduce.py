@@ -98,7 +98,12 @@ def test_it_learns_small_sudokus():
 
 @pytest.mark.parametrize("denoiser", ["looped", "transformer"])
 def test_a_plug_in_task_is_searched_diagnosed_and_reported(denoiser):
-    keys = {"task": "colouring", "layout": "sequence", "denoiser": {"name": denoiser, "layers": 1, "width": 16}, "masking": "deduce"}
+    keys = {
+        "task": "colouring",
+        "layout": "sequence",
+        "denoiser": {"name": denoiser, "layers": 1, "width": 16},
+        "masking": "deduce",
+    }
     keys |= {"trainer.max_steps": 4, "evaluation": {"decoders": ["deduce:budget=20"], "report": True}}
     run = mdm.train(TINY, overrides=keys, plugins=[ROOT / "examples/graph_colouring.py"])
     assert run.results()["roles"] == {"deduce:budget=20": "solver_free"}
@@ -106,7 +111,9 @@ def test_a_plug_in_task_is_searched_diagnosed_and_reported(denoiser):
 
 
 def test_a_search_resumes_exactly_and_is_the_same_on_two_processes():
-    flags = "--task sudoku --task.size 4 --denoiser candidates --masking deduce --optimizer.name adamw --skip-evaluation"
+    flags = (
+        "--task sudoku --task.size 4 --denoiser candidates --masking deduce --optimizer.name adamw --skip-evaluation"
+    )
     words = [
         "train",
         "--config",

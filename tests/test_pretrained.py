@@ -202,3 +202,11 @@ def test_an_audit_reads_the_layers_of_a_pretrained_model(kind):
     torch.testing.assert_close(logits, run.denoiser.read_out(layers[-1][batch.maskable]))
     audit = mdm.run_audit(run, runs=2, calibration=4, noise_problems=2, trust_remote_code=True)
     assert json.dumps(audit).count('"stability"') >= 6
+
+
+def test_a_final_answer_is_found_although_bert_cannot_write_the_files_spaces():
+    save_bert("bert")
+    task = as_it_is([("a", "#### 1")], {"task.answer_pattern": r"#### ([\d,]+)"}).task
+    problem = mdm.Problem("a", "A + b #### 1,2", 0)
+    answers = ["c # # # # 1, 2", "# # # # 3 # # # # 1, 2", "# # # # 1, 3", "# # 1, 2"]
+    assert [task.verify(problem, answer) for answer in answers] == [True, True, False, False]

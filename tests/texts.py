@@ -27,7 +27,7 @@ def save_bert(folder, dropout=0.1):
     import transformers
 
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdz+=0123456789", *(f"##{letter}" for letter in "abcd")]
-    tokens += [f"[unused{number}]" for number in range(20)]
+    tokens += [f"[unused{number}]" for number in range(18)] + ["#", ","]
     transformers.BertTokenizer(vocab={token: index for index, token in enumerate(tokens)}).save_pretrained(folder)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     sizes |= {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}

@@ -1,4 +1,4 @@
-# The recipe of strong/sudoku, shortened, and without one part at a time. docs/revision.md has its results.
+# The recipe of revising_sudoku, shortened, and without one part at a time. docs/revision.md has its results.
 # Every arm applies its layers as often in a step, so that all train equally long. Revision is taken away by decoding
 # the same models with `confidence`.
 name: ablation
@@ -17,7 +17,7 @@ overrides:
   evaluation: {decoders: [revise, confidence], diagnose: false, report: false, batch_size: 16}
 tasks:
   sudoku:
-    config: strong/sudoku
+    config: revising_sudoku
     trainer.max_steps: 1500
     data: {train_size: 300, strata: [0, 10], extra: [0, 600], stratum_size: 50, tier_sizes: [10, 50]}
     evaluation.decoder_options.revise.budget: 256

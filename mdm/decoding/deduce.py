@@ -23,7 +23,7 @@ class Deduce(Rewriter):
     It stops at a full answer that the model believes, and is for models that were trained under the masking `deduce`.
 
     Options:
-        strike: a candidate goes if its probability is below this share of the likeliest one's.
+        strike: a candidate goes if its probability is below a share of the likeliest one's. This is its mean.
         temperature: of the guesses.
         dead: a state is given up if the model takes it for a dead end with more than this probability.
         belief: a full answer is accepted if the model gives it this probability of being none.
@@ -34,7 +34,7 @@ class Deduce(Rewriter):
 
     description = "A decoder that strikes out tokens and guesses, and starts again when the model sees a dead end."
 
-    strike: Annotated[float, Field(gt=0, le=1)] = 0.02
+    strike: Annotated[float, Field(gt=0, le=0.5)] = 0.02
     temperature: NonNegativeFloat = 0.3
     dead: Annotated[float, Field(ge=0, le=1)] = 0.85
     belief: Annotated[float, Field(ge=0, le=1)] = 0.5
@@ -48,25 +48,32 @@ class Deduce(Rewriter):
         return state.memory["accepted"] if state.memory else super().finished(state)
 
     def move(self, state: DecodingState, predict: Network) -> Move:
-        problems, device = len(state.masked), state.masked.device
-        spent = state.memory.get("spent", 0)  # the same for all that are left
+        memory, problems = state.memory, len(state.masked)
+        spent = memory.get("spent", 0)  # the same for all that are left
         chains = min(1 + spent // _PASSES_PER_CHAIN, self.chains, max(self.budget - spent, 1))
-        start = state.memory.get("start", candidates_of(state.inputs.tokens, state.mask_token)[:, None])
-        alive = torch.cat([state.memory.get("alive", start), start], dim=1)[:, :chains].flatten(end_dim=1)
-
-        # From here on a row is one chain of one problem.
-        owners = torch.arange(problems, device=device).repeat_interleave(chains)
-        noise = Noise(torch.stack([state.noise.fork(f"pass {spent + n}").keys for n in range(chains)], dim=1).flatten())
+        owners = torch.arange(problems, device=state.masked.device).repeat_interleave(chains)  # a row is a chain
+        alive = self._next_states(state, chains) if memory else candidates_of(state.inputs.tokens, state.mask_token)
         inputs = showing(state.inputs.select(owners), alive)
         logits = among(alive, predict(inputs, problems=owners))
+
         doubt, is_full = dead_end(logits, state.maskable[owners]).sigmoid(), (inputs.tokens != state.mask_token).all(-1)
         accepted = (is_full & (1 - doubt >= self.belief)).view(problems, chains)
-        narrowed = guessed(alive & struck(logits, self.strike), logits, noise, self.temperature)
-        alive = start[owners, 0].where((is_full | (doubt > self.dead))[:, None, None], narrowed)
+        first = memory.get("first", logits)  # every attempt begins with this pass, so it is made once
+        going_on = first[owners].where((is_full | (doubt > self.dead))[:, None, None], logits)
 
         # The answer shows the first chain, until one is accepted or the budget ends.
         shown, done = chains * owners[::chains] + accepted.byte().argmax(dim=-1), accepted.any(dim=-1)
         is_last = done | (spent + chains == self.budget)
-        tokens = logits[shown].argmax(dim=-1).where(is_last[:, None], showing(inputs, alive[shown]).tokens)
-        memory = {"start": start, "alive": alive.unflatten(0, (problems, chains)), "spent": spent + chains}
+        tokens = logits[shown].argmax(dim=-1).where(is_last[:, None], inputs.tokens[shown])
+        memory = {"first": first, "logits": going_on.unflatten(0, (problems, chains)), "spent": spent + chains}
         return Move(state.maskable, tokens, logits[shown], memory=memory | {"accepted": done})
+
+    def _next_states(self, state: DecodingState, chains: int) -> Tensor:
+        """(problems · chains, length, vocabulary): each chain's candidates after its strikes and its guess."""
+        memory = state.memory
+        logits = torch.cat([memory["logits"], memory["first"][:, None]], dim=1)[:, :chains].flatten(end_dim=1)
+        keys = [state.noise.fork(f"pass {memory['spent'] + chain}").keys for chain in range(chains)]
+        noise = Noise(torch.stack(keys, dim=1).flatten())
+        # The bar varies, or a true token that the first pass finds unlikely would be lost to every attempt.
+        alive = struck(logits, 2 * self.strike * (1 - noise.uniform("strike"))[..., None])
+        return guessed(alive, logits, noise, self.temperature)

@@ -42,7 +42,7 @@ def dead_end(logits: Tensor, maskable: Tensor) -> Tensor:
 
 def struck(logits: Tensor, ratio: Tensor | float) -> Tensor:
     """The candidates that are left when those below this share of their position's top probability are struck out."""
-    return (logits - logits.amax(dim=-1, keepdim=True)).exp() >= ratio
+    return logits - logits.amax(dim=-1, keepdim=True) >= torch.as_tensor(ratio).log()
 
 
 def guessed(alive: Tensor, logits: Tensor, noise: Noise, temperature: float = 1.0) -> Tensor:

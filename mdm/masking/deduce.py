@@ -22,7 +22,7 @@ class _Narrowed(TrainingState):
 
     @property
     def inputs(self) -> Inputs:
-        return showing(super().inputs, self.alive)
+        return showing(self.batch.inputs(self.masked), self.alive)
 
 
 @dataclass(kw_only=True)

@@ -158,7 +158,7 @@ def _joined(parts: Iterable[dict[str, np.ndarray]], rows: int, update: Callable[
         for name, array in part.items():
             kept = whole.setdefault(name, array[:1])
             length = max(kept.shape[1], array.shape[1])
-            array, kept = _widened(array, length, name == "padding"), _widened(kept, length, name == "padding")  # noqa: PLW2901
+            array, kept = _widened(array, length, name == "padding"), _widened(kept, length, name == "padding")
             whole[name] = kept
             if len(kept) == 1 and (array != kept).any():
                 kept = whole[name] = kept.repeat(rows, axis=0)

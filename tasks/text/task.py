@@ -150,22 +150,17 @@ class Text(Task):
                 raise UserError(f"--task.shots is {self.shots}, and the file of examples has {len(rows)} rows.")
             examples = [(row.prompt, row.answer) for row in rows[: self.shots]]
             return {"examples": examples, **replace(self, examples=examples).options_from_data(read)}
-        if None not in (self.vocabulary, self.max_prompt, self.max_answer, self.difficulty_edges, self.difficulty_is):
+        room = self.max_prompt or self.max_length
+        if None not in (self.vocabulary, room, self.max_answer, self.difficulty_edges, self.difficulty_is):
             return {}
         problems = read()
         prompts = [self.before_answer(problem.prompt) for problem in problems]
         answers = [self.units(problem) for problem in problems]
         used = {token for tokens in (*prompts, *answers, self._cutter.split(self.extra_text)) for token in tokens}
         levels, max_answer = self.levels or levels_of(problems), self.max_answer or max(map(len, answers))
-        if self.max_length and max_answer + 1 >= self.max_length:
-            raise UserError(
-                f"An answer takes {max_answer:,} tokens, and the model holds {self.max_length:,} with its prompt. "
-                "Lower --task.max_answer."
-            )
-        longest = self.max_length - max_answer if self.max_length else max(map(len, prompts))
         found = {
             "vocabulary": [] if self.whole_vocabulary else sorted(used - {SEPARATOR}),
-            "max_prompt": min(longest - 1, MAX_TOKENS),
+            "max_prompt": None if self.max_length else max(map(len, prompts)) - 1,
             "max_answer": max_answer,
             "levels": levels or None,
             "difficulty_edges": list(range(len(levels))) or edges_of([problem.difficulty for problem in problems]),
@@ -191,7 +186,14 @@ class Text(Task):
 
     @property
     def prompt_length(self) -> int:
-        return self.max_prompt or MAX_TOKENS
+        if self.max_prompt or not (self.max_length and self.max_answer):
+            return self.max_prompt or MAX_TOKENS
+        if self.max_answer + 1 >= self.max_length:
+            raise UserError(
+                f"An answer takes {self.max_answer:,} tokens, and the model holds {self.max_length:,} with its prompt. "
+                "Lower --task.max_answer."
+            )
+        return min(self.max_length - self.max_answer - 1, MAX_TOKENS)
 
     @property
     def answer_length(self) -> int:
@@ -236,8 +238,18 @@ class Text(Task):
     def verify(self, problem: Problem, answer: str) -> bool:
         """A Hugging Face tokenizer may be unable to write the answer's case or spaces."""
         references = (problem.answer, self._cutter.join(self.units(problem)))
-        found = self._last_match(answer)
-        return answer in references or (found is not None and found in map(self._last_match, references))
+        found, *wanted = (self._last_match(self._respelled(each, problem.answer)) for each in (answer, references[1]))
+        return answer in references or (found is not None and found in (*wanted, self._last_match(problem.answer)))
+
+    def _respelled(self, answer: str, reference: str) -> str:
+        """BERT writes `#### 1,000` as `# # # # 1, 000`. This puts the pattern's own words back as the file has them."""
+        *_, last = None, *re.finditer(self.answer_pattern or "(?!)", reference)
+        if last is None or self._cutter.join(self._cutter.split(reference)) == reference:
+            return answer
+        marker = reference[last.start() : max(last.start(last.re.groups), last.start())]
+        if spelled := self._cutter.join(self._cutter.split(marker)).strip():
+            answer = re.sub(rf"{re.escape(spelled)}\s*", lambda _: marker, answer)
+        return re.sub(r"(?<=\d[.,]) (?=\d)|(?<=[-$]) (?=\d)", "", answer)
 
     def _last_match(self, answer: str) -> str | None:
         matches = re.findall(self.answer_pattern, answer) if self.answer_pattern else []

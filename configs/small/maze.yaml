@@ -1,0 +1,20 @@
+# The set-up of "The Confidence Shortcut" for mazes, at a size for one CPU core. docs/results.md has the study.
+preset: small/maze
+task: {name: maze, size: 5, paper_tests: true}
+layout: paper
+denoiser: {name: transformer, layers: 3, heads: 4, width: 64, qk_norm: true, tie_embeddings: true,
+           expansion: 3, bias: true, mask_logit: true}
+masking: uniform
+masking_options:
+  papl: {alpha: 5}
+  puma: {k_start: 3, k_end: 10, k_increment: 1}
+data: {batch_size: 16, train_size: 20000, validation_size: 32, test_size: 100, stratum_size: 60, strata: [0, 17]}
+optimizer: {name: muon, muon_lr: 0.005, lr: 2.0e-3, final_lr: 2.0e-4, warmup_steps: 100, weight_decay: 0.05, ema_decay: 0.99}
+trainer: {max_steps: 3000, val_check_interval: 1000, fillers: each, select_by: step}
+evaluation:
+  decoders: [confidence, oracle, repair]
+  validation_decoders: [confidence]
+  decoder_options:
+    confidence: {score: rounded_probability}
+    oracle: {ties: position}
+    repair: {score: rounded_probability}
