@@ -31,6 +31,7 @@ nav:
       - Tasks: tasks.md
       - Methods: methods.md
       - Your own prompts and answers: text.md
+      - Pretrained models: pretrained.md
       - Your own problems: files.md
       - Studies: studies.md
       - With your own Trainer: lightning.md

@@ -20,7 +20,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def fine_tuning(rounds: int) -> None:
-    """A rank's peak in the second and third step of BERT-base on 4 rows of 128 positions, less what the imports take."""
+    """A rank's peak in steps 2 and 3 of BERT-base on 4 rows of 128 positions, less what the imports take."""
     for name in VARIANTS:
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "benchmarks.memory", name, folder]

@@ -58,7 +58,7 @@ def against_baseline(rounds: int) -> None:
 
 
 def small_addition(rounds: int) -> None:
-    """A step of small/addition. The baseline has the same size, but the paper's AdamW and no norm on queries and keys."""
+    """A step of small/addition. The baseline has the same size, but AdamW, and no norm on queries and keys."""
     preset, steps = "small/addition", 60
     variants: dict[str, dict[str, Any]] = {"mdm": {}, "mdm compiled": {"trainer.compile": True}}
     if HAS_BF16:

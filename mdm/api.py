@@ -111,6 +111,8 @@ def train(
             setup = setup_to_resume(folder, _listed(config), keys, extend)
         else:
             setup = setup_to_start(_listed(config), keys, trains=not skip_training)
+        if setup.settings.only_evaluates and not skip_training:
+            raise UserError("With --denoiser.frozen there is no weight to train. Add --skip-training.")
         setup.check_hardware()
         cluster = Cluster.start(setup.settings.trainer)
         with cluster.fail_together():
@@ -124,7 +126,7 @@ def train(
         assert folder is not None
 
         settings, training = setup.settings, None
-        if settings.only_evaluates and skip_training:
+        if settings.only_evaluates:
             test = save_untrained(setup, folder, cluster)
             del setup  # its denoiser, so that the evaluation holds one model
         else:
@@ -202,7 +204,7 @@ def load_run(
     plugins: Plugins = (),
     trust_remote_code: bool = False,
 ) -> Run:
-    """Opens a run folder, a lone checkpoint or an export, on the CPU or `device`; or takes a copy of a module's weights.
+    """Opens a run folder, a lone checkpoint or an export, on the CPU or `device`; or copies a module's weights.
 
     No code is run from it: name the plug-ins that its task or denoiser needs. `overrides` are as in `evaluate`.
     """

@@ -1,7 +1,7 @@
 """A model with code of its own, and the habits that keep LLaDA's and Dream's from loading under transformers 5.
 
 It never calls `post_init`, its `tie_weights` takes no arguments, and its rotary frequencies come from a function that
-the library has dropped and are not stored. As `llada` it ignores the attention mask; as `Dream` it needs four dimensions.
+the library has dropped and are not stored. As `llada` it ignores the attention mask, and as `Dream` it does not.
 """
 
 import os

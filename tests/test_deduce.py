@@ -25,7 +25,7 @@ SMALL_SUDOKU = {
 
 
 def rising(inputs):
-    """Right answers rise. It likes every candidate, except at a position that shows a token too low for its left one."""
+    """Right answers rise. It likes every candidate, except where a position shows a token too low for its left one."""
     tokens, is_shown = inputs.tokens, inputs.tokens < inputs.candidates.shape[-1]
     clashes = is_shown & is_shown.roll(1, 1) & (tokens <= tokens.roll(1, 1)) & (torch.arange(tokens.shape[1]) > 0)
     return torch.where(clashes, -9.0, 9.0)[..., None].expand_as(inputs.candidates)

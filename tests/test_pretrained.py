@@ -67,7 +67,7 @@ def test_a_model_is_scored_as_it_is_on_a_test_file_alone_up_to_its_own_length():
     assert run.probabilities("x" * 170).dtype == torch.float32
     with pytest.raises(mdm.UserError, match=r"line 1: the prompt has .* lower --task.max_answer"):
         mdm.evaluate(run, data=[("x" * 190, "#### 1")], trust_remote_code=True)
-    with pytest.raises(mdm.UserError, match="no weight to train|learns from a file|cannot generate"):
+    with pytest.raises(mdm.UserError, match="no weight to train"):
         mdm.train(out=run.path, resume=True, trust_remote_code=True)
 
 

@@ -1,6 +1,7 @@
 # Countdown with three numbers up to 99, as in the public CD3 file. docs/results.md has its time and score.
 preset: strong/cd3
-task: {name: countdown, numbers: 3, max_number: 99, max_result: 200}
+task: {name: countdown, numbers: 3, max_number: 99, max_result: 200,
+       without_targets: [22, 24, 25, 30, 32, 50, 65, 67, 96]}  # those of the test file
 layout: capped
 denoiser: {name: transformer, layers: 3, heads: 6, width: 96, expansion: 3, gated: true, qk_norm: true}
 masking: uniform

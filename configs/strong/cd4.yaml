@@ -1,7 +1,7 @@
 # Countdown with four numbers up to 99, as in the public CD4 file. docs/results.md has its time and score.
 preset: strong/cd4
 task: {name: countdown, numbers: 4, max_number: 99, max_result: 200,
-       targets: by_ways, easier: 0.4}
+       targets: by_ways, easier: 0.4, without_targets: [14, 39, 41, 57, 62, 81, 87, 89, 96]}  # those of the test file
 layout: capped
 denoiser: {name: transformer, layers: 3, heads: 6, width: 96, expansion: 3, gated: true, qk_norm: true}
 masking: uniform

@@ -4,7 +4,8 @@
   mdm evaluate model
   mdm export RUN --format transformers --out model
 
-In the default format the folder also holds the hashes of the run's training problems, and its test problems if they were generated.
+In the default format the folder also holds the hashes of the run's training problems,
+and its test problems if they were generated.
 """
 
 import argparse

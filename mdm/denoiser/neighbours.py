@@ -107,5 +107,5 @@ class _SumBags(torch.autograd.Function):
         return bags.sums(values)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return context.inverse.sums(gradient), None, None

@@ -53,7 +53,8 @@ def model_card(model: LoadedCheckpoint, denoiser: Pretrained, *, as_adapter: boo
     return (
         f"---\n{yaml.safe_dump(header)}---\n\n# A masked diffusion model\n\n"
         "It was fine-tuned to fill in a masked answer after a prompt, a few tokens a pass. The base model's licence "
-        f"applies.\n\n```python\n{load}tokenizer = transformers.AutoTokenizer.from_pretrained(THIS_FOLDER{trust})\n```\n\n"
+        f"applies.\n\n```python\n{load}"
+        f"tokenizer = transformers.AutoTokenizer.from_pretrained(THIS_FOLDER{trust})\n```\n\n"
         "The input is the first token if there is one, the prompt, `<sep>` under the style `separator`, and the masks. "
         f"An answer ends at `<end>`.\n\n{_block(facts)}"
     )

@@ -201,8 +201,6 @@ class DiffusionModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
-            if not any(weight.requires_grad for weight in self.denoiser.parameters()):
-                raise UserError("The denoiser has no weight to train. Leave out --denoiser.frozen.")
             self._fit = Fit(self.trainer, self.layout, self.settings, self.record["run_id"])
             self.settings = self._fit.settings
             self._add_seen(self._fit.data.sets.seen_in_training)

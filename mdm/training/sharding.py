@@ -1,4 +1,4 @@
-"""Fully sharded data parallelism: each process keeps a part of every weight, of its gradient and of its optimiser state.
+"""FSDP: each process keeps a part of every weight, of its gradient and of its optimiser state.
 
 A block's weights are gathered while it computes. Checkpoints hold whole tensors, so any run opens them.
 """
@@ -56,7 +56,7 @@ class ShardedStrategy(ModelParallelStrategy):
         super().__init__(data_parallel_size=processes, tensor_parallel_size=1, save_distributed_checkpoint=False)
 
     save_checkpoint = Strategy.save_checkpoint
-    load_checkpoint = Strategy.load_checkpoint  # type: ignore[assignment]
+    load_checkpoint = Strategy.load_checkpoint
 
     @property
     def restore_checkpoint_after_setup(self) -> bool:

@@ -39,6 +39,8 @@ def setup_to_resume(
             f"The run began with other settings: {changes}. Resume without those changes "
             "(`--resume --out RUN` alone is enough), or start a new run with another --out."
         )
+    if settings.only_evaluates:
+        raise UserError(f"{folder.path} is a model as it is, and has no weight to train. Use `mdm evaluate`.")
     last = folder.checkpoint_to_resume()
     if extend is not None:
         steps, done = settings.trainer.max_steps, load_checkpoint(last)["global_step"] if last else 0

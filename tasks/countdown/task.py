@@ -122,6 +122,8 @@ class Countdown(Task):
         easier: the share of natural problems that are smaller, with a number fewer or lower numbers. A model learns
             its arithmetic from those. The strata have none.
         avoid_public_tests: never generate a problem of the public CD3 and CD4 test files.
+        without_targets: never generate a problem with one of these targets. The published training files have none
+            of their test's.
     """
 
     numbers: Annotated[int, Field(ge=2, le=MAX_NUMBERS)] = 4
@@ -133,6 +135,7 @@ class Countdown(Task):
     chains: Literal["simplest", "random"] = "simplest"
     easier: Annotated[float, Field(ge=0, le=1)] = 0.0
     avoid_public_tests: bool = True
+    without_targets: tuple[int, ...] = ()
 
     description = "Reach a target with + − × ÷, using each number once. Difficulty counts the ways; fewer is harder."
     error_facts: ClassVar = {
@@ -178,7 +181,9 @@ class Countdown(Task):
             draws = rng.random(count + 1)  # one call: each costs as much as the search
             numbers = (draws[1:] * largest).astype(np.int64) + 1
             ways, peaks, chains = search(numbers, self.min_target, self.max_target)
-            totals = ((ways if self.targets == "by_ways" else ways > 0) * (peaks <= self.max_result)).cumsum()
+            weights = (ways if self.targets == "by_ways" else ways > 0) * (peaks <= self.max_result)
+            weights[[t - self.min_target for t in self.without_targets if self.min_target <= t <= self.max_target]] = 0
+            totals = weights.cumsum()
             if totals[-1]:
                 target = totals.searchsorted(draws[0] * totals[-1], side="right")
                 is_random = self.chains == "random"

@@ -6,8 +6,7 @@ from functools import cache, cached_property
 from itertools import cycle
 from typing import Any
 
-from mdm import InvalidProblem, Tokenizer, UserError, quote
-from mdm.system.hub import tokenizer_of
+from mdm import InvalidProblem, Tokenizer, UserError, quote, trusts_remote_code
 
 _LOOKS_SPECIAL = r"\\*<(mask|end|sep|pad\d+)>"
 
@@ -83,9 +82,19 @@ class HuggingFace(Tokenizer):
 @cache
 def load_tokenizer(name: str, revision: str | None = None) -> Any:
     try:
-        return tokenizer_of(name, revision)
-    except UserError as error:
-        raise UserError(f"--task.tokens is characters, words or a Hugging Face tokenizer. {error}") from None
+        from transformers import AutoTokenizer
+    except ImportError:
+        raise UserError(f"--task.tokens {name} needs the extra: pip install '.[transformers]'") from None
+    try:
+        return AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=trusts_remote_code())
+    except Exception as error:  # the hub, the file system and each format raise their own
+        cause = " ".join(str(error).split())[:300]
+        if "trust_remote_code" in str(error):
+            cause = "it needs code from its repository, which runs only with --trust-remote-code."
+        raise UserError(
+            f"--task.tokens is characters, words or a Hugging Face tokenizer, "
+            f"and {quote(name, 200)} cannot be loaded: {cause}"
+        ) from None
 
 
 def _escaped(token: str) -> str:
