@@ -11,7 +11,7 @@ from texts import QUICK, pairs, pretrained, save_bert, save_with_own_code, write
 from tiny import checkpoint_of, json_lines
 
 import mdm
-from mdm import api
+from mdm.api import training
 from mdm.config.migrations import upgraded_config
 from mdm.denoiser.pretrained import Pretrained
 from mdm.problem.batch import encode
@@ -108,14 +108,14 @@ def test_a_pretrained_model_takes_a_built_in_task_and_a_tokenizer_serves_any_den
 
 
 def test_a_lora_run_stores_and_averages_only_its_adapters_and_notices_another_base(monkeypatch):
-    theirs, assess, models = save_bert("bert"), api._assess, []
+    theirs, assess, models = save_bert("bert"), training.assess_and_report, []
 
     def counting(*arguments):
         models.extend(each for each in gc.get_objects() if type(each) is Pretrained and each not in before)
         return assess(*arguments)
 
     before = [each for each in gc.get_objects() if type(each) is Pretrained]
-    monkeypatch.setattr(api, "_assess", counting)
+    monkeypatch.setattr(training, "assess_and_report", counting)
     keys = pretrained(lora_rank=2, dtype="bfloat16") | {"optimizer.ema_decay": 0.5}
     run = mdm.train("text", rows=pairs(), overrides=keys)
     assert models == [run.denoiser]

@@ -236,6 +236,6 @@ def test_a_program_is_read_however_it_is_spaced_and_named():
 
 
 def test_countdown_leaves_out_the_targets_that_are_held_back():
-    task = registry.build("task", "countdown", {"max_number": 9, "max_target": 14, "without_targets": [3, 11, 14, 99]})
+    task = Countdown(max_number=9, max_target=14, without_targets=(3, 11, 14, 99))
     rng = np.random.default_rng(0)
     assert {task.generate(rng).prompt.rpartition(",")[2] for _ in range(200)} == {"10", "12", "13"}

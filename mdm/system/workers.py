@@ -1,4 +1,7 @@
-"""Doing the parts of a large job on every core, with the results in their order."""
+"""Doing the parts of a large job on every core, with the results in their order.
+
+The workers are forked, and not joblib's: those would each load the task again, and compile its solver.
+"""
 
 import ctypes
 import multiprocessing

@@ -1,0 +1,104 @@
+"""`mdm.run_study`, `mdm.run_audit` and `mdm.write_report`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mdm.api.arguments import Plugins, file_key, listed, open_model, stored_model
+from mdm.config import registry
+from mdm.config.resolve import flatten, validate
+from mdm.config.settings import TrainerSettings
+from mdm.run.audit_schemas import Audit
+from mdm.run.loading import LoadedCheckpoint
+from mdm.run.results import folder_for
+from mdm.run.schemas import Weights
+from mdm.run.trained import Run
+from mdm.system.cluster import device_named
+from mdm.system.errors import UserError
+from mdm.system.storage import file_name
+from mdm.system.trust import trusting
+
+
+def run_study(
+    config: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    seeds: Sequence[int] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    gpus: Sequence[int] | None = None,
+    slurm: bool | Mapping[str, Any] = False,
+    plugins: Plugins = (),
+    trust_remote_code: bool = False,
+) -> Path:
+    """Trains and evaluates tasks × arms × seeds, and returns the path of the report. docs/studies.md has the rest.
+
+    Raises `RunFailure` if a run has failed, once the others are done and reported on.
+    """
+    from mdm.study.running import Machines, plan, run_and_report
+
+    files = [Path(plugin).absolute() for plugin in plugins]
+    registry.load_plugins(files)
+    with trusting(trust_remote_code):
+        study, runs, folder = plan(config, out, seeds, flatten(overrides or {}), slurm)
+        run_and_report(study, runs, folder, Machines(jobs, slurm is not False, gpus), plugins=files)
+    return folder.path / "report.html"
+
+
+def run_audit(
+    run: Run | str | Path | None = None,
+    *,
+    model: str | None = None,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    decoder: str | None = None,
+    checkpoint: str | Path | None = None,
+    weights: Weights | None = None,
+    device: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    plugins: Plugins = (),
+    trust_remote_code: bool = False,
+    **options: Any,
+) -> Audit:
+    """Audits a run, or else the Hugging Face causal `model` on `data`. Writes its folder, and returns audit.json.
+
+    `options` are the flags of `mdm audit`, such as `limit=500`. docs/audit.md has the rest.
+    """
+    from mdm.audit.options import options_from
+    from mdm.audit.starting import audit_language_model, audit_run
+    from mdm.report import page
+
+    if (run is None) == (model is None):
+        raise UserError("Name a run, or else a language model with --model NAME --data FILE.")
+    registry.load_plugins(plugins)
+    checked, keys, beside = options_from(options), flatten(overrides or {}), list[Path]()
+    if run is not None:
+        with trusting(trust_remote_code):
+            loaded, choice = open_model(run, checkpoint, weights, keys | file_key("data.test_file", data))
+            folder = Path(out or folder_for(stored_model(loaded).folder.path, choice, "audit"))
+            found = audit_run(loaded, choice, decoder, checked, device_named(device, loaded.settings.trainer), folder)
+        if isinstance(loaded, LoadedCheckpoint):
+            beside = list(folder_for(loaded.folder.path, choice).glob("results.json"))  # of the same problems
+    else:
+        reading = {key: keys.pop(f"data.{key}") for key in ("skip_invalid", "encoding") if f"data.{key}" in keys}
+        for key, value in {**keys, "decoder": decoder, "checkpoint": checkpoint, "weights": weights}.items():
+            if value is not None:
+                raise UserError(f"--{key} is for a run, not for --model.")
+        if data is None:
+            raise UserError("--model needs --data, a file of problems with `question` and `answer`.")
+        folder = Path(out or Path("runs", f"audit-{file_name(Path(str(model)).resolve().name.lower())}"))
+        chosen = device_named(device, TrainerSettings())
+        problems = validate({"task": {"name": ""}, "data": {"test_file": str(data), **reading}}).data
+        found = audit_language_model(str(model), problems, checked, chosen, folder)
+    page.write_report([*beside, folder / "audit.json"], folder / "report.html")
+    return found
+
+
+def write_report(folders: Run | str | Path | Sequence[Run | str | Path], out: str | Path = "report.html") -> Path:
+    """Makes one HTML page from runs, evaluations, studies and audits, and returns its path."""
+    from mdm.report import page
+
+    page.write_report([each.path if isinstance(each, Run) else Path(each) for each in listed(folders)], Path(out))
+    return Path(out)
