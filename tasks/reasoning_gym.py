@@ -1,5 +1,6 @@
 """The generators of the library reasoning-gym, scored by their own scorers."""
 
+import random
 import re
 import string
 from collections.abc import Iterator, Mapping, Set as AbstractSet
@@ -103,7 +104,12 @@ class ReasoningGym(Text):
         return Problem(entry["question"], str(entry["answer"]), difficulty, {"item": index})
 
     def _entry(self, index: int) -> Mapping[str, Any]:
-        entry = self._dataset(index)[0] if self.dataset in _SIZES else self._items[index]
+        state = random.getstate()
+        random.seed(index)  # some generators draw from Python's global source
+        try:
+            entry = self._dataset(index)[0] if self.dataset in _SIZES else self._items[index]
+        finally:
+            random.setstate(state)
         if entry["answer"] is None:
             raise UserError(
                 f"The generator {self.dataset} has a scorer but gives no answers, so there is nothing to train on."

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from mdm.tasks.compiled import compiled
+from texts import save_bert
 from tiny import ROOT, json_lines, tiny_config
 
 import mdm
@@ -174,7 +175,9 @@ def test_help_lists_the_keys_without_importing_torch(launcher):
 
 def test_the_training_commands_in_the_docs_are_accepted(cli):
     pages = "\n".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    commands = re.findall(r"^mdm (train .*--(?:config|task) .*)", pages, re.MULTILINE)
+    commands = re.findall(r"^mdm (train .*--(?:config|task) .*)", pages.replace("\\\n", ""), re.MULTILINE)
+    save_bert("bert")  # in place of the models on the Hub
+    commands = [re.sub(r"(?<=--denoiser.model )\S+", "bert", command) for command in commands]
     shutil.copytree(ROOT / "examples", "examples")
     Path("mine.yaml").write_text("seed: 1")
     assert len(commands) > 5

@@ -8,7 +8,7 @@ from mdm.config import registry
 from mdm.config.resolve import resolve
 from mdm.system.console import say, stdout
 
-STACKED = ["strong/sudoku", "gpu/sudoku"]
+STACKED = ["strong/maze", "gpu/maze"]
 
 
 def test_shortening_stacked_presets_rescales_what_the_later_one_set():

@@ -98,7 +98,8 @@ def test_released_results_and_audits_make_a_report(cli):
 @pytest.mark.parametrize("name", CURVES)
 def test_training_follows_the_released_loss_curve(name):
     config = [TINY, {"trainer.fillers": "each"}]
-    run = mdm.train(config, overrides=CURVES[name]["overrides"], skip_evaluation=True, plugins=PLUGINS)
+    as_released = {"masking.per_problem": True} if name == "mgdm" else {}
+    run = mdm.train(config, overrides=CURVES[name]["overrides"] | as_released, skip_evaluation=True, plugins=PLUGINS)
     # Under PUMA, mirrored cells of a maze tie, and each CPU's rounding picks another. "maze, uniform" is exact.
     tolerance = 1e-2 if name == "maze, inplace" else 1e-4
     assert losses_of(run.path) == pytest.approx(CURVES[name]["losses"], abs=tolerance)

@@ -97,7 +97,7 @@ def test_a_step_compiles_as_one_graph_with_static_shapes(masking):
             for predictor in [Predictor(plan.denoiser, draw.fresh.window)]
         ]
         torch.testing.assert_close(*losses)
-    assert len(graphs) == (2 if masking in ("puma", "rollout") else 1)  # their first step starts the rows
+    assert len(graphs) == (2 if masking in ("puma", "rollout", "deduce") else 1)  # their first step starts the rows
 
 
 PAPER = {"layout": "paper", "optimizer": {"name": "adamw", "decay_all": True}}

@@ -34,7 +34,7 @@ class Deduce(Rewriter):
 
     description = "A decoder that strikes out tokens and guesses, and starts again when the model sees a dead end."
 
-    strike: Annotated[float, Field(gt=0, le=0.5)] = 0.02
+    strike: Annotated[float, Field(gt=0, le=0.5)] = 0.003
     temperature: NonNegativeFloat = 0.3
     dead: Annotated[float, Field(ge=0, le=1)] = 0.85
     belief: Annotated[float, Field(ge=0, le=1)] = 0.5

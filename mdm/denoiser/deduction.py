@@ -6,7 +6,6 @@ It is the lattice deduction of LDT (arXiv 2605.08605) and TRMP (arXiv 2610.18649
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from mdm.denoiser.scores import gumbel
 from mdm.problem.batch import Inputs
@@ -50,6 +49,6 @@ def guessed(alive: Tensor, logits: Tensor, noise: Noise, temperature: float = 1.
     rows = torch.arange(len(alive), device=alive.device)
     position = noise.uniform("position", alive.shape[1]).masked_fill(alive.sum(dim=-1) == 1, -1).argmax(dim=-1)
     own = logits[rows, position]
-    scores = (own + temperature * gumbel(noise, "token", own)).masked_fill(~alive[rows, position], -torch.inf)
-    token = one_hot(scores.nan_to_num(nan=0, neginf=-torch.inf).argmax(dim=-1), alive.shape[-1]).bool()
-    return alive.index_put((rows, position), token)
+    jitter = gumbel(noise, "token", own).clamp(min=_STRUCK)  # one draw in millions is infinite
+    scores = (own + temperature * jitter).masked_fill(~alive[rows, position], -torch.inf)
+    return alive.index_put((rows, position), candidates_of(scores.argmax(dim=-1), alive.shape[-1]))

@@ -48,7 +48,7 @@ class PUMA(Masking):
         self.chains: dict[str, Tensor] = {}  # a batch's tensors, with each row's `masked` and `stage`
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
-        is_first = not self.chains
+        is_first = "masked" not in self.chains  # torch.compile does not notice when `not self.chains` changes
         if is_first:
             self._keep(fresh, torch.zeros_like(fresh.maskable), torch.zeros_like(fresh.tokens[:, :1]))
         held: dict[str, Any] = dict(self.chains)
