@@ -50,7 +50,7 @@ class ReasoningGym(Text):
 
     def options_from_data(self, read: Any) -> Mapping[str, Any]:
         if self.opening is not None and self.closing is not None and self.vocabulary is not None:
-            return {}
+            return Text.options_from_data(self, read) if self.shots > len(self.examples or ()) else {}
         entries = [self._entry(index) for index in range(_SAMPLE)]
         questions = [entry["question"] for entry in entries]
         opening = re.sub(r"\S*\Z", "", _shared_start(questions))  # whole words, so that tokens are not cut
@@ -63,7 +63,7 @@ class ReasoningGym(Text):
         rare = (string.ascii_letters + string.digits) * (self.tokens == "characters")
         fitted = replace(self, **found, extra_text=self.extra_text + rare)
         problems = [fitted._problem(index, entry) for index, entry in enumerate(entries)]
-        return found | dict(Text.options_from_data(fitted, lambda: problems))
+        return found | dict(Text.options_from_data(fitted, lambda *file: read(*file) if file else problems))
 
     def generate(self, rng: Generator) -> Problem:
         for _ in range(_SAMPLE):

@@ -130,3 +130,14 @@ def test_a_search_resumes_exactly_and_is_the_same_on_two_processes():
     Path("resumed/checkpoints/step-10.ckpt").replace("resumed/checkpoints/last.ckpt")
     Job(*words, "--out", "resumed", "--resume").succeed()
     assert_same_weights("one", "resumed")
+
+
+@pytest.mark.parametrize("denoiser", ["candidates", "looped"])
+def test_under_other_decoders_a_searching_model_has_every_candidate_and_no_carry(denoiser):
+    keys = SMALL_SUDOKU | {"denoiser": {"name": denoiser, "width": 16}, "trainer.max_steps": 2}
+    run = mdm.train(TINY, overrides=keys, skip_evaluation=True)
+    batch = next(batches_of(parts_for(keys)[1])).fresh
+    inputs = batch.inputs(batch.maskable)
+    searched = run.denoiser(deduction.showing(inputs, deduction.candidates_of(inputs.tokens, 9)), slice(None))
+    first, carry = run.denoiser.advance(inputs, None)
+    torch.testing.assert_close([first, run.denoiser.advance(inputs, carry)[0]], [searched, searched])

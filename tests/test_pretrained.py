@@ -210,3 +210,16 @@ def test_a_final_answer_is_found_although_bert_cannot_write_the_files_spaces():
     problem = mdm.Problem("a", "A + b #### 1,2", 0)
     answers = ["c # # # # 1, 2", "# # # # 3 # # # # 1, 2", "# # # # 1, 3", "# # 1, 2"]
     assert [task.verify(problem, answer) for answer in answers] == [True, True, False, False]
+
+
+def test_examples_count_as_seen_and_follow_an_evaluations_flags():
+    save_bert("bert")
+    rows, keys = pairs(), pretrained() | {"task.shots": 20, "task.answer_pattern": "(.)$", "task.max_answer": 6}
+    run = mdm.train("text", rows=rows, overrides=keys, skip_training=True, skip_evaluation=True)
+    assert mdm.evaluate(run, data=rows[:20], decoders="confidence")["rows"] == []
+    write("others.csv", ["prompt", "answer"], [("z", "a")])
+    changes = [{"task.shots": 0}, {"task.shots": 21}, {"task.shots": 1, "task.examples_file": "others.csv"}]
+    shown = [mdm.load_run(run.path, overrides=each).task.always_shown() for each in changes]
+    assert [[(each.prompt, each.answer) for each in own] for own in shown] == [[], rows[:21], [("z", "a")]]
+    assert mdm.load_run(mdm.build("text", rows=rows, overrides=keys)[0]).step == 0
+    assert str(Path.cwd()) not in (next(run.path.glob("eval-*")) / "results.json").read_text()

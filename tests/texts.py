@@ -50,7 +50,7 @@ def save_with_own_code(folder, kind):
     inner = tokenizers.Tokenizer(tokenizers.models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
     inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     inner.decoder = tokenizers.decoders.ByteLevel()
-    special = {"bos_token": "<|start|>", "eos_token": "<|stop|>", "mask_token": "<|blank|>", "cls_token": None}
+    special = {"bos_token": "<|start|>", "eos_token": "<|stop|>", "mask_token": "<|blank|>", "cls_token": "<|unused|>"}
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=inner, **special)
     tokenizer.add_tokens(["<|over|>"], special_tokens=True)
     tokenizer.chat_template = (

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mdm.config.evaluating import TestSetChoice, settings_to_evaluate
-from mdm.data.fitting import Rows, file_of
+from mdm.data.fitting import Rows, file_of, fitted_to_evaluation
 from mdm.run.loading import LoadedCheckpoint, StoredRun, TrainedModel
 from mdm.run.schemas import Weights
 from mdm.run.trained import Run
@@ -42,7 +42,7 @@ def open_model(
         settings, choice = settings_to_evaluate(model.settings, overrides)
         return model.with_settings(settings), choice
     settings, choice = settings_to_evaluate(stored.settings, overrides)
-    return LoadedCheckpoint(stored, weights, settings), choice
+    return LoadedCheckpoint(stored, weights, fitted_to_evaluation(settings, stored.settings)), choice
 
 
 def stored_model(model: TrainedModel) -> LoadedCheckpoint:

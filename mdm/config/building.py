@@ -17,7 +17,9 @@ def build_layout(settings: Settings) -> Layout:
 
 
 def build_denoiser(settings: Settings, layout: Layout) -> Any:
-    return registry.build("denoiser", settings.denoiser.name, settings.denoiser.options, layout.specification)
+    denoiser = registry.build("denoiser", settings.denoiser.name, settings.denoiser.options, layout.specification)
+    denoiser.expects_candidates = settings.masking.name == "deduce"
+    return denoiser
 
 
 def build_masking(settings: Settings) -> Any:

@@ -27,8 +27,6 @@ def settings_to_evaluate(stored: Settings, overrides: Mapping[str, Any]) -> tupl
     """A run's settings under overrides, which may change the test set, the decoders and the hardware."""
     overrides = flatten(overrides)
     settings = override(stored, {**_THIS_MACHINE, **overrides})
-    if settings.denoiser.name == "pretrained" and settings.task.options.get("answer_pattern"):
-        settings = override(settings, {"task.cut_references": True})  # only their ends are compared
     for key in overrides:
         if not key.startswith(EVALUATION_KEYS):
             raise UserError(f"{key} belongs to training, and cannot be changed in an evaluation.")

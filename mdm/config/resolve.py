@@ -29,6 +29,7 @@ _STEP_COUNTS = (
     "trainer.snapshot_interval",
     "trainer.log_every_n_steps",
 )
+_OF_THE_TOKENIZER = ("task.revision", "task.prompt_style", "denoiser.first_token")  # implied with task.tokens
 _USUAL_STEPS = 1000  # the shortest run that the defaults of those counts are meant for
 
 
@@ -190,7 +191,7 @@ def _with_implied(merged: dict[str, Any], chosen: Container[str], resumed: Setti
     applying = (key for key in implied if key in of_task or not key.startswith("task."))
     wanted = {key: implied[key] for key in applying if key not in chosen or key.startswith("denoiser.")}
     if "task.tokens" in chosen and flatten(merged)["task.tokens"] != implied.get("task.tokens"):
-        wanted.pop("task.revision", None)  # it is another repository's
+        wanted = {key: value for key, value in wanted.items() if key not in _OF_THE_TOKENIZER}
     if resumed is not None and resumed.denoiser.name == name:
         stored = flatten(resumed.model_dump(mode="json"))
         wanted = {key: stored[key] for key in wanted if key in stored}

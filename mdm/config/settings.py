@@ -163,7 +163,7 @@ class TrainerSettings(Section):
     num_nodes: Annotated[PositiveInt, HARDWARE] = 1
     """Nodes, under torchrun or SLURM."""
     precision: Annotated[Literal["auto", "32-true", "tf32", "bf16-mixed"], _PrecisionAliases, INCIDENTAL] = "auto"
-    """Of training; auto is bf16 where the hardware has it, and tf32 is for NVIDIA GPUs. Decoding is always float32."""
+    """Of training; auto is bf16 where the hardware has it, and tf32 is for NVIDIA GPUs. Decoding is not affected."""
     strategy: Annotated[Literal["ddp", "fsdp"], INCIDENTAL] = "ddp"
     """On several devices, each has all the weights (ddp), or a part of them and of the optimiser's state (fsdp)."""
     deterministic: Annotated[bool, INCIDENTAL] = False

@@ -23,6 +23,8 @@ def fitted_to_data(settings: Settings) -> Settings:
     """The settings, with the task's options filled in from its data. They then stay with the run."""
     task, data = registry.build("task", settings.task.name, settings.task.options), settings.data
     if settings.only_evaluates:
+        if data.train_file or not data.test_file:
+            raise UserError("A frozen model takes a --data.test_file, and no --data.train_file.")
         if settings.task.options.get("shots") and not settings.task.options.get("examples_file"):
             raise UserError("--task.shots needs --task.examples_file, since there is no training file.")
         data = data.model_copy(update={"train_file": data.test_file})  # it decides only the strata and the room
@@ -31,6 +33,17 @@ def fitted_to_data(settings: Settings) -> Settings:
         return settings
     options = registry.complete_options("task", settings.task.name, settings.task.options | dict(found))
     return override(settings, {"task": options})
+
+
+def fitted_to_evaluation(settings: Settings, stored: Settings) -> Settings:
+    """Examples follow an evaluation's overrides. With a pattern, a pretrained model takes any reference."""
+    options, before = settings.task.options, stored.task.options
+    if settings.denoiser.name == "pretrained" and options.get("answer_pattern"):
+        settings = override(settings, {"task.cut_references": True})
+    if options.get("examples_file") != before.get("examples_file"):
+        settings = override(settings, {"task.examples": None})
+    has_other_examples = any(options.get(key) != before.get(key) for key in ("examples_file", "shots"))
+    return fitted_to_data(settings) if has_other_examples else settings
 
 
 def options_from(task: Task, data: DataSettings) -> Mapping[str, Any]:

@@ -79,7 +79,7 @@ class ProblemSets:
 
     @cached_property
     def seen_in_training(self) -> SeenProblems:
-        return SeenProblems(np.unique(self.training_keys))
+        return SeenProblems(np.union1d(self.training_keys, keys_of(self.task, self.task.always_shown())))
 
     @property
     def training_keys(self) -> np.ndarray:

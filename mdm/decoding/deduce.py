@@ -50,7 +50,8 @@ class Deduce(Rewriter):
     def move(self, state: DecodingState, predict: Network) -> Move:
         memory, problems = state.memory, len(state.masked)
         spent = memory.get("spent", 0)  # the same for all that are left
-        chains = min(1 + spent // _PASSES_PER_CHAIN, self.chains, max(self.budget - spent, 1))
+        one_more = memory["logits"].shape[1] + 1 if memory else 1
+        chains = min(1 + spent // _PASSES_PER_CHAIN, one_more, self.chains, max(self.budget - spent, 1))
         owners = torch.arange(problems, device=state.masked.device).repeat_interleave(chains)  # a row is a chain
         alive = self._next_states(state, chains) if memory else candidates_of(state.inputs.tokens, state.mask_token)
         inputs = showing(state.inputs.select(owners), alive)

@@ -25,6 +25,7 @@ class Denoiser(nn.Module, ABC):
 
     is_causal: ClassVar[bool] = False  # true if a position's logits depend only on the tokens before it
     reads_hints: ClassVar[bool] = False  # true if it uses `inputs.hint`
+    expects_candidates = False  # true if it trains under `deduce`, and so has never been without `inputs.candidates`
     is_sharded = False  # true while each of its calls is a collective of several processes
     _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -25,16 +25,18 @@ class Predictor:
     denoiser: Denoiser
     window: slice  # the columns whose logits are computed
     autocast: torch.dtype | None = None  # the precision of the denoiser's products, if it is not its weights'
-    only_masked: bool = False  # on a CPU, compute only the masked positions. Shapes then vary, so it is for decoding
+    only_masked: bool = False  # compute still less: the masked positions. It is for decoding
+    most_masked: int | None = None  # in a row. Off the CPU this serves in place of counting them
     calls: int = 0
 
     def __call__(self, inputs: Inputs) -> Tensor:
         """One pass that starts from no carry, and keeps none."""
         self.calls += 1
+        one_pass = self._at_masks if self.only_masked else self._in_window
         with self._precision(inputs):
             if inputs.tokens.device.type != "cpu" or torch.compiler.is_compiling() or self.denoiser.is_sharded:
-                return self._in_window(inputs)  # fixed shapes, and nothing is read from the device
-            return _in_groups(self._at_masks if self.only_masked else self._in_window, inputs)
+                return one_pass(inputs)  # fixed shapes, and nothing is read from the device
+            return _in_groups(one_pass, inputs)
 
     def advance(self, inputs: Inputs, carry: Carry, hint: Tensor | None = None) -> tuple[Tensor, Carry]:
         """One pass that starts from `carry`, and also returns the next one."""
@@ -54,7 +56,7 @@ class Predictor:
 
     def _at_masks(self, inputs: Inputs) -> Tensor:
         masked = inputs.tokens == self.denoiser.specification.mask_token
-        most = max(int(masked.sum(dim=-1).max()), 1)
+        most = (None if masked.is_cpu else self.most_masked) or max(int(masked.sum(dim=-1).max()), 1)
         positions = (~masked).byte().argsort(dim=-1, stable=True)[:, :most]  # each row's masked ones first
         logits = self.denoiser.logits_at(inputs, positions)
         everywhere = logits.new_zeros(*masked.shape, logits.shape[-1])

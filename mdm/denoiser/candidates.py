@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot, relu, rms_norm
 
 from mdm.denoiser.base import Carry, Denoiser
+from mdm.denoiser.deduction import with_candidates
 from mdm.denoiser.geometry import Geometry
 from mdm.denoiser.neighbours import AllCandidates, LivingCandidates
 from mdm.denoiser.transformer import Expansion, FeedForward, Layers, Width
@@ -58,11 +59,12 @@ class Candidates(Denoiser):
         return self.advance(inputs, None)[0][:, window]
 
     def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
+        inputs = with_candidates(inputs, self)
         mask_token, neighbours = self.specification.mask_token, self._neighbours(inputs)
         kinds = one_hot(inputs.tokens, mask_token + 1)[..., :-1] + (inputs.tokens != mask_token)[..., None]
         hint = torch.zeros_like(kinds) if inputs.hint is None else inputs.hint  # DDP expects a gradient either way
         given = self.kinds(neighbours.pack(kinds)) + neighbours.pack(hint)[..., None] * self.hint_vector
-        state: Any = carry["state"] if carry and self.carries else 0
+        state: Any = carry["state"] if carry and self.carries and inputs.candidates is None else 0
         drafts = []
         for loop in range(self.loops):
             if loop > 1 and self.training and inputs.candidates is not None:

@@ -7,6 +7,7 @@ It is the lattice deduction of LDT (arXiv 2605.08605) and TRMP (arXiv 2610.18649
 import torch
 from torch import Tensor
 
+from mdm.denoiser.base import Denoiser
 from mdm.denoiser.scores import gumbel
 from mdm.problem.batch import Inputs
 from mdm.problem.noise import Noise
@@ -23,6 +24,13 @@ def showing(inputs: Inputs, alive: Tensor) -> Inputs:
     """A position with one candidate shows it as its token, so a denoiser that reads no candidates can take part."""
     tokens = alive.byte().argmax(dim=-1).masked_fill(alive.sum(dim=-1) > 1, alive.shape[-1])
     return inputs._replace(tokens=tokens, candidates=alive)
+
+
+def with_candidates(inputs: Inputs, denoiser: Denoiser) -> Inputs:
+    """So that a model which was trained for a search also serves the decoders that strike nothing out."""
+    if inputs.candidates is not None or not denoiser.expects_candidates:
+        return inputs
+    return inputs._replace(candidates=candidates_of(inputs.tokens, denoiser.specification.mask_token))
 
 
 def among(alive: Tensor, logits: Tensor) -> Tensor:

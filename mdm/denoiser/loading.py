@@ -21,6 +21,10 @@ from mdm.system.hub import file_of, loading, require_all_weights
 from mdm.system.trust import trusts_remote_code
 
 OWN_CODE = ("llada", "dream")
+_TOKENIZER_FILES = (
+    *("tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
+    *("vocab.txt", "vocab.json", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
+)
 
 
 def load_config(name: str, revision: str | None) -> Any:
@@ -48,11 +52,14 @@ def load_network(name: str, revision: str | None, convention: str, dtype: torch.
         return network
 
 
-def copy_own_code(name: str, revision: str | None, folder: Path) -> None:
-    """Copies the Python files that a model's configs name, those that they import, and its generation config."""
+def copy_tokenizer_and_code(name: str, revision: str | None, folder: Path) -> None:
+    """As they are, since an earlier transformers cannot read a tokenizer that this one has saved.
+
+    The code is the Python files that a model's configs name, and those that they import.
+    """
     from transformers.dynamic_module_utils import get_relative_imports
 
-    waiting, copied = ["generation_config.json"], set()
+    waiting, copied = [*_TOKENIZER_FILES, "generation_config.json"], set()
     for config in filter(None, (file_of(name, revision, each) for each in ("config.json", "tokenizer_config.json"))):
         classes = json.dumps(json.loads(config.read_bytes()).get("auto_map", {}))
         waiting += [f"{module}.py" for module in re.findall(r'"(\w+)\.\w+"', classes)]
@@ -60,7 +67,8 @@ def copy_own_code(name: str, revision: str | None, folder: Path) -> None:
         if (file := waiting.pop()) not in copied and (path := file_of(name, revision, file)):
             copied.add(file)
             shutil.copyfile(path, folder / file)
-            waiting += [f"{module}.py" for module in get_relative_imports(path) if module.isidentifier()]
+            imported = get_relative_imports(path) if path.suffix == ".py" else []
+            waiting += [f"{module}.py" for module in imported if module.isidentifier()]
 
 
 def _own_class(name: str, revision: str | None, config: Any) -> Any:

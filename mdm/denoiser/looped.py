@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
 from mdm.denoiser.base import Carry, Denoiser
+from mdm.denoiser.deduction import with_candidates
 from mdm.denoiser.geometry import Relations
 from mdm.denoiser.transformer import Expansion, FeedForward, Layers, Strength, Transformer, Width, Window
 from mdm.problem.batch import Inputs
@@ -67,7 +68,7 @@ class Looped(Transformer):
         return self.advance(inputs, None)[0][:, window]
 
     def advance(self, inputs: Inputs, carry: Carry) -> tuple[Tensor, Carry]:
-        states = self._states(inputs, carry["state"] if carry and self.carries else 0, lambda _, hidden: hidden)
+        states = self._states(inputs, carry, lambda _, hidden: hidden)
         drafts = states[1:-1] if self.training and inputs.candidates is not None else []
         return self.read_out(states[-1]), {"state": states[-1], "drafts": tuple(map(self.read_out, drafts))}
 
@@ -79,11 +80,13 @@ class Looped(Transformer):
 
     def probe_from(self, inputs: Inputs, carry: Carry, visit: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Carry]:
         """Each use of a block counts as a layer."""
-        state = self._states(inputs, carry["state"] if carry and self.carries else 0, visit)[-1]
+        state = self._states(inputs, carry, visit)[-1]
         return self.read_out(state), {"state": state}
 
-    def _states(self, inputs: Inputs, state: Any, visit: Callable[[int, Tensor], Tensor]) -> list[Tensor]:
+    def _states(self, inputs: Inputs, carry: Carry, visit: Callable[[int, Tensor], Tensor]) -> list[Tensor]:
         """After each loop: (batch, length, width)."""
+        inputs = with_candidates(inputs, self)
+        state: Any = carry["state"] if carry and self.carries and inputs.candidates is None else 0
         given, relations, states, layers = self.embed(inputs), self.geometry(inputs), [], count(1)
         hint = inputs.hint if inputs.candidates is None else inputs.candidates.to(self.hint_table.dtype)
         # Without a hint the table still takes part, since DDP expects a gradient for every weight.

@@ -38,6 +38,8 @@ class Pretrained(Denoiser):
         dtype: of the weights that do not train; `auto` is the one that they are stored in. The others are float32.
         store_frozen: checkpoints hold those weights too.
         checkpointing: compute each block again in the backward pass, instead of keeping its activations.
+        first_token: put the tokenizer's first token, such as [CLS], before the input. By default that is done unless
+            prompts are written in the model's own way, which brings its own.
         convention: `masked_lm` for BERT and its kin, `llada`, or `dream`, whose position i predicts token i + 1.
             `auto` goes by the model's type.
     """
@@ -56,6 +58,7 @@ class Pretrained(Denoiser):
         dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
         store_frozen: bool = False,
         checkpointing: bool = False,
+        first_token: bool | None = None,
         convention: Literal["auto", "masked_lm", "llada", "dream"] = "auto",
     ) -> None:
         super().__init__(specification)
@@ -68,7 +71,7 @@ class Pretrained(Denoiser):
         self.convention, self.checkpointing = kind if kind in OWN_CODE else "masked_lm", checkpointing
         stored_as = getattr(torch, dtype, None) if lora_rank or frozen else torch.float32
         self.network = load_network(model, revision, self.convention, stored_as)
-        self._take_ids(model, config, tokenizer)
+        self._take_ids(model, config, tokenizer, first_token is not False)
         if specification.length > (room := _room(config, tokenizer)):
             raise UserError(f"A problem takes up to {specification.length} positions, and {model} holds {room}.")
         self.reads_padding = self._reads_padding()
@@ -86,17 +89,19 @@ class Pretrained(Denoiser):
         name = options["model"]
         commit = commit_of(name, options["revision"])
         config, tokenizer = load_config(name, commit), tokenizer_of(name, commit)
+        style = "chat" if tokenizer.chat_template else "separator" if tokenizer.sep_token else "plain"
         return {
             "denoiser.revision": commit,
+            "denoiser.first_token": _any(options["first_token"], style == "separator"),
             "task.tokens": name,
             "task.revision": commit,
             "task.whole_vocabulary": True,
             "task.max_length": _room(config, tokenizer),
-            "task.prompt_style": "chat" if tokenizer.chat_template else "separator" if tokenizer.sep_token else "plain",
+            "task.prompt_style": style,
             "layout": "sequence",
             "optimizer.name": "adamw",
             "optimizer.lr": 1e-3 if options["lora_rank"] else 1e-4,
-            "evaluation.batch_size": 8,  # each position has a logit for each of some 100,000 tokens
+            "evaluation.batch_size": 8 if len(tokenizer) < 100_000 else 2,  # a position has a logit for each token
         }
 
     def forward(self, inputs: Inputs, window: slice) -> Tensor:
@@ -187,14 +192,13 @@ class Pretrained(Denoiser):
         first, second = (self._call(self.ids[[0, -1, other, other]][None], seen, columns) for other in (0, -1))
         return not torch.equal(first, second)
 
-    def _take_ids(self, model: str, config: Any, tokenizer: Any) -> None:
+    def _take_ids(self, model: str, config: Any, tokenizer: Any, first_token: bool) -> None:
         tokens, rows = self.specification.tokens, self.network.get_input_embeddings().num_embeddings
         mask_id = _any(getattr(config, "mask_token_id", None), tokenizer.mask_token_id, _MASK_IDS.get(self.convention))
         if mask_id is None or mask_id >= rows:
             raise UserError(f"{quote(model, 200)} has no mask token, so it is no masked language model.")
-        # BERT and its kin begin with a token of their own. The prompts of the others bring theirs.
         start = _any(tokenizer.cls_token_id, tokenizer.bos_token_id, tokenizer.eos_token_id, mask_id)
-        self.first_id = start if self.convention == "masked_lm" else tokenizer.cls_token_id
+        self.first_id = start if first_token else None
         self.pad_id = _any(tokenizer.pad_token_id, start)
         ids = _ids_of(tokens, tokenizer)
         if max(ids) >= rows:

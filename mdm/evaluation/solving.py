@@ -46,7 +46,9 @@ def solve(
     batch = encode(layout, problems).to(device_of(denoiser)).select(slice(None))
     noise = problem_noise(layout.task, prompts, seed, batch.tokens.device, sample)
     state = starting_state(with_given(ranked_for(decoder, layout, known, batch), layout, given), noise, decoder)
-    network = Network.of(Predictor(denoiser, batch.window, only_masked=decoder.reads_only_masked), state, on_call)
+    most_masked = int(batch.maskable.sum(dim=-1).max())
+    predictor = Predictor(denoiser, batch.window, only_masked=decoder.reads_only_masked, most_masked=most_masked)
+    network = Network.of(predictor, state, on_call)
     history = History.of(len(batch), batch.mask_token, detail)
     decoded = decoder.decode(state, network, history)
 

@@ -41,3 +41,7 @@ class SamplingHooks(ABC):
     def is_of_kind(self, problem: Problem, kind: str) -> bool:
         """Whether the problem is of a kind that is no range of difficulty. `data.kinds` gives each a row of results."""
         raise MissingAbility(f"The task {type(self).__name__} knows no problems of the kind {quote(kind)}.")
+
+    def always_shown(self) -> Sequence[Problem]:
+        """Solved examples that go with every prompt. A model that trains with them has seen them."""
+        return ()

@@ -99,18 +99,21 @@ def save_checkpoint(checkpoint: dict[str, Any], paths: Sequence[Path]) -> None:
         write_atomically(path, buffer.getvalue())
 
 
-def load_checkpoint(path: Path, *, mapped: bool = True) -> Checkpoint:
-    """In today's format, whichever it was written in. If `mapped`, a weight is read only when it is used."""
+def load_checkpoint(path: Path, *, again: bool = False) -> Checkpoint:
+    """In today's format, whichever it was written in. A weight is read from the file only when it is used.
+
+    `again` is for a resume, which has just checked the file, and takes all of it into memory.
+    """
     if not path.is_file():
         raise UserError(f"There is no checkpoint {path}.")
     if path.suffix == ".safetensors":
         weights, about = load_export(path)
         state = {PREFIXES[about["weights"]] + name: value for name, value in weights.items()}
         return upgraded({"global_step": about["step"], "state_dict": state, "mdm": about["mdm"]}, path)
-    if not is_intact_zip(path):
+    if not (again or is_intact_zip(path)):
         raise _unloadable(path, "it is cut off or damaged")
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
+        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=not again)
     except Exception as error:  # the unpickler raises all manner of things
         raise _unloadable(path, "it is no checkpoint, or holds more than tensors and plain values") from error
     checkpoint = upgraded(stored, path)

@@ -9,7 +9,7 @@ from mdm.config.building import pretrained_parts
 from mdm.config.identity import without_paths
 from mdm.config.settings import WandbSettings
 from mdm.data.held_out import HeldOut
-from mdm.denoiser.loading import copy_own_code
+from mdm.denoiser.loading import copy_tokenizer_and_code
 from mdm.run.cards import export_card
 from mdm.run.checkpoint import FORMAT, MdmMetadata
 from mdm.run.export import PRETRAINED, save_export
@@ -39,7 +39,7 @@ def write_export(model: LoadedCheckpoint, out: RunFolder, *, include_test_set: b
             test_set.save(new.test_set)
         for folder in filter(Path.is_absolute, map(Path, set(pretrained_parts(model.settings).values()))):
             shutil.copytree(folder, staging / PRETRAINED / folder.name, ignore=_all_but_a_model)
-            copy_own_code(str(folder), None, staging / PRETRAINED / folder.name)
+            copy_tokenizer_and_code(str(folder), None, staging / PRETRAINED / folder.name)
         write_atomically(staging / "README.md", export_card(model).encode())
     out.remove_lock()
     (out.path / MANIFEST).unlink()  # an export is never replaced

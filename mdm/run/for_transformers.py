@@ -1,18 +1,19 @@
 """Writes a fine-tuned pretrained model as a folder that the library transformers opens by itself."""
 
+import json
 from copy import copy
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 
-from mdm.denoiser.loading import OWN_CODE, copy_own_code
+from mdm.config.identity import without_paths
+from mdm.denoiser.loading import OWN_CODE, copy_tokenizer_and_code
 from mdm.denoiser.pretrained import Pretrained
 from mdm.run.cards import model_card
 from mdm.run.folder import RunFolder
 from mdm.run.loading import LoadedCheckpoint
 from mdm.system.errors import UserError
-from mdm.system.hub import tokenizer_of
 from mdm.system.storage import MANIFEST, Output, write_atomically
 
 
@@ -24,7 +25,7 @@ def write_for_transformers(model: LoadedCheckpoint, out: RunFolder, *, as_adapte
             f"--format transformers is for the denoiser pretrained, and this run has {model.settings.denoiser.name}. "
             "Leave --format out."
         )
-    if as_adapter and not options["lora_rank"]:
+    if as_adapter and not hasattr(denoiser.network, "peft_config"):
         raise UserError("This run trained no adapters. Use --format transformers.")
     name, revision = options["model"], options.get("revision")
     with out.claim(resume=False), Output(out.path, "README.md").replacing() as staging:
@@ -32,8 +33,9 @@ def write_for_transformers(model: LoadedCheckpoint, out: RunFolder, *, as_adapte
             _save_adapter(denoiser.network, name, revision, staging)
         else:
             _save_whole(denoiser.network, staging, has_own_code=denoiser.convention in OWN_CODE)
-            copy_own_code(name, revision, staging)
-        tokenizer_of(name, revision).save_pretrained(staging)
+        copy_tokenizer_and_code(name, revision, staging)
+        for config in staging.glob("tokenizer_config.json"):  # it may say where it was loaded from
+            write_atomically(config, json.dumps(without_paths(json.loads(config.read_bytes())), indent=2).encode())
         write_atomically(staging / "README.md", model_card(model, denoiser, as_adapter=as_adapter).encode())
     out.remove_lock()
     (out.path / MANIFEST).unlink()  # an export is never replaced

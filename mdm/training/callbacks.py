@@ -52,7 +52,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             self.failure = error
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return dict(load_checkpoint(Path(path), mapped=False))
+        return dict(load_checkpoint(Path(path), again=True))
 
 
 class RunFolderCallback(Callback):

@@ -32,6 +32,7 @@ from mdm.denoiser.frozen import copy_sharing_frozen
 from mdm.evaluation.methods import Methods
 from mdm.evaluation.schemas import Prediction
 from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm.masking.deduce import Deduce
 from mdm.problem.batch import Batch
 from mdm.problem.layout import Layout
 from mdm.problem.task import Task
@@ -88,6 +89,7 @@ class DiffusionModule(LightningModule):
     ) -> None:
         super().__init__()
         check_masking(masking, layout.task, denoiser)
+        denoiser.expects_candidates = isinstance(masking, Deduce)
         if not isinstance(config, Settings):
             config = resolve_for_objects(layout, denoiser, masking, config or {})
         self.layout, self.denoiser, self.masking, self.settings = layout, denoiser, masking, config

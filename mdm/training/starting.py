@@ -81,4 +81,6 @@ def _with_task_options_of(earlier: Settings, settings: Settings) -> Settings:
     if task.name != earlier.task.name:
         return settings
     undecided = [name for name in registry.lookup("task", task.name).decided_by_data if task.options[name] is None]
+    if task.options.get("examples_file") != earlier.task.options.get("examples_file"):
+        undecided = [name for name in undecided if name != "examples"]
     return override(settings, {f"task.{name}": earlier.task.options.get(name) for name in undecided})

@@ -139,12 +139,15 @@ class Text(Task):
             description=f"Write the answer that the user's file gives for a prompt.{matched} Difficulty is {counts}.",
         )
         if self.tokens not in ("characters", "words"):
-            vars(self)["caveat"] = f"An answer is right if {self.tokens} cuts it into the same tokens as the file's."
+            name = Path(self.tokens).name if Path(self.tokens).is_absolute() else self.tokens
+            vars(self)["caveat"] = f"An answer is right if {name} cuts it into the same tokens as the file's."
 
     # What the training file decides
 
     def options_from_data(self, read: Callable[..., Sequence[Problem]]) -> Mapping[str, Any]:
-        if self.shots and self.examples is None:
+        if self.examples_file and not self.shots and self.examples is None:
+            raise UserError("--task.examples_file needs --task.shots, the number of its rows to show.")
+        if self.shots > len(self.examples or ()):
             rows = read(self.examples_file) if self.examples_file else read()
             if len(rows) < self.shots:
                 raise UserError(f"--task.shots is {self.shots}, and the file of examples has {len(rows)} rows.")
@@ -313,8 +316,15 @@ class Text(Task):
 
     def before_answer(self, prompt: str) -> list[str]:
         """All the tokens that the model is shown."""
-        examples = [each for each in self.examples or () if self.canonical(each[0]) != self.canonical(prompt)]
+        examples = [each for each in self._shown if self.canonical(each[0]) != self.canonical(prompt)]
         return tokens_before_answer(self._cutter, self.prompt_style, examples, self._without_shared_words(prompt))
+
+    def always_shown(self) -> list[Problem]:
+        return [Problem(prompt, answer, 0) for prompt, answer in self._shown]
+
+    @property
+    def _shown(self) -> list[tuple[str, str]]:
+        return (self.examples or [])[: self.shots]
 
     def _without_shared_words(self, prompt: str) -> str:
         return prompt
@@ -381,5 +391,5 @@ def _header_names(template: Template | None) -> list[str]:
 
 def _plain_number(text: str) -> str:
     """`$1,250.` is `1250`, as GSM8K is usually scored. Any other text stays as it is."""
-    found = re.fullmatch(r"\s*(-?)\$?(\d{1,3}(?:,\d{3})+|\d+)(\.\d+)?\.?\s*", text)
+    found = re.fullmatch(r"\s*(-?)\$?(\d{1,3}(?:,\d{3})+|\d+)(\.\d+)?[.,]?\s*", text)
     return "".join(found.groups("")).replace(",", "") if found else text
