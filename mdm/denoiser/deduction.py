@@ -4,6 +4,8 @@ It is the lattice deduction of LDT (arXiv 2605.08605) and TRMP (arXiv 2610.18649
 (batch, length, vocabulary). A position outside the answer has just its own token.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -49,7 +51,8 @@ def dead_end(logits: Tensor, maskable: Tensor) -> Tensor:
 
 def struck(logits: Tensor, ratio: Tensor | float) -> Tensor:
     """The candidates that are left when those below this share of their position's top probability are struck out."""
-    return logits - logits.amax(dim=-1, keepdim=True) >= torch.as_tensor(ratio).log()
+    bar = ratio.log() if isinstance(ratio, Tensor) else math.log(ratio)
+    return logits - logits.amax(dim=-1, keepdim=True) >= bar
 
 
 def guessed(alive: Tensor, logits: Tensor, noise: Noise, temperature: float = 1.0) -> Tensor:
