@@ -15,6 +15,7 @@ A check of an ability that the task lacks is passed over. If it cannot generate,
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice, pairwise
+from typing import get_args
 
 import torch
 
@@ -47,14 +48,17 @@ def splits_are_disjoint(task: Task, problems: Given = None) -> None:
         _require(
             task.canonical(problem.prompt) == form, f"`canonical` varies for {problem}, so two splits may share it"
         )
-    splits: tuple[Split, ...] = ("train", "validation", "test")
-    for split in splits if problems is None else ():
+    if problems is not None:
+        return
+    for split in get_args(Split):
         found = next(draw(task, 0, split), None)
         _require(found is not None, f"no {split} problem could be drawn: `canonical` must tell problems apart")
 
 
 def solving_a_prompt_gives_its_problem(task: Task, problems: Given = None) -> None:
-    for problem in _sample(task, problems) if task.can("solve") else ():
+    if not task.can("solve"):
+        return
+    for problem in _sample(task, problems):
         again = task.solve(problem.prompt)
         same = (again.prompt, again.difficulty) == (problem.prompt, problem.difficulty)
         _require(same and task.verify(problem, again.answer), f"`solve` gave {again} for {problem}")
@@ -90,10 +94,14 @@ def verifier_rejects_near_misses(task: Task, problems: Given = None) -> None:
 
 
 def strata_hold_what_they_claim(task: Task, problems: Given = None) -> None:
-    for stratum in task.strata() if task.can("generate") else ():
+    if not task.can("generate"):
+        return
+    for stratum in task.strata():
         drawn = list(islice(draw(task, 0, None, stratum), 3))
         _require(bool(drawn), f"no problem of stratum {stratum.label} was found: override `construct`")
-        for problem in drawn if task.can("solve") else ():
+        if not task.can("solve"):
+            continue
+        for problem in drawn:
             difficulty = task.solve(problem.prompt).difficulty
             _require(
                 difficulty in stratum, f"{problem} is in stratum {stratum.label}, but `solve` rates it {difficulty}"
@@ -101,7 +109,9 @@ def strata_hold_what_they_claim(task: Task, problems: Given = None) -> None:
 
 
 def order_respects_dependencies(task: Task, problems: Given = None) -> None:
-    for problem in _sample(task, problems) if task.can("order") else ():
+    if not task.can("order"):
+        return
+    for problem in _sample(task, problems):
         ranks, needs = task.order(problem), task.dependencies(problem)
         _require(len(ranks) == len(task.units(problem)), f"`order` does not give one rank a unit for {problem}")
         _require(all(0 <= rank < 2**15 for rank in ranks), f"a rank is outside 0 to 32,767 for {problem}")

@@ -126,7 +126,7 @@ def train(
             training.release()
         model = LoadedCheckpoint(StoredRun(folder, folder.find_checkpoint(None), settings))
         # A resume has found the same problems in the training file, even if it was saved again.
-        model.record["contents"] = model.record.get("contents", {}) | data_contents(settings)
+        model.record["contents"] |= data_contents(settings)
         if not skip_evaluation:
             results = assess_and_report(
                 model, test, model.methods.for_test(), cluster, folder_for(folder.path, TestSetChoice())

@@ -56,7 +56,9 @@ class LanguageSubject(Subject):
 
     def check(self, problems: Sequence[Problem]) -> None:
         room = getattr(self.model.config, "max_position_embeddings", None)
-        for problem in problems if room else ():
+        if not room:
+            return
+        for problem in problems:
             length = max(self._encode([problem], mode).input_ids.shape[1] for mode in REASONING)
             if length + self.options.max_new_tokens > room:
                 raise UserError(

@@ -37,8 +37,8 @@ class Options(WithLimits):
 
 
 def options_from(given: Mapping[str, Any]) -> Options:
-    for name in given.keys() - Options.model_fields.keys():
-        raise unknown("option of an audit:", name, Options.model_fields)
+    if strangers := given.keys() - Options.model_fields.keys():
+        raise unknown("option of an audit:", min(strangers), Options.model_fields)
     try:
         return Options(**given)
     except ValidationError as error:

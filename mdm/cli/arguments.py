@@ -88,14 +88,20 @@ def add_task(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Set the task's options with --task.OPTION VALUE, as in --task.digits 8."
 
 
+def refuse_overrides(
+    arguments: argparse.Namespace, overrides: Mapping[str, Any], *, but_the_task: bool = False, remedy: str = ""
+) -> None:
+    if refused := [key for key in overrides if not (but_the_task and key.startswith("task."))]:
+        only = "; only --task.OPTION" if but_the_task else ""
+        raise UserError(f"`mdm {arguments.command}` takes no --{refused[0]}{only}. {remedy}".strip())
+
+
 def task_from(arguments: argparse.Namespace, overrides: Mapping[str, Any]) -> "Task":
     from mdm.config import registry
     from mdm.config.resolve import nested
 
     registry.load_plugins(arguments.plugin)
-    for key in overrides:
-        if not key.startswith("task."):
-            raise UserError(f"`mdm {arguments.command}` takes no --{key}; only --task.OPTION.")
+    refuse_overrides(arguments, overrides, but_the_task=True)
     return registry.build("task", arguments.task, nested(overrides).get("task", {}))
 
 

@@ -12,8 +12,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from mdm.cli.arguments import add_run
-from mdm.system.errors import UserError
+from mdm.cli.arguments import add_run, refuse_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,8 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.api import export
 
-    for key in overrides:
-        raise UserError(f"`mdm export` takes no --{key}.")
+    refuse_overrides(arguments, overrides)
     export(
         arguments.run,
         arguments.out or f"{Path(arguments.run).resolve()}-{arguments.format}",

@@ -11,8 +11,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from mdm.cli.arguments import refuse_overrides
 from mdm.system.console import stdout
-from mdm.system.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,5 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.report.page import write_report
     from mdm.report.terminal import findings_text
 
-    for key in overrides:
-        raise UserError(f"`mdm report` takes no --{key}.")
+    refuse_overrides(arguments, overrides)
     stdout.print(findings_text(write_report(arguments.folders, arguments.out)))

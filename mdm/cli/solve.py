@@ -9,9 +9,9 @@ import argparse
 import sys
 from typing import Any
 
-from mdm.cli.arguments import add_run
+from mdm.cli.arguments import add_run, refuse_overrides
 from mdm.system.console import say, stdout
-from mdm.system.errors import InvalidProblem, UserError
+from mdm.system.errors import InvalidProblem
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +29,8 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.system.text import require_decoded, to_text
 
     encoding = overrides.pop("data.encoding", None)
-    for key in (key for key in overrides if not key.startswith("task.")):
-        raise UserError(f"`mdm solve` takes no --{key}. Give a decoder's options as --decoder NAME:OPTION=VALUE.")
+    remedy = "Give a decoder's options as --decoder NAME:OPTION=VALUE."
+    refuse_overrides(arguments, overrides, but_the_task=True, remedy=remedy)
     loaded = load_run(
         arguments.run,
         checkpoint=arguments.checkpoint,

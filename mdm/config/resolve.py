@@ -209,7 +209,9 @@ def _with_waiting_options(settings: Settings, changes: Container[str]) -> Compon
 
 
 def _check_keys(model: type[BaseModel], values: Any, prefix: str) -> None:
-    for key, value in values.items() if isinstance(values, Mapping) else ():
+    if not isinstance(values, Mapping):
+        return
+    for key, value in values.items():
         if key not in model.model_fields:
             raise unknown("config key", f"{prefix}{key}", (prefix + name for name in model.model_fields))
         section = model.model_fields[key].annotation

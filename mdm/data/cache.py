@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from platformdirs import user_cache_dir
 
 from mdm.config.code import code_digest
 from mdm.data.generation import generate
@@ -28,8 +29,7 @@ DAMAGE = (EOFError, ValueError, TypeError, KeyError, zlib.error, gzip.BadGzipFil
 
 
 def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mdm"
-    return Path(os.environ.get("MDM_CACHE") or default)
+    return Path(os.environ.get("MDM_CACHE") or user_cache_dir("mdm", appauthor=False))
 
 
 def locked(path: Path) -> AbstractContextManager[Any]:

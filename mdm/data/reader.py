@@ -107,8 +107,8 @@ def read_problems(
     for note in file.notes:
         say(f"{path}: {note}.")
     for kind, lines in file.left_out.items():
-        listed = ", ".join(map(str, lines[:5])) + ", …" * (len(lines) > 5)
-        say(f"{path}: left out {len(lines):,} line{'s' * (len(lines) > 1)} as a {kind} ({listed}).")
+        listed = ", ".join(map(str, lines[:5])) + (", …" if len(lines) > 5 else "")
+        say(f"{path}: left out {len(lines):,} line{'s' if len(lines) > 1 else ''} as a {kind} ({listed}).")
     for line, cause in file.skipped[:most_warnings]:
         warn(f"{path}, line {line}: {cause}.")
     if file.skipped:

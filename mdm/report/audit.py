@@ -73,11 +73,13 @@ def _outcomes(audit: Audit) -> Iterator[str]:
             sentence += f" The mean S is {whole[form]['stability']['mean']:.2f}"
             if floor is not None:
                 sentence += f", and {floor:z.2f} between different problems"
-                sentence += f", so the threshold of {STABLE} would call even those stable" * (floor >= STABLE)
+                if floor >= STABLE:
+                    sentence += f", so the threshold of {STABLE} would call even those stable"
             control = audit["untrained"][form]["stability"]["mean"]
             if control is not None:
                 sentence += f". An untrained network scores {control:.2f}"
-                sentence += ", so being stable is no sign of reasoning" * (control >= STABLE)
+                if control >= STABLE:
+                    sentence += ", so being stable is no sign of reasoning"
             yield f"{sentence}."
     if undefined := whole["paper"]["outcomes"]["undefined"]:
         yield f"Stability is undefined for {undefined:,} problems, whose independent runs all took one path."

@@ -205,9 +205,9 @@ class Comparison:
     def coverage(self, arm: str) -> dict[str, float]:
         shares = defaultdict(list)
         for entry in self.arms[arm]:
-            training = entry.results["training"]
-            for stratum, share in training["coverage"].items() if training else ():
-                shares[stratum].append(share)
+            if training := entry.results["training"]:
+                for stratum, share in training["coverage"].items():
+                    shares[stratum].append(share)
         return {stratum: fmean(values) for stratum, values in shares.items()}
 
     def _pooled(self, arm: str, decoder: str) -> list[Any]:

@@ -10,7 +10,7 @@ import torch
 
 from mdm.config.building import decoder_plugins
 from mdm.config.identity import without_paths
-from mdm.config.registry import BUILT_IN, description_of, lookup
+from mdm.config.registry import description_of
 from mdm.data.held_out import HeldOut
 from mdm.decoding.base import Decoder
 from mdm.evaluation.diagnosis import REPLAYS, Diagnosis
@@ -79,8 +79,8 @@ def assess(
         "task": settings.task.name,
         "preset": settings.preset,
         "masking": settings.masking.name,
-        "solver_supervised": model.record.get("solver_supervised", False),
-        "optimizer": model.record.get("optimizer") or _optimizer_of_earlier_run(model),
+        "solver_supervised": model.record["solver_supervised"],
+        "optimizer": _optimizer_of(model),
         "seed": settings.seed,
         "step": model.step,
         "shortened": settings.shortened,
@@ -90,8 +90,8 @@ def assess(
         "processes": cluster.size,
         "versions": {"python": platform.python_version()}
         | {package: version(package) for package in ("mdm-reasoning", "torch", "lightning")},
-        "plugins": model.record.get("plugins", {}) | decoder_plugins(settings),
-        "contents": model.record.get("contents", {}),
+        "plugins": model.record["plugins"] | decoder_plugins(settings),
+        "contents": model.record["contents"],
         "training_set": {
             "source": Path(model.record["source"]).name,
             "size": model.record["size"],
@@ -109,7 +109,7 @@ def assess(
         "fewer_is_harder": task.fewer_is_harder,
         "description": task.description or description_of(type(task)),
         "descriptions": {
-            "masking": model.record.get("masking_description") or _built_in_description(settings.masking.name),
+            "masking": model.record["masking_description"],
             "decoders": {method.label: method.description for method in methods},
             "error_facts": dict(task.error_facts),
         },
@@ -168,13 +168,10 @@ def _takes_back(decoder: Decoder) -> bool:
     return type(decoder).move is not Decoder.move or type(decoder).decode is not Decoder.decode
 
 
-def _built_in_description(masking: str) -> str | None:
-    """For a run from before the description was stored with it."""
-    return description_of(lookup("masking", masking)) if masking in BUILT_IN["masking"] else None
-
-
-def _optimizer_of_earlier_run(model: TrainedModel) -> str:
-    """For a run from before it was recorded. Muon left a denoiser without hidden matrices to AdamW."""
+def _optimizer_of(model: TrainedModel) -> str:
+    """The one that ran. Muon leaves a denoiser without hidden matrices to AdamW."""
+    if model.settings.only_evaluates:
+        return "none"
     return model.settings.optimizer.name if model.denoiser.hidden_matrices() else "adamw"
 
 

@@ -14,7 +14,7 @@ from mdm.system.hub import tokenizer_of
 
 def plugins_of(model: LoadedCheckpoint) -> list[str]:
     """As "KIND NAME", the user's own classes that opening or evaluating the model takes. A masking is not one."""
-    needed = model.record.get("plugins", {}) | decoder_plugins(model.settings)
+    needed = model.record["plugins"] | decoder_plugins(model.settings)
     return [name for name in needed if not name.startswith("masking ")]
 
 

@@ -12,8 +12,10 @@ from typing import Any, NotRequired, TypedDict
 import torch
 from torch import Tensor
 
+from mdm.config.settings import Settings
+from mdm.problem.layout import Layout
 from mdm.run.export import load_export
-from mdm.run.migrations import from_format_1
+from mdm.run.migrations import fill_gaps, from_format_1
 from mdm.run.schemas import Weights
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format, is_intact_zip, write_atomically
@@ -31,14 +33,24 @@ class RunMetadata(TypedDict):
     skipped: int  # invalid problems in the training file
     digest: str  # of the training problems
     tiers: dict[str, Any] | None
-    solver_supervised: NotRequired[bool]  # whether the masking reads the oracle's order
-    masking_description: NotRequired[str | None]
-    plugins: NotRequired[dict[str, str]]  # by "KIND NAME", a hash of the source of each class of the user's
-    contents: NotRequired[dict[str, str]]  # those, and the hashes of the files: see `contents_of`
-    optimizer: NotRequired[str]  # the one that ran: Muon leaves a denoiser without hidden matrices to AdamW
+    solver_supervised: bool  # whether the masking reads the oracle's order
+    masking_description: str | None
+    plugins: dict[str, str]  # by "KIND NAME", a hash of the source of each class of the user's
+    contents: dict[str, str]  # those, and the hashes of the files: see `contents_of`
 
 
-UNTRAINED = RunMetadata(run_id="", source="none", size=0, skipped=0, digest="", tiers=None)
+UNTRAINED = RunMetadata(
+    run_id="",
+    source="none",
+    size=0,
+    skipped=0,
+    digest="",
+    tiers=None,
+    solver_supervised=False,
+    masking_description=None,
+    plugins={},
+    contents={},
+)
 
 
 class TrainingCost(TypedDict):
@@ -66,7 +78,7 @@ class MdmMetadata(TypedDict):
     vocabulary: list[str]
     record: RunMetadata
     training: TrainingProgress | None  # None if it was not saved by `fit`
-    seen: NotRequired[dict[str, Any]]  # the problems that these weights were trained on
+    seen: dict[str, Any]  # the problems that these weights were trained on; empty if only the run's folder knows them
     best_score: NotRequired[float | None]  # in a run folder: that of best.ckpt
 
 
@@ -76,6 +88,19 @@ class Checkpoint(TypedDict):
     global_step: int
     state_dict: dict[str, Tensor]
     mdm: MdmMetadata
+
+
+def metadata_of(
+    settings: Settings, layout: Layout, record: RunMetadata, seen: dict[str, Any], training: TrainingProgress | None
+) -> MdmMetadata:
+    return MdmMetadata(
+        format=FORMAT,
+        settings=settings.model_dump(mode="json"),
+        vocabulary=list(map(str, layout.token_ids)),
+        record=record,
+        training=training,
+        seen=seen,
+    )
 
 
 def weights_of(checkpoint: Checkpoint, which: Weights) -> dict[str, Tensor]:
@@ -125,6 +150,7 @@ def upgraded(stored: Any, path: Path) -> Checkpoint:
     check_format(stored.get("mdm", stored) if isinstance(stored, dict) else stored, FORMAT, path)
     try:
         checkpoint = stored if "mdm" in stored else from_format_1(stored, path)
+        fill_gaps(checkpoint["mdm"])
     except KeyError as error:
         raise UserError(f"{path} is not a checkpoint of mdm: it lacks {error.args[0]}.") from None
     missing = (Checkpoint.__required_keys__ - checkpoint.keys()) | (

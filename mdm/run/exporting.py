@@ -11,26 +11,21 @@ from mdm.config.settings import WandbSettings
 from mdm.data.held_out import HeldOut
 from mdm.denoiser.loading import copy_tokenizer_and_code
 from mdm.run.cards import export_card
-from mdm.run.checkpoint import FORMAT, MdmMetadata
+from mdm.run.checkpoint import RunMetadata, metadata_of
 from mdm.run.export import PRETRAINED, save_export
 from mdm.run.folder import RunFolder
 from mdm.run.loading import LoadedCheckpoint
-from mdm.system.storage import MANIFEST, Output, write_atomically
+from mdm.system.storage import write_atomically
 
 
 def write_export(model: LoadedCheckpoint, out: RunFolder, *, include_test_set: bool) -> None:
     """Generated test problems are always included, and those from the user's files only on request."""
-    config = without_paths(model.settings.model_copy(update={"wandb": WandbSettings()}).model_dump(mode="json"))
-    own = MdmMetadata(
-        format=FORMAT,
-        settings=config,
-        vocabulary=model.vocabulary,
-        record=model.record | {"source": Path(model.record["source"]).name},
-        training=None,
-        seen={"is_complete": model.seen.is_complete},
-    )
+    settings = model.settings.model_copy(update={"wandb": WandbSettings()})
+    record: RunMetadata = model.record | {"source": Path(model.record["source"]).name}
+    own = metadata_of(settings, model.layout, record, {"is_complete": model.seen.is_complete}, None)
+    own["settings"] = config = without_paths(settings.model_dump(mode="json"))
     test_set = HeldOut.load(model.folder.test_set) if model.folder.test_set.exists() else None
-    with out.claim(resume=False), Output(out.path, out.config.name).replacing() as staging:
+    with out.written_once(last=out.config.name) as staging:
         new = RunFolder(staging)
         save_export(new.export, model.denoiser.state_dict(), {"step": model.step, "weights": model.weights, "mdm": own})
         write_atomically(new.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
@@ -41,8 +36,6 @@ def write_export(model: LoadedCheckpoint, out: RunFolder, *, include_test_set: b
             shutil.copytree(folder, staging / PRETRAINED / folder.name, ignore=_all_but_a_model)
             copy_tokenizer_and_code(str(folder), None, staging / PRETRAINED / folder.name)
         write_atomically(staging / "README.md", export_card(model).encode())
-    out.remove_lock()
-    (out.path / MANIFEST).unlink()  # an export is never replaced
 
 
 def _all_but_a_model(folder: str, names: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ from mdm.config.settings import Settings, WandbSettings
 from mdm.data.fitting import with_kept_rows
 from mdm.run.export import EXPORT_FILE, PRETRAINED
 from mdm.system.errors import UserError
-from mdm.system.storage import inside, write_atomically
+from mdm.system.storage import MANIFEST, Output, inside, write_atomically
 
 _LOCK = ".lock"
 
@@ -160,9 +160,13 @@ class RunFolder:
                         self.path.rmdir()
             lock.release()
 
-    def remove_lock(self) -> None:
-        """For a folder that nothing will train in."""
-        (self.path / _LOCK).unlink(missing_ok=True)
+    @contextmanager
+    def written_once(self, last: str) -> Iterator[Path]:
+        """For an export, which is never replaced. The files of the given folder move here together, `last` last."""
+        with self.claim(resume=False), Output(self.path, last).replacing() as staging:
+            yield staging
+        for name in (_LOCK, MANIFEST):
+            (self.path / name).unlink(missing_ok=True)
 
     def _contents(self) -> list[Path]:
         return [path for path in self.path.glob("*") if path.name != _LOCK and not path.match(".*.partial")]

@@ -14,7 +14,7 @@ from mdm.run.cards import model_card
 from mdm.run.folder import RunFolder
 from mdm.run.loading import LoadedCheckpoint
 from mdm.system.errors import UserError
-from mdm.system.storage import MANIFEST, Output, write_atomically
+from mdm.system.storage import write_atomically
 
 
 def write_for_transformers(model: LoadedCheckpoint, out: RunFolder, *, as_adapter: bool) -> None:
@@ -28,7 +28,7 @@ def write_for_transformers(model: LoadedCheckpoint, out: RunFolder, *, as_adapte
     if as_adapter and not hasattr(denoiser.network, "peft_config"):
         raise UserError("This run trained no adapters. Use --format transformers.")
     name, revision = options["model"], options.get("revision")
-    with out.claim(resume=False), Output(out.path, "README.md").replacing() as staging:
+    with out.written_once(last="README.md") as staging:
         if as_adapter:
             _save_adapter(denoiser.network, name, revision, staging)
         else:
@@ -37,8 +37,6 @@ def write_for_transformers(model: LoadedCheckpoint, out: RunFolder, *, as_adapte
         for config in staging.glob("tokenizer_config.json"):  # it may say where it was loaded from
             write_atomically(config, json.dumps(without_paths(json.loads(config.read_bytes())), indent=2).encode())
         write_atomically(staging / "README.md", model_card(model, denoiser, as_adapter=as_adapter).encode())
-    out.remove_lock()
-    (out.path / MANIFEST).unlink()  # an export is never replaced
 
 
 def _save_adapter(network: Any, base: str, revision: str | None, folder: Path) -> None:

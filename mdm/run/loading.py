@@ -149,8 +149,8 @@ class LoadedCheckpoint(TrainedModel):
         self.layout = build_layout(self.settings)
         stored = load_checkpoint(self.checkpoint)
         self.step, self.record = stored["global_step"], stored["mdm"]["record"]
-        check_vocabularies(self.record.get("contents", {}), self.settings)
-        self._seen = stored["mdm"].get("seen", {})
+        check_vocabularies(self.record["contents"], self.settings)
+        self._seen = stored["mdm"]["seen"]
         self.weights = weights or ("ema" if weights_of(stored, "ema") else "raw")
         if self.weights not in ("ema", "raw") or not (state := weights_of(stored, self.weights)):
             raise UserError(
@@ -166,7 +166,6 @@ class LoadedCheckpoint(TrainedModel):
                 f"{self.checkpoint} does not fit the task and the denoiser that the settings describe: "
                 f"{misfit or 'it has another vocabulary'}{remedy}."
             )
-        self.vocabulary = stored["mdm"]["vocabulary"]
         self.denoiser.load_state_dict(state)
 
     @property
@@ -214,7 +213,7 @@ class LoadedCheckpoint(TrainedModel):
 def seen_by(run: StoredRun, stored: Mapping[str, Any] | None = None, heirs: Sequence[Path] = ()) -> SeenProblems:
     """What the weights of a checkpoint were trained on. `stored` is its key `seen`, if that has been read."""
     if stored is None:
-        stored = load_checkpoint(run.checkpoint)["mdm"].get("seen", {})
+        stored = load_checkpoint(run.checkpoint)["mdm"]["seen"]
     if "keys" in stored:
         return SeenProblems.from_state_dict(stored)
     keys, lost = run.folder.training_keys(), SeenProblems(is_complete=False)  # exports and earlier releases have a file
@@ -232,7 +231,7 @@ def seen_by(run: StoredRun, stored: Mapping[str, Any] | None = None, heirs: Sequ
 
 
 def seen_by_checkpoint(checkpoint: Checkpoint, path: Path) -> SeenProblems:
-    stored = checkpoint["mdm"].get("seen", {})
+    stored = checkpoint["mdm"]["seen"]
     if "keys" in stored:
         return SeenProblems.from_state_dict(stored)
     try:

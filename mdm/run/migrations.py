@@ -1,9 +1,20 @@
-"""Brings a checkpoint of an earlier format up to the next, in memory. The file is left as it is."""
+"""Brings a checkpoint of an earlier format up to today's, in memory. The file is left as it is."""
 
 from pathlib import Path
 from typing import Any
 
+from mdm.config.registry import BUILT_IN, description_of, lookup
 from mdm.run.folder import RunFolder
+
+
+def fill_gaps(own: dict[str, Any]) -> None:
+    """Adds what earlier releases did not record under the key `mdm`. Nothing else knows those gaps."""
+    own.setdefault("seen", {})
+    record = own["record"] = {"solver_supervised": False, "plugins": {}, "contents": {}} | own["record"]
+    if "masking_description" not in record:
+        name = own["settings"] and own["settings"]["masking"]["name"]
+        is_known = name in BUILT_IN["masking"]
+        record["masking_description"] = description_of(lookup("masking", name)) if is_known else None
 
 
 def from_format_1(old: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -82,8 +82,8 @@ def load_study(config: str | Path | Mapping[str, Any], **changes: Any) -> Study:
             raise UserError(f"{unknown('study', str(config), studies())} There is no file of that name either.")
         given = read_yaml(path)
     values = {"name": path.stem} | given | changes
-    for key in values.keys() - Study.model_fields.keys():
-        raise unknown("key of a study:", str(key), Study.model_fields)
+    if strangers := values.keys() - Study.model_fields.keys():
+        raise unknown("key of a study:", min(map(str, strangers)), Study.model_fields)
     try:
         study = Study.model_validate(values)
     except ValidationError as error:

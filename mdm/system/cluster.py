@@ -137,8 +137,9 @@ def device_named(name: str | None, settings: Hardware) -> torch.device:
     """One device: the one that is named, or else the kind that the settings ask for."""
     if name is None:
         return torch.device(hardware(settings)[0])
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = ["cpu", *["mps"] * torch.backends.mps.is_available(), *["cuda"] * bool(gpus), *gpus]
+    present = ["cpu", "mps"] if torch.backends.mps.is_available() else ["cpu"]
+    if gpus := torch.cuda.device_count():
+        present += ["cuda", *(f"cuda:{index}" for index in range(gpus))]
     if name not in present:
         raise UserError(f"--device {name}: this machine has {', '.join(present)}.")
     return torch.device(name)

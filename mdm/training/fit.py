@@ -38,7 +38,7 @@ _KEYS_OF_MASKING_ROWS = ("seed", "masking.", "data.batch_size", "trainer.fillers
 class Fit:
     """Lightning's order is: the constructor, `resume_from` if there is a checkpoint, `begin`, the steps, `end`."""
 
-    def __init__(self, trainer: Trainer, layout: Layout, settings: Settings, run_id: str) -> None:
+    def __init__(self, trainer: Trainer, layout: Layout, masking: Masking, settings: Settings, run_id: str) -> None:
         data = getattr(trainer, "datamodule", None)
         if not isinstance(data, TaskDataModule):
             raise UserError("A DiffusionModule trains on a TaskDataModule: call trainer.fit(module, data).")
@@ -56,6 +56,8 @@ class Fit:
             skipped=sets.skipped_in_training,
             digest=digest(sets.training),
             tiers=asdict(sets.tiers) if sets.tiers else None,
+            solver_supervised=masking.solver_supervised,
+            masking_description=description_of(type(masking)),
             plugins=training_plugins(settings),
             contents=contents_of(self.settings),
         )
@@ -70,7 +72,7 @@ class Fit:
             return
         with self.cluster.fail_together():
             check_same_problems(own["record"], self.record["digest"])
-        if edited := differences(own["record"].get("contents", {}), self.record["plugins"]):
+        if edited := differences(own["record"]["contents"], self.record["plugins"]):
             warn(f"Resuming, but the source of a plug-in has changed, and with it its hash: {edited}.")
         self.record["run_id"] = own["record"]["run_id"]
         stored = self.settings if own["settings"] is None else validate(own["settings"])
@@ -86,9 +88,6 @@ class Fit:
     def begin(self, denoiser: Denoiser, masking: Masking) -> None:
         """The module is on its device by now."""
         trainer, settings, device = self.trainer, self.settings, self.cluster.device
-        self.record["optimizer"] = settings.optimizer.name if denoiser.hidden_matrices() else "adamw"
-        self.record["solver_supervised"] = masking.solver_supervised
-        self.record["masking_description"] = description_of(type(masking))
         self.optimizer = Optimizer(denoiser, settings.optimizer, bf16=self.autocast == torch.bfloat16)
         # Plain attributes, not buffers: DDP would overwrite every process's rows with the first one's.
         self.maskings = [masking, *(deepcopy(masking) for _ in self.rows[1:])]

@@ -36,7 +36,7 @@ from mdm.masking.deduce import Deduce
 from mdm.problem.batch import Batch
 from mdm.problem.layout import Layout
 from mdm.problem.task import Task
-from mdm.run.checkpoint import FORMAT, UNTRAINED, MdmMetadata, load_checkpoint
+from mdm.run.checkpoint import UNTRAINED, load_checkpoint, metadata_of
 from mdm.run.contents import check_vocabularies
 from mdm.run.loading import TrainedModel, seen_by_checkpoint, settings_of
 from mdm.system.errors import UserError
@@ -203,7 +203,7 @@ class DiffusionModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
-            self._fit = Fit(self.trainer, self.layout, self.settings, self.record["run_id"])
+            self._fit = Fit(self.trainer, self.layout, self.masking, self.settings, self.record["run_id"])
             self.settings = self._fit.settings
             self._add_seen(self._fit.data.sets.seen_in_training)
         else:
@@ -234,14 +234,8 @@ class DiffusionModule(LightningModule):
         self._step = self.global_step
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        own: MdmMetadata = {
-            "format": FORMAT,
-            "settings": self.settings.model_dump(mode="json"),
-            "vocabulary": list(map(str, self.layout.token_ids)),
-            "record": self.record,
-            "training": self._fit.progress() if hasattr(self, "_fit") else None,
-            "seen": self.seen.state_dict(),
-        }
+        progress = self._fit.progress() if hasattr(self, "_fit") else None
+        own = metadata_of(self.settings, self.layout, self.record, self.seen.state_dict(), progress)
         checkpoint["mdm"] = {**checkpoint.get("mdm", {}), **own}  # a run folder's callback has added its best score
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -254,7 +248,7 @@ class DiffusionModule(LightningModule):
         if checkpoint["mdm"]["vocabulary"] != list(self.layout.token_ids):
             raise UserError("The checkpoint has another vocabulary than this module's task and layout.")
         self.record, self._step = checkpoint["mdm"]["record"], checkpoint["global_step"]
-        check_vocabularies(self.record.get("contents", {}), self.settings)
+        check_vocabularies(self.record["contents"], self.settings)
         self._add_seen(seen_by_checkpoint(checkpoint, path))  # type: ignore[arg-type]
 
     def _add_seen(self, more: SeenProblems) -> None:

@@ -7,7 +7,7 @@ from mdm.config.resolve import to_yaml
 from mdm.data.fitting import keep_rows
 from mdm.data.held_out import HeldOut
 from mdm.data.sets import ProblemSets
-from mdm.run.checkpoint import FORMAT, PREFIXES, UNTRAINED, MdmMetadata, RunMetadata, save_checkpoint
+from mdm.run.checkpoint import PREFIXES, UNTRAINED, RunMetadata, metadata_of, save_checkpoint
 from mdm.run.contents import contents_of
 from mdm.run.folder import RunFolder
 from mdm.system.cluster import Cluster
@@ -21,15 +21,9 @@ def save_untrained(setup: TrainingSetup, folder: RunFolder, cluster: Cluster) ->
     with cluster.fail_together():
         test = ProblemSets.of(settings, setup.layout).test
         if cluster.is_first:
-            record: RunMetadata = UNTRAINED | {"run_id": secrets.token_hex(6), "optimizer": "none"}
-            own = MdmMetadata(
-                format=FORMAT,
-                settings=settings.model_dump(mode="json"),
-                vocabulary=list(setup.layout.token_ids),
-                record=record | {"plugins": training_plugins(settings), "contents": contents_of(settings)},
-                training=None,
-                seen=setup.seen.state_dict(),
-            )
+            record: RunMetadata = UNTRAINED | {"plugins": training_plugins(settings), "contents": contents_of(settings)}
+            record["run_id"] = secrets.token_hex(6)
+            own = metadata_of(settings, setup.layout, record, setup.seen.state_dict(), None)
             write_atomically(folder.config, to_yaml(keep_rows(settings, folder.test_set.parent)).encode())
             test.save(folder.test_set)
             state = setup.denoiser.state_dict(prefix=PREFIXES["raw"])

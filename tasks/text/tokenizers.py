@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any
 
 from mdm import InvalidProblem, Tokenizer, UserError, quote, trusts_remote_code
@@ -18,8 +18,12 @@ class Words(Tokenizer):
         return [_escaped(token) for token in re.findall(r"\S+|^\s+|\s+\Z|\s{2,}|[^\S ]", text)]
 
     def join(self, tokens: Sequence[str]) -> str:
-        before = zip([" ", *tokens], tokens, strict=False)
-        return "".join(" " * (not (last.isspace() or token.isspace())) + _unescaped(token) for last, token in before)
+        pieces = []
+        for last, token in pairwise([" ", *tokens]):
+            if not (last.isspace() or token.isspace()):
+                pieces.append(" ")
+            pieces.append(_unescaped(token))
+        return "".join(pieces)
 
     def spell(self, unit: str) -> list[str]:
         return [unit]
