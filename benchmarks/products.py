@@ -43,7 +43,7 @@ def attention_in_bf16(rounds: int) -> None:
     }
     for name, way in ways.items():
         seconds = _fastest(lambda way=way: way(*tensors).sum().backward(), rounds)  # type: ignore[misc]
-        print(f"  {name}: {1e3 * seconds:.1f} ms" + " (bf16 is emulated here)" * (not HAS_BF16))
+        print(f"  {name}: {1e3 * seconds:.1f} ms" + ("" if HAS_BF16 else " (bf16 is emulated here)"))
 
 
 def print_shares(timings: Mapping[str, Timing], work: Mapping[str, Callable[[], Any]]) -> None:

@@ -49,12 +49,7 @@ def against_baseline(rounds: int) -> None:
     if DEVICE.type == "cuda":
         variants["mdm replayed"] = {"trainer.replay": True}
         variants["mdm replayed in bf16"] = {"trainer.replay": True, "trainer.precision": "auto"}
-    rivals = {name: partial(time_run, preset, steps, **overrides) for name, overrides in variants.items()}
-    timings = in_turn({"baseline": partial(_time_loop, _baseline_loop, preset, steps)} | rivals, rounds)
-    loops = {"baseline": _baseline_loop} | dict.fromkeys(variants, _bare_loop)
-    print_shares(timings, {name: loop(_plan(preset, steps)).__next__ for name, loop in loops.items()})
-    for name in variants:
-        print(f"  {name} is {timings['baseline'].median / timings[name].median:.2f} × as fast")
+    _compare(preset, steps, variants, rounds)
 
 
 def small_addition(rounds: int) -> None:
@@ -63,8 +58,14 @@ def small_addition(rounds: int) -> None:
     variants: dict[str, dict[str, Any]] = {"mdm": {}, "mdm compiled": {"trainer.compile": True}}
     if HAS_BF16:
         variants |= {f"{name} in bf16": keys | {"trainer.precision": "bf16"} for name, keys in variants.items()}
+    _compare(preset, steps, variants, rounds)
+
+
+def _compare(preset: str, steps: int, variants: dict[str, dict[str, Any]], rounds: int) -> None:
     rivals = {name: partial(time_run, preset, steps, **overrides) for name, overrides in variants.items()}
     timings = in_turn({"baseline": partial(_time_loop, _baseline_loop, preset, steps)} | rivals, rounds)
+    loops = {"baseline": _baseline_loop} | dict.fromkeys(variants, _bare_loop)
+    print_shares(timings, {name: loop(_plan(preset, steps)).__next__ for name, loop in loops.items()})
     for name in variants:
         print(f"  {name} is {timings['baseline'].median / timings[name].median:.2f} × as fast")
 
