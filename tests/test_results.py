@@ -21,6 +21,7 @@ def test_the_tables_are_those_of_the_committed_results():
     ("name", "changes", "flags"),
     [
         ("small", {}, {}),
+        ("small_others", {}, {}),
         ("demo", {"seeds": [0, 1, 2, 3, 4]}, {}),
         ("fast", {}, {"trainer.fillers": "each"}),  # as its file of format 1 says; its layouts have none
     ],

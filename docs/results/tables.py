@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean, median, stdev
 from typing import Any
 
-from scipy.stats import fisher_exact
+from scipy.stats import fisher_exact, t
 
 from mdm.evaluation.statistics import wilson_interval
 from mdm.report import comparison_plots
@@ -19,6 +19,7 @@ HERE = Path(__file__).parent
 PAGE = HERE.with_suffix(".md")
 LEARNED, KEPT = 0.99, 0.9  # the shares of the natural sums and of the long chains, in the small study
 DECODERS = ("confidence", "oracle", "repair")
+BASE = ("uniform", "confidence")
 Row = Sequence[object]
 
 
@@ -190,10 +191,44 @@ def seeds(c: Comparison) -> str:
     return markdown(["Seed", *c.arms], ([seed, *(cell(arm, seed) for arm in c.arms)] for seed in numbers))
 
 
+# Its mazes and Sudokus
+
+
+def others(studied: Sequence[Comparison]) -> str:
+    def row(c: Comparison, arm: str) -> Row:
+        cells = ((arm, decoder, stratum) for stratum in ("natural", c.hardest) for decoder in DECODERS)
+        return [f"{c.label}, {c.hardest}" if arm == "uniform" else "", arm, *(spread(c, cell) for cell in cells)]
+
+    head = ["Task", "Masking", *(f"{part}: `{d}`" for part in ("Natural", "Hardest") for d in DECODERS)]
+    return markdown(head, (row(c, arm) for c in studied for arm in c.arms))
+
+
+def other_verdicts(studied: Sequence[Comparison]) -> str:
+    maze, sudoku = (next(c for c in studied if task in c.label) for task in ("maze", "sudoku"))
+
+    def trails(c: Comparison, arm: str, other: str) -> tuple[str, bool]:
+        own, others = (c.values((each, "confidence", c.hardest)) for each in (arm, other))
+        gaps = [100 * (own[seed] - others[seed]) for seed in own]
+        mean, half = fmean(gaps), t.ppf(0.975, len(gaps) - 1) * stdev(gaps) / len(gaps) ** 0.5
+        return f"{mean:+.1f} points [{mean - half:+.1f}, {mean + half:+.1f}]", mean + half < 0
+
+    restored, goal = (fmean(maze.values((*cell, maze.hardest)).values()) for cell in (("puma", "oracle"), BASE))
+    claims = [
+        ("Mazes: PUMA trails uniform on long corridors", *trails(maze, "puma", "uniform")),
+        ("Mazes: so does PAPL", *trails(maze, "papl", "uniform")),
+        ("Mazes: the oracle restores PUMA", f"{100 * restored:.1f} against {100 * goal:.1f}", restored >= goal),
+        ("Sudoku: uniform trails PUMA", *trails(sudoku, "uniform", "puma")),
+    ]
+    return markdown(
+        ["Claim", "Found", "Verdict"], ([*row, "holds" if holds else "not shown"] for *row, holds in claims)
+    )
+
+
 def page() -> str:
     """The page, with each table put after the comment that names it."""
     tables = {"accuracy": accuracy(study("fast")), "cure": cure(study("demo"))}
     tables |= {make.__name__: make(*study("small")) for make in (small, verdicts, seeds)}
+    tables |= {make.__name__: make(study("small_others")) for make in (others, other_verdicts)}
     return re.sub(
         r"(<!-- (\w+) -->\n\n)(\|.*\n)*\n?", lambda m: f"{m[1]}{tables[m[2]]}\n", PAGE.read_text(encoding="utf-8")
     )
