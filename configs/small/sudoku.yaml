@@ -1,16 +1,16 @@
-# The set-up of "The Confidence Shortcut" for Sudoku, on 4 × 4 cells. docs/results.md has the study.
+# The set-up of "The Confidence Shortcut" for Sudoku, at a size for one CPU core. docs/results.md has the study.
 preset: small/sudoku
-task: {name: sudoku, size: 4}
+task: {name: sudoku, size: 9}
 layout: paper
 denoiser: {name: transformer, layers: 3, heads: 4, width: 64, qk_norm: true, tie_embeddings: true,
            expansion: 3, bias: true, mask_logit: true}
 masking: uniform
 masking_options:
   papl: {alpha: 5}
-  puma: {k_start: 2, k_end: 6, k_increment: 1}
-data: {batch_size: 64, train_size: 2000, validation_size: 100, test_size: 200, stratum_size: 40, strata: [1, 10]}
+  puma: {k_start: 8, k_end: 40, k_increment: 5}
+data: {batch_size: 16, train_size: 20000, symmetries: true, validation_size: 50, test_size: 150, stratum_size: 100, strata: [0, 10]}
 optimizer: {name: muon, muon_lr: 0.005, lr: 2.0e-3, final_lr: 2.0e-4, warmup_steps: 100, weight_decay: 0.05, ema_decay: 0.99}
-trainer: {max_steps: 1000, val_check_interval: 100, fillers: each, select_by: step}
+trainer: {max_steps: 8000, val_check_interval: 2000, fillers: each, select_by: step}
 evaluation:
   decoders: [confidence, oracle, repair]
   validation_decoders: [confidence]
