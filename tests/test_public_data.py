@@ -115,6 +115,6 @@ def test_a_strong_preset_can_be_asked_every_public_test_problem_and_trains_on_no
     assert met(task) == 0
     if preset.startswith("cd"):  # few problems have so few numbers, so chance alone would not keep them out
         assert met(replace(task, avoid_public_tests=False, without_targets=())) > 0
-        assert {int(p.prompt.rpartition(",")[2]) for p in read[0].problems} == set(task.without_targets)
+        assert {int(p.prompt.rpartition(",")[2]) for p in read[-1].problems} == set(task.without_targets)
         listed = (ROOT / "tasks/countdown/public_tests.txt").read_text().split()
         assert {checksum(task.canonical(problem.prompt)) for file in read for problem in file.problems} <= set(listed)
