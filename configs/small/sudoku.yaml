@@ -7,10 +7,10 @@ denoiser: {name: transformer, layers: 3, heads: 4, width: 64, qk_norm: true, tie
 masking: uniform
 masking_options:
   papl: {alpha: 5}
-  puma: {k_start: 8, k_end: 40, k_increment: 5}
+  puma: {k_start: 3, k_end: 10, k_increment: 1, ramp: 1}  # with the paper's K of 8 to 40, it learns nothing at this batch size
 data: {batch_size: 16, train_size: 20000, symmetries: true, validation_size: 50, test_size: 150, stratum_size: 100, strata: [0, 10]}
 optimizer: {name: muon, muon_lr: 0.005, lr: 2.0e-3, final_lr: 2.0e-4, warmup_steps: 100, weight_decay: 0.05, ema_decay: 0.99}
-trainer: {max_steps: 8000, val_check_interval: 2000, fillers: each, select_by: step}
+trainer: {max_steps: 12000, val_check_interval: 2000, fillers: each, select_by: step}
 evaluation:
   decoders: [confidence, oracle, repair]
   validation_decoders: [confidence]
