@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME_OR_FILE",
-        help="studies/demo, shortcut, fast, ablation, text, paper or paper_addition, or a YAML file",
+        help="a shipped study, such as studies/demo or studies/small, or a YAML file",
     )
     add("--out", type=Path, metavar="DIR", help="default: runs/study-NAME")
     add("--seeds", nargs="+", metavar="N", help="instead of the study's own")

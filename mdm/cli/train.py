@@ -26,8 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME_OR_FILE",
-        help="addition, countdown, listops, maze, sudoku, any of them as paper/TASK, strong/NAME, text, "
-        "or a YAML file; "
+        help="a preset, such as addition, strong/sudoku or paper/maze (docs/presets.md has all), or a YAML file; "
         "of several, the later overrides, and flags override all",
     )
     add(
