@@ -11,9 +11,9 @@ import pyarrow
 from pyarrow import parquet
 
 from mdm.config import registry
-from mdm.data.reader import read_problems
 from mdm.data.splits import draw
 from mdm.problem.task import Problem
+from mdm.tables.reader import read_problems
 
 _FEW = 1000  # rows
 

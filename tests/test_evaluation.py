@@ -16,7 +16,6 @@ import mdm
 from mdm.config.building import build_layout
 from mdm.config.settings import EvaluationSettings
 from mdm.data.held_out import HeldOut
-from mdm.data.reader import ProblemFile
 from mdm.data.sets import ProblemSets
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import Methods
@@ -25,6 +24,7 @@ from mdm.report.comparison import comparisons
 from mdm.report.sources import read_sources
 from mdm.run.folder import RunFolder
 from mdm.system.cluster import Cluster
+from mdm.tables.reader import ProblemFile
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tiny import SMALL_TASKS
 
 import mdm
 from mdm.config import registry
-from mdm.data.reader import read_problems
+from mdm.tables.reader import read_problems
 
 SOLUTION = "123456789456789123789123456214365897365897214897214365531642978642978531978531642"
 PUZZLE = "".join("." if cell % 7 == 0 else digit for cell, digit in enumerate(SOLUTION))

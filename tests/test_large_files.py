@@ -17,10 +17,10 @@ from tiny import TINY, assert_same_weights
 import mdm
 from mdm.config.building import build_layout
 from mdm.config.resolve import resolve
-from mdm.data.reader import read_problems
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import draw
 from mdm.problem.batch import encode
+from mdm.tables.reader import read_problems
 
 DATA = {"train_file": "sums.csv", "by_rating": True, "skip_invalid": True, "keep": [1, 0.5, 1, 1]}
 
@@ -59,7 +59,7 @@ def test_it_gives_the_same_sets_messages_and_run_and_is_solved_only_once(sums, m
     assert "line 102" in messages
     mdm.train(TINY, overrides={"data": DATA}, skip_evaluation=True)
 
-    monkeypatch.setattr("mdm.data.reader.read_rows", None)
+    monkeypatch.setattr("mdm.tables.reader.read_rows", None)
     monkeypatch.setattr("mdm.data.training_set.encode", None)
     assert contents() == expected
     assert_same_weights(plain.path, mdm.train(TINY, overrides={"data": DATA}, skip_evaluation=True).path)

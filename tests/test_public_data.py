@@ -14,8 +14,8 @@ from tiny import ROOT, json_lines
 from mdm.config.building import build_layout
 from mdm.config.resolve import resolve
 from mdm.data.generation import generate
-from mdm.data.reader import read_problems
 from mdm.data.splits import keys_of
+from mdm.tables.reader import read_problems
 
 
 @pytest.fixture

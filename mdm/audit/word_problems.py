@@ -9,10 +9,10 @@ from pathlib import Path
 from mdm.audit.options import Options
 from mdm.audit.problems import AuditProblems, first_problems
 from mdm.data.held_out import HeldOut
-from mdm.data.reader import read_problems
 from mdm.problem.strata import strata_from
 from mdm.problem.task import Problem, Task
 from mdm.system.errors import InvalidProblem, quote
+from mdm.tables.reader import read_problems
 
 STRATA = strata_from([1, 4, 5, 6])  # by the lines of the solution
 

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.config.resolve import validate
     from mdm.data.fitting import options_from
-    from mdm.data.reader import read_problems
+    from mdm.tables.reader import read_problems
 
     reading: dict[str, Any] = {"encoding": overrides.pop("data.encoding", None), "skip_invalid": arguments.skip_invalid}
     task = task_from(arguments, overrides)

@@ -1,1 +1,1 @@
-"""Problems, generated or from files, on their way to becoming batches."""
+"""Sets of problems to train, validate and test on, and their batches."""

@@ -90,7 +90,9 @@ class CachedGenerator:
 def _own_code() -> str:
     """A hash of the packages of mdm that generate, read and encode problems."""
     root = Path(__file__).parents[1]
-    files = sorted(file for package in ("data", "problem", "system") for file in (root / package).glob("*.py"))
+    files = sorted(
+        file for package in ("data", "tables", "problem", "system") for file in (root / package).glob("*.py")
+    )
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

@@ -11,10 +11,10 @@ from mdm.config import registry
 from mdm.config.resolve import override
 from mdm.config.settings import DataSettings, Settings
 from mdm.data.cache import cache_folder
-from mdm.data.reader import read_problems
 from mdm.problem.task import Problem, Task
 from mdm.system.errors import UserError, quote
 from mdm.system.storage import write_atomically
+from mdm.tables.reader import read_problems
 
 Rows = Iterable[Mapping[str, Any] | tuple[Any, Any]]
 

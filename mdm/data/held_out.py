@@ -11,13 +11,13 @@ from typing import Any
 
 from mdm.config.identity import without_folder
 from mdm.data.cache import DAMAGE, pack, unpack
-from mdm.data.reader import ProblemFile
 from mdm.data.repeats import distinct_rows, other_answers
 from mdm.data.seen import SeenProblems
 from mdm.problem.strata import ALL, RowKind, Stratum, kinds_of_rows, label_of, without_nesting
 from mdm.problem.task import Problem, Task
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format, write_atomically
+from mdm.tables.reader import ProblemFile
 
 FORMAT = 2
 

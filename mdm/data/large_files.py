@@ -10,10 +10,10 @@ import pyarrow
 from pyarrow import ipc
 
 from mdm.data.cache import plain
-from mdm.data.reader import ProblemFile, Skipped
 from mdm.problem.task import Problem
 from mdm.system.console import warn
 from mdm.system.storage import writing
+from mdm.tables.reader import ProblemFile, Skipped
 
 _TEXTS = ("prompt", "answer", "metadata")
 _NUMBERS = {"difficulties": pyarrow.float64(), "keys": pyarrow.int64(), "lines": pyarrow.int64()}

@@ -6,9 +6,9 @@ from itertools import takewhile
 
 import numpy as np
 
-from mdm.data.reader import ProblemFile
 from mdm.data.splits import keys_of
 from mdm.problem.task import Problem, Task
+from mdm.tables.reader import ProblemFile
 
 
 def distinct_rows(task: Task, file: ProblemFile) -> np.ndarray:

@@ -16,7 +16,6 @@ from mdm.config.settings import DataSettings, Settings
 from mdm.data.cache import CachedGenerator, locked
 from mdm.data.descriptions import SetDescription, Source, describe_probe, describe_test, describe_validation, source_of
 from mdm.data.held_out import HeldOut, digest
-from mdm.data.reader import ProblemFile, read_problems
 from mdm.data.repeats import distinct_rows, first_distinct, other_answers
 from mdm.data.seen import SeenProblems
 from mdm.data.splits import SPLITS, in_split, keys_of, stream
@@ -27,6 +26,7 @@ from mdm.system.console import say, warn
 from mdm.system.errors import UserError
 from mdm.system.storage import file_digest
 from mdm.system.text import MAX_FILE_SIZE
+from mdm.tables.reader import ProblemFile, read_problems
 
 _TIER_SAMPLE = 20_000
 _LARGE_FILE = 2**23  # bytes; from this size on, what was read is cached

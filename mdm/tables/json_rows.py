@@ -10,11 +10,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from mdm.data.fields import Numeral, Row, column_names, fields_of, fold
 from mdm.problem.records import Line
 from mdm.problem.task import Task
 from mdm.system.errors import InvalidProblem, UserError, quote
 from mdm.system.text import MAX_LINE_LENGTH
+from mdm.tables.fields import Numeral, Row, column_names, fields_of, fold
 
 _MAX_VALUE_LENGTH = 8_000_000  # characters; the largest maze as a list of lists takes five million
 _DECODER = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral)

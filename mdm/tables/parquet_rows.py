@@ -6,10 +6,10 @@ from pathlib import Path
 import pyarrow
 from pyarrow import compute, parquet, types
 
-from mdm.data.fields import Row, fields_of
 from mdm.problem.task import Task
 from mdm.system.errors import UserError
 from mdm.system.text import MAX_LINE_LENGTH, check_unpacked_size
+from mdm.tables.fields import Row, fields_of
 
 _BATCH = 256  # rows
 _BYTES_A_VALUE = 32  # about what Python takes for the smallest

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdm.data.fields import Row, refusing_undecoded
-from mdm.data.rows import read_rows
 from mdm.data.splits import keys_of
 from mdm.problem.layout import Layout
 from mdm.problem.task import Problem, Task
 from mdm.system.console import progress, say, warn
 from mdm.system.errors import InvalidProblem, UserError, quote
 from mdm.system.workers import on_all_cores
+from mdm.tables.fields import Row, refusing_undecoded
+from mdm.tables.rows import read_rows
 
 _RATING_COLUMNS = ("rating", "difficulty")
 _BAR = 1000  # the steps of the progress bar
