@@ -78,11 +78,14 @@ class Addition(Task):
         digits: the length of an operand; shorter ones are padded with zeros.
         paper_tests: a stratum's test problems have one chain, exactly as long as its lower edge.
         leading_zeros: if false, generated operands have exactly `digits` digits, as in the paper.
+        zeros: the chance that a digit of a generated operand is replaced by 0. A digit beside a 0 predicts its
+            column of the sum by itself, which shows a model with learned positions where each column's digits stand.
     """
 
     digits: Annotated[int, Field(gt=0, le=10_000)] = 32
     paper_tests: bool = False
     leading_zeros: bool = True
+    zeros: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
     description = "Add two long numbers. Difficulty is the longest run of columns through which a carry would ripple."
     error_facts: ClassVar = {
@@ -112,6 +115,8 @@ class Addition(Task):
         operands = rng.integers(10, size=(2, self.digits))
         if not self.leading_zeros:
             operands[:, 0] = rng.integers(1, 10, 2)
+        if self.zeros:
+            operands[rng.random(operands.shape) < self.zeros] = 0
         return _from_digits(operands)
 
     def construct(self, rng: Generator, stratum: Stratum) -> Iterator[Problem]:

@@ -7,6 +7,7 @@
 #   two comparisons together. "No" needs an interval that rules out 5 points.
 name: replication
 seeds: [1000, 1001, 1002, 1003, 1004, 1005, 1006, 1007, 1008, 1009, 1010, 1011, 1012, 1013, 1014, 1015]
+learned: 0.99
 arms:
   uniform: {masking: uniform}
   papl: {masking: papl}

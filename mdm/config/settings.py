@@ -218,6 +218,8 @@ class EvaluationSettings(Section):
     """Also sample this many answers to each problem, for pass@k and the majority vote."""
     elbo: Annotated[bool, MEASURES] = False
     """Also estimate the negative ELBO of a token."""
+    snapshots: Annotated[NonNegativeInt, MEASURES] = 0
+    """Also score this many snapshots before the weights. Comparisons take the mean, since scores swing in training."""
     diagnose: Annotated[bool, MEASURES] = True
     """Explain the failures. That takes the oracle decoder, which then runs even if it is not listed."""
     report: Annotated[bool, MEASURES] = True

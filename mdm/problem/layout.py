@@ -251,6 +251,13 @@ class SequenceLayout(Layout[TaskT]):
         return [*symmetry.prompt, equals, *(equals + 1 + unit for unit in symmetry.answer)]
 
 
+class RotaryLayout(SequenceLayout[Task]):
+    """The same sequence with rotary positions in place of learned ones, as in diffusion language models."""
+
+    def axes(self) -> list[Axis]:
+        return [Axis(self.length(), "rotary")]
+
+
 class RelativeLayout(SequenceLayout[Task]):
     """The same sequence, with no weights that depend on its length, so that a model can be tested on larger problems.
 
@@ -269,4 +276,5 @@ class RelativeLayout(SequenceLayout[Task]):
         return Frame(tokens, np.column_stack([positions, to_end, positions > equals]))
 
 
-COMMON_LAYOUTS = {"sequence": SequenceLayout, "relative": RelativeLayout}  # every task has these
+# Every task has these.
+COMMON_LAYOUTS = {"sequence": SequenceLayout, "rotary": RotaryLayout, "relative": RelativeLayout}

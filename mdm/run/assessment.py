@@ -3,6 +3,7 @@
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from mdm.evaluation.methods import Method
 from mdm.evaluation.replays import replays
 from mdm.evaluation.sampling import add_sampled_measures, elbo_of
 from mdm.evaluation.schemas import ORACLE, Replay
-from mdm.run.loading import TrainedModel
+from mdm.run.loading import LoadedCheckpoint, TrainedModel
 from mdm.run.results import evaluation_output, keep_earlier, write_results
 from mdm.run.schemas import RESULTS_FORMAT, Results, TrainingSummary
 from mdm.system.cluster import Cluster, explaining_failures
@@ -127,6 +128,14 @@ def assess(
     }
     if elbo is not None:
         results["elbo"] = elbo
+    if settings.evaluation.snapshots and isinstance(model, LoadedCheckpoint):
+        results["snapshots"] = {model.step: results["rows"]}
+        earlier = [path for path in model.folder.snapshots() if int(path.stem[5:]) < model.step]
+        for path in earlier[-settings.evaluation.snapshots :]:
+            snapshot = LoadedCheckpoint(replace(model.run, checkpoint=path), model.weights, settings)
+            denoiser = snapshot.denoiser.to(cluster.device)
+            scored = [evaluator.score(denoiser, held_out, method) for method in methods]
+            results["snapshots"][snapshot.step] = [row for each in scored for row in each.rows]
     if out is None:
         return results
     with cluster.fail_together():

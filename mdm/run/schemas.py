@@ -88,7 +88,7 @@ class Results(TypedDict):
     by_passes: list[PassesRow]
     diagnosis: list[DiagnosisRow]
     elbo: NotRequired[Elbo]
-    snapshots: NotRequired[dict[int, list[ResultRow]]]  # by step; only `mdm.evaluate(checkpoint="all")` returns it
+    snapshots: NotRequired[dict[int, list[ResultRow]]]  # by step, these weights too: see `evaluation.snapshots`
     pooled: list[DiagnosisRow]  # a row a decoder, over the distinct problems of all strata
     seconds: dict[str, float]
     config: dict[str, Any]
@@ -100,6 +100,7 @@ class StudyRun(TypedDict):
     run: str  # its folder, within the study's
     results: Results
     curves: Curves
+    starts_from: NotRequired[str]  # the arm whose run of the same seed it went on from
     sweep: NotRequired[dict[str, Any]]  # if a sweep made its arm: that arm's label as "arm", and the "values" by key
 
 
@@ -115,6 +116,7 @@ class StudySummary(TypedDict):
 
     format: int
     name: str
+    learned: NotRequired[float | None]  # see `Study.learned`
     failed: list[FailedRun]
     runs: list[StudyRun]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
 from itertools import product
@@ -12,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PrivateAttr, 
 
 from mdm.config import registry
 from mdm.config.resolve import flatten, presets, read_yaml, resolve
-from mdm.config.settings import CONFIG_FORMAT, TEST_SET_KEYS, Settings
+from mdm.config.settings import CONFIG_FORMAT, TEST_SET_KEYS, Settings, Share
 from mdm.data.fitting import fitted_to_data
 from mdm.system.errors import UserError, quote, unknown
 from mdm.system.storage import file_name
@@ -34,11 +35,14 @@ class Study(BaseModel):
     arms: Annotated[dict[str, Overrides | None], Field(min_length=1)]
     """By label; an arm's `config` goes on top of the task's. The others are compared with the first.
 
-    With `sweep: {KEY: [VALUES]}`, an arm stands for one arm of each combination.
+    With `sweep: {KEY: [VALUES]}`, an arm stands for one arm of each combination. With `init_from: {arm: NAME}`,
+    it starts from the weights of that earlier arm's run of the same seed.
     """
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0, 1, 2]
     overrides: Overrides = {}
     """For every run. A task's own keys, and then an arm's, go on top."""
+    learned: Share | None = None
+    """The share of the natural problems that a run must solve to count in a verdict."""
     runs_per_gpu: Annotated[int, Field(gt=0, le=64)] = 1
     """Small models leave most of a GPU idle, so several runs can share one."""
     slurm: Overrides = {}
@@ -61,6 +65,12 @@ class Job:
     task: str
     arm: str
     settings: Settings
+    start: "Job | None" = None  # the one whose weights it starts from
+
+    @property
+    def wave(self) -> int:
+        """How many runs must finish, one after the other, before this one can begin."""
+        return 0 if self.start is None else self.start.wave + 1
 
     @property
     def name(self) -> str:
@@ -120,27 +130,45 @@ def _swept(study: Study, label: str, arm: Overrides) -> Iterator[tuple[str, Over
         yield name, arm | values
 
 
-def jobs_of(study: Study, flags: Mapping[str, Any]) -> list[Job]:
-    """Seed by seed, so that a study which is cut short has whole comparisons. `flags` override everything."""
+def jobs_of(study: Study, flags: Mapping[str, Any], out: Path = Path()) -> list[Job]:
+    """The runs, seed by seed. `flags` override everything, and `out` is the study's folder."""
     jobs = []
-    for seed in dict.fromkeys(study.seeds):
-        for task in study.tasks:
-            arms = [Job(task, arm, _settings(study, task, arm, {**flags, "seed": seed})) for arm in study.arms]
-            for job in arms[1:]:
-                _check_comparable(arms[0], job)
-            jobs += arms
+    for seed, task in product(dict.fromkeys(study.seeds), study.tasks):
+        arms: dict[str, Job] = {}
+        for arm in study.arms:
+            with naming(task, arm):
+                arms[arm] = _job(study, task, arm, {**flags, "seed": seed}, arms, out)
+        starts = [job.start for job in arms.values()]
+        first, *others = (job for job in arms.values() if job not in starts)
+        for job in others:
+            _check_comparable(first, job)
+        jobs += arms.values()
     return jobs
 
 
-def _settings(study: Study, task: str, arm: str, flags: Mapping[str, Any]) -> Settings:
-    of_task, of_arm = dict(study.tasks[task] or {}), dict(study.arms[arm] or {})
-    layers = [of_task.pop("config"), study.overrides, of_task, of_arm.pop("config", {}), of_arm]
+@contextmanager
+def naming(task: str, arm: str) -> Iterator[None]:
+    """Adds the task and the arm to the message of a mistake in their settings."""
     try:
-        if any("seed" in layer for layer in (study.overrides, of_task, of_arm)):
-            raise UserError("A study sets the seed of its runs. List them under `seeds`.")
-        return fitted_to_data(resolve(layers, flags))
+        yield
     except UserError as error:
         raise UserError(f"Task {quote(task)}, arm {quote(arm)}: {error}") from None
+
+
+def _job(study: Study, task: str, arm: str, flags: Overrides, earlier: Mapping[str, Job], out: Path) -> Job:
+    of_task = dict(study.tasks[task] or {})
+    of_arm = flatten(study.arms[arm] or {})
+    if any("seed" in layer for layer in (study.overrides, of_task, of_arm)):
+        raise UserError("A study sets the seed of its runs. List them under `seeds`.")
+    start = None
+    if "init_from.arm" in of_arm:
+        name = str(of_arm.pop("init_from.arm"))
+        if name not in earlier:
+            raise unknown("arm above this one, to start from:", name, earlier)
+        start = earlier[name]
+        of_arm["init_from"] = out / "runs" / start.name
+    layers = [of_task.pop("config"), study.overrides, of_task, of_arm.pop("config", {}), of_arm]
+    return Job(task, arm, fitted_to_data(resolve(layers, flags)), start)
 
 
 def _check_comparable(first: Job, other: Job) -> None:

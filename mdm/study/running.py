@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,7 +22,7 @@ from mdm.report.section import Section
 from mdm.report.sources import STUDY_FILE, study_entry
 from mdm.run.folder import RunFolder
 from mdm.run.schemas import STUDY_FORMAT, FailedRun, StudySummary
-from mdm.study.design import Job, Study, jobs_of, load_study
+from mdm.study.design import Job, Study, jobs_of, load_study, naming
 from mdm.study.folder import StudyFolder
 from mdm.study.launch import Command, gpus_to_use, local_slots, run_locally, run_on_slurm
 from mdm.system.cluster import hardware
@@ -58,7 +60,8 @@ def plan(
 ) -> tuple[Study, list[Job], StudyFolder]:
     study = load_study(config, **({"seeds": list(seeds)} if seeds else {}))
     study.slurm |= {} if isinstance(slurm, bool) else slurm
-    return study, jobs_of(study, overrides), StudyFolder(Path(out or Path("runs", f"study-{file_name(study.name)}")))
+    folder = StudyFolder(Path(out or Path("runs", f"study-{file_name(study.name)}")))
+    return study, jobs_of(study, overrides, folder.path), folder
 
 
 def run_and_report(
@@ -84,8 +87,9 @@ def run_and_report(
         say(f"Study {study.name} in {folder.path}: {len(jobs)} runs, of which {len(jobs) - len(left)} are finished.")
         failed: list[FailedRun] = []
         try:
-            for job, cause in _launch(study, left, folder, machines, plugins):
-                failed.append({"task": job.task, "arm": job.arm, "seed": job.settings.seed, "cause": cause})
+            for _, wave in groupby(sorted(left, key=attrgetter("wave")), attrgetter("wave")):
+                for job, cause in _launch(study, list(wave), folder, machines, plugins):
+                    failed.append({"task": job.task, "arm": job.arm, "seed": job.settings.seed, "cause": cause})
         finally:  # a study that is stopped can be reported on as far as it got
             if finished := [job for job in jobs if folder.state(job) == "finished"]:
                 _write_summary(study, folder, finished, failed)
@@ -100,7 +104,12 @@ def _launch(
     study: Study, jobs: Sequence[Job], folder: StudyFolder, machines: Machines, plugins: Sequence[Path]
 ) -> Iterator[tuple[Job, str]]:
     """Yields the runs that fail, each with its cause."""
-    commands = {folder.command(job, tuple(plugins)): job for job in jobs}
+    commands = {}
+    for job in jobs:
+        if job.start is None or folder.state(job.start) == "finished":
+            commands[folder.command(job, tuple(plugins))] = job
+        else:
+            yield job, f"The run of {quote(job.start.arm)} that it starts from has failed."
     if not commands:
         return
     ended: set[Command] = set()
@@ -143,15 +152,13 @@ def _share_trained(run: RunFolder, job: Job) -> float:
 
 def _check(job: Job, slurm: bool) -> None:
     """Finds a mistake now, and not hours into the study. A cluster's login node lacks the runs' hardware."""
-    try:
+    with naming(job.task, job.arm):
         for label in job.settings.evaluation.decoders:
             build_decoder(label, job.settings.evaluation.decoder_options)
         if not slurm:
             TrainingSetup(job.settings).check_hardware()
         if job.settings.trainer.num_nodes > 1:
             raise UserError("A study gives each run one node. Leave trainer.num_nodes at 1.")
-    except UserError as error:
-        raise UserError(f"Task {quote(job.task)}, arm {quote(job.arm)}: {error}") from None
 
 
 def _demand(hardware: tuple[str, int]) -> tuple[bool, int]:
@@ -170,9 +177,17 @@ def _write_summary(study: Study, folder: StudyFolder, finished: Sequence[Job], f
     tasks, arms = list(study.tasks), list(study.arms)
     in_order = sorted(finished, key=lambda job: (tasks.index(job.task), arms.index(job.arm), job.settings.seed))
     runs = [study_entry(job.task, job.arm, folder.path, Path("runs", job.name)) for job in in_order]
-    for run in runs:
+    for job, run in zip(in_order, runs, strict=True):
+        if job.start:
+            run["starts_from"] = job.start.arm
         if run["arm"] in study.sweeps:
             run["sweep"] = study.sweeps[run["arm"]]
-    summary: StudySummary = {"format": STUDY_FORMAT, "name": study.name, "failed": failed, "runs": runs}
+    summary: StudySummary = {
+        "format": STUDY_FORMAT,
+        "name": study.name,
+        "learned": study.learned,
+        "failed": failed,
+        "runs": runs,
+    }
     with folder.summary.replacing() as staging:
         write_atomically(staging / STUDY_FILE, f"{json.dumps(summary, separators=(',', ':'))}\n".encode())
