@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from mdm.data import json_rows
 from mdm.problem.records import Line, content_lines
 from mdm.problem.task import Task
 from mdm.system.errors import InvalidProblem, UserError, quote
 from mdm.system.text import MAX_LINE_LENGTH, open_unpacked, require_decoded, text_stream
+from mdm.tables import json_rows
 from mdm.tables.delimited import DELIMITERS, find_header, is_comment, table_rows
 from mdm.tables.fields import SPACING, Row, fold
 
