@@ -18,7 +18,7 @@ from benchmarks.harness import DEVICE, clock
 from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
 from mdm.problem.batch import encode
-from mdm.training.setup import TrainingSetup
+from mdm.run.starting import build_experiment
 
 GOALS: dict[str, tuple[dict[str, Any], float]] = {  # the task's options, and the share of natural problems to solve
     "addition": ({"digits": 4}, 0.9),
@@ -100,7 +100,7 @@ def _plain(task: str, options: dict[str, Any], goal: float, recipe: Recipe, limi
     network = {"layers": 2, "width": width, "heads": 4, "dropout": 0, "expansion": 3, "bias": True}
     keys = {"task": options, "layout": "sequence", "data": _DATA | {"batch_size": batch_size, "symmetries": False}}
     keys |= {"denoiser": network | {"gated": False, "qk_norm": False, "tie_embeddings": True}}
-    setup = TrainingSetup(resolve([task], keys | {"optimizer": {"lr": rate, "weight_decay": 0.01}}))
+    setup = build_experiment(resolve([task], keys | {"optimizer": {"lr": rate, "weight_decay": 0.01}}))
     sets, layout = ProblemSets.of(setup.settings, setup.layout), setup.layout
     model = baseline.Model(layout.specification, setup.settings)
     model.take_weights(setup.denoiser)

@@ -17,8 +17,8 @@ from mdm.config.resolve import resolve
 from mdm.data.splits import draw
 from mdm.evaluation.solving import solve
 from mdm.problem.batch import encode
+from mdm.run.starting import build_experiment
 from mdm.system.memory import keep_freed_memory
-from mdm.training.setup import TrainingSetup
 
 
 def against_baseline(rounds: int) -> None:
@@ -47,7 +47,7 @@ def growth(rounds: int) -> None:
 
 
 def _time_decoding(ours: bool) -> Trial:
-    plan = TrainingSetup(resolve(["paper/addition"], {}))
+    plan = build_experiment(resolve(["paper/addition"], {}))
     task, settings = plan.layout.task, plan.settings
     problems = list(islice(draw(task, 0, "test"), settings.evaluation.batch_size))
     if ours:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from benchmarks.harness import clock
-from mdm.config.building import build_layout
+from mdm.config.building import build_part
 from mdm.config.resolve import presets, resolve
 from mdm.data.generation import generate
 
@@ -16,7 +16,7 @@ def generation(rounds: int) -> None:
     """Each paper/ training set, once, on all cores, with numba's code already compiled."""
     for preset in (name for name in presets() if name.startswith("paper/")):
         settings = resolve([preset], {})
-        task = build_layout(settings).task
+        task = build_part("task", settings.task)
         count = _SUDOKUS if settings.task.name == "sudoku" else settings.data.train_size
         generate(task, "train", settings.seed, 1, None)
         start = clock()

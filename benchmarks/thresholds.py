@@ -11,7 +11,7 @@ from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
 from mdm.evaluation.schemas import ResultRow
 from mdm.problem.task import Problem
-from mdm.training.setup import TrainingSetup
+from mdm.run.starting import build_experiment
 
 THRESHOLDS = (0.9, 0.99, 0.999, 0.9999)
 RUNS = Path("runs", "benchmarks")  # the trained presets are kept here, for the next time
@@ -24,7 +24,7 @@ def thresholds(rounds: int) -> None:
             run = mdm.train(task, out=RUNS / task, resume=(RUNS / task).exists(), skip_evaluation=True)
             sizes = {"data.validation_size": count, "data.test_size": count, "data.stratum_size": 0}
             settings = resolve([run.config], sizes)
-            sets = ProblemSets.of(settings, TrainingSetup(settings).layout)
+            sets = ProblemSets.of(settings, build_experiment(settings).layout)
             plain, *rows = _decode(run, sets.validation.problems, THRESHOLDS, Path(folder))
             harmless = (
                 t for t, row in zip(THRESHOLDS, rows, strict=True) if row["solved"] >= plain["solved"] - 0.005001

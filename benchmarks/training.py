@@ -24,10 +24,11 @@ from mdm.data.training_set import TrainingSet
 from mdm.denoiser.calling import Predictor
 from mdm.masking.base import TrainingStep
 from mdm.problem.batch import encode
+from mdm.run.experiment import Experiment
+from mdm.run.starting import build_experiment
 from mdm.system.memory import keep_freed_memory
 from mdm.training.module import masked_loss
 from mdm.training.optimizer import Optimizer
-from mdm.training.setup import TrainingSetup
 
 WARM_UP = 50 if DEVICE.type == "cuda" else 2  # steps that are not timed
 _KINDS = {
@@ -123,8 +124,8 @@ def _overrides(steps: int) -> dict[str, Any]:
     }
 
 
-def _plan(preset: str, steps: int) -> TrainingSetup:
-    return TrainingSetup(resolve([preset], _overrides(steps)))
+def _plan(preset: str, steps: int) -> Experiment:
+    return build_experiment(resolve([preset], _overrides(steps)))
 
 
 def time_run(preset: str, steps: int, **overrides: Any) -> Trial:
@@ -152,7 +153,7 @@ def _time_loop(loop: Any, preset: str, steps: int) -> Trial:
     return Trial((clock() - start) / steps)
 
 
-def _baseline_loop(plan: TrainingSetup) -> Iterator[None]:
+def _baseline_loop(plan: Experiment) -> Iterator[None]:
     model = baseline.Model(plan.layout.specification, plan.settings)
     if not plan.settings.denoiser.options["qk_norm"]:
         model.take_weights(plan.denoiser)
@@ -160,9 +161,10 @@ def _baseline_loop(plan: TrainingSetup) -> Iterator[None]:
     return baseline.training_steps(model.to(DEVICE), problems.to(DEVICE), plan.settings)
 
 
-def _bare_loop(plan: TrainingSetup) -> Iterator[None]:
+def _bare_loop(plan: Experiment) -> Iterator[None]:
     """The product's own denoiser, data and optimiser, without Lightning."""
     keep_freed_memory()
+    assert plan.masking is not None
     settings, sets = plan.settings, ProblemSets.of(plan.settings, plan.layout)
     problems = TrainingSet(plan.layout, sets.training, DEVICE, seed=settings.seed, symmetries=False)
     denoiser, done = plan.denoiser.to(DEVICE), torch.zeros((), device=DEVICE)

@@ -4,6 +4,7 @@ from .api import (
     build as build,
     evaluate as evaluate,
     export as export,
+    harness as harness,
     load_run as load_run,
     run_audit as run_audit,
     run_study as run_study,
@@ -18,7 +19,13 @@ from .decoding.state import DecodingState as DecodingState, Move as Move
 from .denoiser.base import Denoiser as Denoiser
 from .evaluation.metrics import MeanLoss as MeanLoss, SolvedByStratum as SolvedByStratum, TokenAccuracy as TokenAccuracy
 from .evaluation.solution import Solution as Solution, Step as Step
-from .masking.base import Masking as Masking, TrainingState as TrainingState, TrainingStep as TrainingStep
+from .masking.base import (
+    LastingMasking as LastingMasking,
+    Masking as Masking,
+    Practice as Practice,
+    TrainingState as TrainingState,
+    TrainingStep as TrainingStep,
+)
 from .problem.batch import Batch as Batch, Inputs as Inputs
 from .problem.drawing import Cell as Cell, Drawing as Drawing
 from .problem.layout import (
@@ -29,7 +36,7 @@ from .problem.layout import (
     Specification as Specification,
 )
 from .problem.noise import Noise as Noise
-from .problem.records import Line as Line
+from .problem.records import Line as Line, column_name as column_name
 from .problem.strata import Stratum as Stratum
 from .problem.task import Problem as Problem, Symmetry as Symmetry, Task as Task
 from .problem.tokenizer import Tokenizer as Tokenizer
@@ -40,5 +47,6 @@ from .system.errors import (
     UserError as UserError,
     quote as quote,
 )
-from .system.trust import trusts_remote_code as trusts_remote_code
+from .system.hub import tokenizer_of as tokenizer_of
+from .system.permissions import trusts_remote_code as trusts_remote_code
 from .training.module import DiffusionModule as DiffusionModule

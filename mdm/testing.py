@@ -55,6 +55,18 @@ def splits_are_disjoint(task: Task, problems: Given = None) -> None:
         _require(found is not None, f"no {split} problem could be drawn: `canonical` must tell problems apart")
 
 
+def canonical_agrees_with_solve(task: Task, problems: Given = None) -> None:
+    """Prompts of one canonical form are one problem, so they are equally hard; and `solve` tidies none into another."""
+    if not task.can("solve"):
+        return
+    first_of: dict[str, Problem] = {}
+    for problem in _sample(task, problems):
+        form, solved = task.canonical(problem.prompt), task.solve(problem.prompt)
+        _require(task.canonical(solved.prompt) == form, f"`solve` changes the canonical form of {problem}")
+        other = first_of.setdefault(form, solved)
+        _require(other.difficulty == solved.difficulty, f"`canonical` takes {problem} and {other} for one problem")
+
+
 def solving_a_prompt_gives_its_problem(task: Task, problems: Given = None) -> None:
     if not task.can("solve"):
         return
@@ -134,11 +146,12 @@ def masked_state_is_blind_to_the_answer(task: Task, problems: Given = None) -> N
 def symmetries_keep_the_problem(task: Task, problems: Given = None) -> None:
     rng = stream(0, "symmetries")
     for problem in _sample(task, problems):
-        if (symmetry := task.symmetry(rng)) is None or not task.can("solve"):
+        if (symmetry := task.symmetry(rng)) is None:
             return
         symbols, units = task.prompt_symbols(problem.prompt), task.units(problem)
-        moved = task.solve("".join(symmetry.rename.get(symbols[i], symbols[i]) for i in symmetry.prompt))
-        answer = task.join(moved.prompt, [symmetry.rename.get(units[i], units[i]) for i in symmetry.answer])
+        prompt = "".join(symmetry.rename.get(symbols[i], symbols[i]) for i in symmetry.prompt)
+        answer = task.join(prompt, [symmetry.rename.get(units[i], units[i]) for i in symmetry.answer])
+        moved = task.solve(prompt) if task.can("solve") else Problem(prompt, answer, problem.difficulty)
         _require(task.verify(moved, answer), f"a symmetry broke the answer of {problem}")
         _require(
             task.canonical(moved.prompt) == task.canonical(problem.prompt), f"a symmetry changed {problem}'s split"
@@ -148,6 +161,7 @@ def symmetries_keep_the_problem(task: Task, problems: Given = None) -> None:
 CHECKS: tuple[Callable[..., None], ...] = (
     same_seed_gives_the_same_problems,
     splits_are_disjoint,
+    canonical_agrees_with_solve,
     solving_a_prompt_gives_its_problem,
     encoding_round_trips,
     verifier_rejects_near_misses,

@@ -208,14 +208,22 @@ class Addition(Task):
 
     def prompt_from(self, fields: Mapping[str, str]) -> str | None:
         whole = super().prompt_from(fields)
-        has_operands = {"a", "b"} <= fields.keys() and (fields["a"] or fields["b"] or not whole)
+        has_operands = (
+            not self.problem_column and {"a", "b"} <= fields.keys() and (fields["a"] or fields["b"] or not whole)
+        )
         return f"{fields['a']}+{fields['b']}" if has_operands else whole
 
     def columns_hint(self) -> str:
         return f"Call the operands' columns a and b, or the whole sum's one of: {', '.join(self.problem_columns)}"
 
     def with_answer(self, problem: Problem, answer: str) -> Problem:
-        return super().with_answer(problem, _whole_number(_TAG.sub("", answer).strip().strip("$|").removesuffix(".")))
+        number = _whole_number(_TAG.sub("", answer).strip().strip("$|").removesuffix("."))
+        if number != problem.answer and _trim(number[::-1]) in (
+            problem.answer,
+            _add(*problem.prompt[::-1].split("+")).answer,
+        ):
+            raise InvalidProblem(f"the digits of {quote(number)} are reversed; write the highest digit first")
+        return super().with_answer(problem, number)
 
 
 def columns(prompt: str, width: int) -> list[tuple[str, str]]:

@@ -22,6 +22,9 @@ class PaperLayout(SequenceLayout[TaskT]):
         fillers = [token for token in super().vocabulary() if token not in plain and self.has_fillers]
         return list(dict.fromkeys([*self.symbols(), self.separator, *fillers, PAD]))
 
+    def fillers(self) -> list[str]:
+        return []  # the paper's decoder spends a pass on each
+
     def symbols(self) -> list[str]:
         return list(self.task.symbols)
 

@@ -10,6 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from random import Random
 from string import ascii_letters
 from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
+from zlib import crc32
 
 from numpy.random import Generator
 from pydantic import Field
@@ -65,18 +66,22 @@ class Program(Task):
     Options:
         lines: of a generated program, and the most that the model holds.
         modulus: values run from 0 to one less than this.
+        any_order: programs that differ only in the order of their lines are one problem, and share a split.
     """
 
     lines: Annotated[int, Field(ge=4, le=len(ascii_letters))] = 16
     modulus: Annotated[int, Field(ge=2, le=10)] = 3
+    any_order: bool = True
 
-    description = (
-        "Work out every line of a shuffled program, in which a line adds up others. "
-        "Difficulty is the longest chain of lines that read one another."
-    )
     symbols = (*ascii_letters, *DIGITS, "=", "+", " ")
     layouts: ClassVar = {"inplace": LineLayout}
     problem_columns = (*Task.problem_columns, "program")
+
+    def __post_init__(self) -> None:
+        vars(self)["description"] = (
+            f"Work out every line of a shuffled program, in which a line adds up others, modulo {self.modulus}. "
+            "Difficulty is the longest chain of lines that read one another."
+        )
 
     @property
     def edges(self) -> list[int]:
@@ -117,8 +122,15 @@ class Program(Task):
         return [None] * len(parse(prompt))
 
     def canonical(self, prompt: str) -> str:
-        """The names do not matter."""
-        return " ".join(f"{sorted(line.reads)}{line.constant}" for line in parse(prompt))
+        """The names do not matter. Each line is known by its constant, and by what the lines that it reads are."""
+        lines = parse(prompt)
+        if not self.any_order:
+            return " ".join(f"{sorted(line.reads)}{line.constant}" for line in lines)
+        forms, depths = [0] * len(lines), _depths(lines)
+        for index in sorted(range(len(lines)), key=depths.__getitem__):
+            reads = sorted(forms[other] for other in lines[index].reads)
+            forms[index] = crc32(f"{reads}{lines[index].constant}".encode())
+        return str(sorted(forms))
 
     def check_size(self, prompt: str) -> None:
         if (count := len(parse(prompt))) > self.lines:

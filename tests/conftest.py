@@ -22,6 +22,7 @@ def _isolated(tmp_path_factory):
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("MDM_CACHE", str(home / "cache"))
         patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("HF_DATASETS_CACHE", str(home / "datasets"))
         patch.setenv("HF_MODULES_CACHE", str(home / "modules"))
         patch.setenv("WANDB_MODE", "offline")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
@@ -60,6 +61,16 @@ def public():
     if "MDM_PUBLIC_DATA" not in os.environ:
         pytest.skip("MDM_PUBLIC_DATA is not set")
     return Path(os.environ["MDM_PUBLIC_DATA"])
+
+
+@pytest.fixture
+def distilbert():
+    """A real pretrained model, if it is in Hugging Face's cache. `.ci/run` puts it there."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not isinstance(try_to_load_from_cache("distilbert/distilbert-base-uncased", "model.safetensors"), str):
+        pytest.skip("distilbert/distilbert-base-uncased has not been downloaded")
+    return "distilbert/distilbert-base-uncased"
 
 
 @pytest.fixture

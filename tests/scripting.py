@@ -9,12 +9,11 @@ from tiny import batch_of, noise_for
 import mdm
 from mdm.decoding.history import History
 from mdm.denoiser.calling import Predictor
-from mdm.evaluation.solving import starting_state
 
 
 class Function(mdm.Denoiser):
     def __init__(self, predict):
-        super().__init__(SimpleNamespace(endings=[0]))
+        super().__init__(SimpleNamespace(endings=[0], fillers=[]))
         self.predict = predict
 
     def forward(self, inputs, window):
@@ -32,11 +31,14 @@ class Outcome(NamedTuple):
 def decode(predict, decoder, batch, noise, detail="nothing"):
     """`predict` is a denoiser, or a function from inputs to logits."""
     denoiser = predict if isinstance(predict, mdm.Denoiser) else Function(predict)
-    decoder, history = decoder.fitted_to({}), History.of(len(batch), batch.mask_token, detail)
-    state = starting_state(batch, noise, decoder)
+    decoder, history = decoder.fitted_to({"feedback": "samples"}), History.of(len(batch), batch.mask_token, detail)
+    ranks = batch.ranks if decoder.needs_ranks else None
+    state = mdm.DecodingState(
+        batch.inputs(batch.maskable), batch.maskable, batch.maskable, ranks, noise, 0, batch.mask_token
+    )
     network = mdm.Network.of(Predictor(denoiser, slice(None)), state)
     decoded = decoder.decode(state, network, history)
-    return Outcome(*decoded, network.passes, [timeline.events for timeline in history.timelines])
+    return Outcome(*decoded, network.passes, [timeline.events for timeline in history.read()])
 
 
 def scripted(logits):

@@ -179,4 +179,6 @@ def test_a_looped_denoiser_is_audited_in_the_passes_that_wrote_its_answer(decode
     if not decoder.startswith("repair"):
         standing = {step.position: step.probability for step in solution.steps}
         assert recording.confidence == pytest.approx(min(standing.values()), rel=1e-4)
-    assert mdm.run_audit(run, decoder=decoder, limit=3, runs=2, calibration=2, noise_problems=1, noise_layers=1)
+    mdm.run_audit(run, decoder=decoder, limit=3, runs=2, calibration=2, noise_problems=1, noise_layers=1)
+    audited = json_lines((run.path / "audit/problems.jsonl").read_text())
+    assert [line["answer"] for line in audited] == run.solve([line["problem"] for line in audited], decoder=decoder)

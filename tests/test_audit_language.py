@@ -93,7 +93,7 @@ def test_a_batch_records_what_a_plain_pass_over_each_reply_shows(family):
 
 
 def test_noise_reaches_a_language_models_answers(monkeypatch):
-    monkeypatch.setattr("mdm.audit.language.final_number", lambda text: text)
+    monkeypatch.setattr("mdm.audit.language.final_answer", lambda text: text)
     subject = load_subject(save_model("model", 2), Options(max_new_tokens=8), torch.device("cpu"))
     asked = [Problem(row["question"], "", 2) for row in ROWS[:4]]
     own = [recording.text for recording in subject.answer(asked, "graded")]

@@ -28,14 +28,14 @@ from mdm.config.resolve import resolve
 from mdm.decoding.left_to_right import LeftToRight
 from mdm.evaluation.evaluator import Attempt
 from mdm.evaluation.sampling import majority_is_right, negative_elbos, pass_at
-from mdm.training.setup import TrainingSetup
+from mdm.run.starting import build_experiment
 
 FEW = {"test_size": 3, "validation_size": 1, "stratum_size": 0, "train_size": 20}
 
 
 def test_the_baseline_has_the_same_size_and_the_same_first_weights():
     ours, theirs = (
-        TrainingSetup(resolve(["paper/addition", *more], {"layout": "paper"})).denoiser
+        build_experiment(resolve(["paper/addition", *more], {"layout": "paper"})).denoiser
         for more in ([], ["autoregressive"])
     )
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from mdm.tasks.compiled import compiled
@@ -12,9 +13,10 @@ from texts import save_bert
 from tiny import ROOT, json_lines, tiny_config
 
 import mdm
-from mdm.config.building import build_masking
+from mdm.config.building import build_part
 from mdm.config.resolve import presets, resolve
-from mdm.training.setup import TrainingSetup
+from mdm.problem.batch import encode
+from mdm.run.starting import build_experiment
 
 
 @pytest.mark.parametrize(
@@ -148,13 +150,15 @@ def test_flags_override_files_and_a_masking_brings_the_presets_options(cli):
 
 @pytest.mark.parametrize("preset", [name for name in presets() if name not in ("text", "autoregressive")])
 def test_every_preset_builds(preset):
-    base = [preset.replace("gpu/", "strong/")] * preset.startswith("gpu/")
-    plan = TrainingSetup(resolve([*base, preset], {}))
+    plan = build_experiment(resolve([preset], {}))
     for masking in ("papl", "puma"):
-        assert build_masking(resolve([*base, preset], {"masking": masking}))
+        settings = resolve([preset], {"masking": masking})
+        assert (
+            vars(build_part("masking", settings.masking)).items() >= settings.masking_options.get(masking, {}).items()
+        )
     assert plan.settings.preset == preset
-    published = {"paper/addition": 99, "paper/maze": 883, "paper/sudoku": 163}
-    assert plan.layout.length() == published.get(preset, plan.layout.length())
+    batch = encode(plan.layout, [plan.layout.task.generate(np.random.default_rng(0))]).select(slice(None))
+    assert plan.denoiser(batch.inputs(batch.maskable), batch.window).isfinite().all()
 
 
 def test_generate_fills_a_stratum_and_says_when_it_runs_out(cli):

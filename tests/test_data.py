@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 from mdm.tasks.addition import Addition
-from tiny import TINY, batches_of
+from tiny import TINY, batches_of, layout_of
 
-from mdm.config.building import build_layout
 from mdm.config.resolve import resolve
 from mdm.data import generation
 from mdm.data.sets import ProblemSets
@@ -21,7 +20,7 @@ CPU = Cluster(torch.device("cpu"))
 
 def sets_for(**overrides):
     settings = resolve([TINY], {key.replace("__", "."): value for key, value in overrides.items()})
-    return ProblemSets.of(settings, build_layout(settings))
+    return ProblemSets.of(settings, layout_of(settings))
 
 
 def keys(sets, problems):
@@ -110,7 +109,7 @@ def test_processes_and_accumulation_only_slice_one_experiment():
 @pytest.mark.parametrize("layout", ["sequence", "inplace"])
 def test_symmetries_turn_one_sudoku_into_many_valid_ones(layout):
     settings = resolve([TINY], {"task": "sudoku", "layout": layout, "data.symmetries": True})
-    layout = build_layout(settings)
+    layout = layout_of(settings)
     original = ProblemSets.of(settings, layout).training[0]
     batch = next(batches_of(TrainingSet(layout, [original], CPU.device, seed=0, symmetries=True))).fresh
     assert batch.maskable[:, batch.window].sum() == batch.maskable.sum()

@@ -2,14 +2,14 @@ from itertools import groupby
 
 import pytest
 import torch
+from mdm.tasks.text import Text
+from mdm.tasks.text.layout import TextLayout
 from scripting import decode, order_of, scripted
 from tiny import batch_of, noise_for
 
 import mdm
 from mdm import Decoder, Move, UserError
 from mdm.config.building import build_decoder
-from mdm.config.registry import BUILT_IN
-from mdm.decoding import base
 from mdm.decoding.checked import Checked
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.oracle import Oracle
@@ -18,6 +18,7 @@ from mdm.decoding.remask import Remask
 from mdm.decoding.repair import Repair
 from mdm.denoiser.scores import SCORES
 from mdm.evaluation.solving import solve
+from mdm.problem.batch import encode
 from mdm.problem.noise import Noise
 
 # Top probability .6 .55 .56 .4; margin .25 .32 .125 .05; entropy .82 1.00 .71 1.08; top logit at position 3.
@@ -199,14 +200,47 @@ def test_top_p_samples_among_the_fewest_tokens_that_reach_it():
     assert counts[0] == counts[2] == 0
 
 
-@pytest.mark.parametrize("name", BUILT_IN["decoder"])
-def test_reading_the_device_only_every_few_moves_changes_no_answer_step_or_count(monkeypatch, tiny_run, name):
-    run = mdm.load_run(tiny_run)
-    options = {"deduce": ":budget=9,belief=0.3", "revise": ":belief=0,budget=6", "confidence": ":threshold=0.15"}
-    problems, found = [run.task.solve(text) for text in ("1+2", "9999+1", "4321+5678")], []
-    for interval in (1, 4):
-        monkeypatch.setitem(base._MOVES_BETWEEN_READS, "cpu", interval)
-        decoder, given = run._model.methods.one(name + options.get(name, "")).decoder, [{}, {0: "1", 1: "0"}, {2: "9"}]
-        solutions = solve(run.denoiser, run._model.layout, problems, decoder, given=given, detail="everything")
-        found.append([(s.tokens, s.passes, s.out_of_budget, [tuple(step)[:3] for step in s.steps]) for s in solutions])
-    assert found[0] == found[1]
+class Copier(mdm.Denoiser):
+    """Knows each answer, which is its prompt. It is surest of the last positions, and counts those that it computes."""
+
+    def __init__(self, layout, prompt):
+        super().__init__(layout.specification)
+        self.right, self.computed = encode(layout, [mdm.Problem(prompt, prompt, 0)]).select(slice(None)).tokens[0], 0
+
+    def forward(self, inputs, window):
+        sureness = torch.arange(len(self.right))[:, None] + 5.0
+        return (sureness * torch.eye(self.specification.mask_token)[self.right])[None, window]
+
+    def logits_at(self, inputs, positions):
+        self.computed += positions.numel()
+        return super().logits_at(inputs, positions)
+
+
+class Echo(mdm.Task):
+    symbols, edges, prompt_length, answer_length = "ab", (0,), 2, 48
+
+
+@pytest.mark.parametrize(
+    "layout", [mdm.SequenceLayout(Echo()), TextLayout(Text(vocabulary=["a", "b"], max_prompt=2, max_answer=48))]
+)
+@pytest.mark.parametrize(
+    ("decoder", "most"),
+    [
+        ("confidence", 3),
+        ("left_to_right", 3),
+        ("random", 8),
+        ("confidence:block=8", 3),
+        ("confidence:end_last=true", 48),
+    ],
+)
+def test_what_follows_the_end_takes_no_passes_of_its_own(layout, decoder, most):
+    (solution,) = solve(Copier(layout, "ab"), layout, ["ab"], build_decoder(decoder))
+    assert solution.tokens == [token for token, _ in layout.write(mdm.Problem("ab", "ab", 0))]
+    assert solution.passes <= most
+    assert (solution.passes == 48) == ("end_last" in decoder)
+
+
+def test_logits_are_computed_only_for_the_masks_of_the_open_block():
+    layout = mdm.SequenceLayout(Echo())
+    solve(denoiser := Copier(layout, "ab"), layout, ["ab"], build_decoder("confidence:block=4,end_last=true"))
+    assert denoiser.computed == 4 * 45 + 3 + 2 + 1

@@ -9,11 +9,10 @@ from hypothesis import given, strategies as st
 from mdm.tasks.addition import Addition, ColumnLayout
 from mdm.tasks.maze import Maze
 from scipy.stats import binomtest
-from tiny import TINY, json_lines
+from tiny import TINY, json_lines, layout_of
 from torch.nn.functional import one_hot
 
 import mdm
-from mdm.config.building import build_layout
 from mdm.config.settings import EvaluationSettings
 from mdm.data.held_out import HeldOut
 from mdm.data.sets import ProblemSets
@@ -95,7 +94,7 @@ def test_predictions_do_not_depend_on_the_batch_size_or_on_the_stored_test_set(r
 
 def test_a_file_gets_its_own_folder_with_its_skips_and_a_warning_of_overlap(cli, run):
     settings = RunFolder(run).settings()
-    a, b = ProblemSets.of(settings, build_layout(settings)).training[0].prompt.split("+")
+    a, b = ProblemSets.of(settings, layout_of(settings)).training[0].prompt.split("+")
     Path("mine.txt").write_text(f"{b}+{a}\n123456+1\n4545+5454\n")
     before = (run / "eval/results.json").read_text()
 

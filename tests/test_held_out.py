@@ -14,6 +14,7 @@ from tiny import TINY, json_lines, text_of_page
 
 import mdm
 from mdm.data.splits import draw
+from mdm.evaluation import evaluator
 
 WORDS = ["".join(letters) for letters in product("abcd", repeat=4)]
 ROWS = list(zip(WORDS, random.Random(0).choices("abcd", k=len(WORDS)), strict=True))
@@ -122,5 +123,21 @@ def test_countdown_generates_no_problem_of_the_public_tests():
     assert public() == 0 < public(avoid_public_tests=False)
 
 
-def test_the_selective_reveal_gives_no_length_away_by_default():
-    assert not mdm.build(TINY)[0].settings.evaluation.reveal_fillers
+def test_the_selective_reveal_gives_no_length_away_by_default(monkeypatch):
+    shown, solve = [], evaluator.solve
+
+    def spying(*arguments, given, **options):
+        shown.extend(token for row in given for token in row.values())
+        return solve(*arguments, given=given, **options)
+
+    monkeypatch.setattr(evaluator, "solve", spying)
+    keys = {
+        "task": "listops",
+        "layout": "sequence",
+        "evaluation": {"selective_reveal": True, "decoders": ["confidence"]},
+    }
+    run = mdm.train(TINY, overrides=keys | {"evaluation.diagnose": False}, skip_training=True)
+    assert shown
+    assert not [token for token in shown if token.startswith("<")]
+    mdm.evaluate(run, overrides={"evaluation.reveal_fillers": True})
+    assert "<end>" in shown

@@ -8,10 +8,10 @@ import pytest
 from tiny import ROOT, TINY
 
 from mdm.config import registry
-from mdm.config.identity import changed_settings, differing_keys, identity, without_paths
+from mdm.config.identity import differing_keys, identity, without_paths
 from mdm.config.resolve import resolve
-from mdm.run.contents import contents_of
 from mdm.run.folder import RunFolder
+from mdm.run.provenance import data_contents, model_contents
 
 FILES = {
     "plugin.py": '''
@@ -56,7 +56,7 @@ def task_digest(name, old="", new=""):
         registry.load_plugins([folder / "plugin.py"])
         for module in [module for module in sys.modules if module.startswith(name)]:
             del sys.modules[module]
-        return contents_of(resolve([TINY], {"task": name}))[f"task {name}"]
+        return model_contents(resolve([TINY], {"task": name}))[f"task {name}"]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_plugin_is_known_by_the_code_that_it_runs(old, new, counts):
 
 def identity_with(overrides):
     settings = resolve([TINY], overrides)
-    return identity(settings, contents_of(settings))
+    return identity(settings, data_contents(settings))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_setting_without_a_mark_makes_another_experiment(key, value):
 
 def test_hardware_logging_and_measures_leave_the_experiment_as_it_is():
     keys = {"trainer.devices": 2, "wandb.enabled": True, "evaluation.elbo": True, "trainer.save_interval": 3}
-    assert changed_settings(resolve([TINY], {}), resolve([TINY], keys)) == ""
+    assert differing_keys(identity_with({}), identity_with(keys)) == []
 
 
 def test_a_file_is_known_by_its_content_and_not_by_its_name():

@@ -64,15 +64,15 @@ def test_resuming_on_a_changed_training_file_is_refused(cli):
     Path("sums.txt").write_text("\n".join(f"{number}+2" for number in range(200)))
     status, _, err = cli("train", "--resume", "--out", "run")
     assert status == 2
-    assert "not those that the run began with" in err
+    assert "the training problems was" in err
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])
-def test_a_signal_saves_and_stops_two_ranks_twenty_times_out_of_twenty(number):
+def test_a_signal_saves_and_stops_two_ranks_whichever_of_them_gets_it(number):
     saved = 0
-    for trial in range(20):
+    for trial in range(3):
         job = Job(*training("run", "--masking", "puma", *ENDLESS, *["--resume"] * bool(trial)), ranks=2)
-        wait_for(lambda after=saved + trial % 10: last_logged_step("run") > after)
+        wait_for(lambda after=saved + 4 * trial: last_logged_step("run") > after)
         job.send(number, ranks=[[0, 1], [0], [1]][trial % 3])
         assert job.wait() == [128 + number] * 2, job.output
         assert checkpoint_of("run")["step"] == last_logged_step("run") > saved

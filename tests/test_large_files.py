@@ -12,10 +12,9 @@ from mdm.tasks.addition import Addition
 from mdm.tasks.sudoku import Sudoku
 from mdm.tasks.sudoku.search import search
 from mdm.tasks.sudoku.solver import CANDIDATES, board_from, place, propagate, tightest, to_grid
-from tiny import TINY, assert_same_weights
+from tiny import TINY, assert_same_weights, layout_of
 
 import mdm
-from mdm.config.building import build_layout
 from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import draw
@@ -46,7 +45,7 @@ def as_large(monkeypatch):
 
 def contents():
     settings = resolve([TINY], {"data": DATA})
-    sets = ProblemSets.of(settings, build_layout(settings))
+    sets = ProblemSets.of(settings, layout_of(settings))
     return sets.training, sets.training_keys.tolist(), sets.validation, sets.test, sets.skipped_in_training
 
 
@@ -88,7 +87,7 @@ def test_the_first_bad_row_is_named_whichever_part_it_is_in(sums, monkeypatch, s
 
 
 def test_encoding_in_parts_gives_the_same_tensors(monkeypatch):
-    layout = build_layout(resolve(["listops"], {}))
+    layout = layout_of(resolve(["listops"], {}))
     problems = [layout.task.solve("[MAX 1 2 ]")] * 20 + list(islice(draw(layout.task, 0, None), 130))
     whole = encode(layout, problems)
     as_large(monkeypatch)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 import torch
 from mdm.tasks.sudoku.techniques import SEARCH
 from scripting import decode
 from tiny import TINY, batch_of, checkpoint_of, metrics_of, noise_for
 
 import mdm
-from mdm.config.building import build_layout
 from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
 from mdm.data.splits import draw, keys_of
@@ -23,17 +23,17 @@ from mdm.decoding.confidence import Confidence
 from mdm.decoding.oracle import Oracle, ranked_for
 from mdm.decoding.state import Decoded
 from mdm.problem.batch import encode
+from mdm.run.starting import build_experiment
 from mdm.training.optimizer import Optimizer, rate_factor
-from mdm.training.setup import TrainingSetup
 
 
 def layout_of(task, **overrides):
-    return build_layout(resolve([f"paper/{task}"], overrides))
+    return tiny.layout_of(resolve([f"paper/{task}"], overrides))
 
 
 def sets_of(config, **overrides):
     settings = resolve([config], overrides)
-    return ProblemSets.of(settings, build_layout(settings))
+    return ProblemSets.of(settings, tiny.layout_of(settings))
 
 
 def spelled(layout, problem):
@@ -53,7 +53,7 @@ def spelled(layout, problem):
 )
 def test_the_size_of_each_model(task, tokens, positions, weights):
     with torch.device("meta"):
-        setup = TrainingSetup(resolve([f"paper/{task}"], {}))
+        setup = build_experiment(resolve([f"paper/{task}"], {}))
     assert (len(setup.layout.token_ids), setup.layout.length()) == (tokens, positions)
     assert sum(map(torch.numel, setup.denoiser.parameters())) == weights
 
@@ -70,7 +70,7 @@ def test_the_size_of_each_model(task, tokens, positions, weights):
 )
 def test_each_schedule(task, rates, rises):
     with torch.device("meta"):
-        setup = TrainingSetup(resolve([f"paper/{task}"], {"masking": "puma"}))
+        setup = build_experiment(resolve([f"paper/{task}"], {"masking": "puma"}))
     optimizer, steps = setup.settings.optimizer, setup.settings.trainer.max_steps
     found = {step: optimizer.lr * float(rate_factor(optimizer, torch.tensor(float(step)), steps)) for step in rates}
     assert found == pytest.approx(rates, rel=1e-4)
@@ -79,7 +79,7 @@ def test_each_schedule(task, rates, rises):
 
 
 def test_every_parameter_decays_and_biases_start_at_zero():
-    setup = TrainingSetup(resolve(["paper/addition"], {}))
+    setup = build_experiment(resolve(["paper/addition"], {}))
     groups = Optimizer(setup.denoiser, setup.settings.optimizer, bf16=False).param_groups
     assert {group["weight_decay"] for group in groups} == {0.1}
     biases = [weight for name, weight in setup.denoiser.named_parameters() if name.endswith("bias")]
@@ -87,7 +87,7 @@ def test_every_parameter_decays_and_biases_start_at_zero():
 
 
 def test_the_mask_is_in_the_softmax_of_training_and_nowhere_else():
-    setup = TrainingSetup(resolve(["paper/addition"], {}))
+    setup = build_experiment(resolve(["paper/addition"], {}))
     batch = encode(setup.layout, ["1+1"]).select(slice(None))
     widths = [setup.denoiser.train(mode)(batch.inputs(batch.maskable), slice(None)).shape[-1] for mode in (True, False)]
     assert widths == [14, 13]

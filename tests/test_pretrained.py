@@ -1,7 +1,6 @@
 """Pretrained models as denoisers: loading, prompts, what is stored, exports and audits."""
 
 import gc
-import json
 import shutil
 from pathlib import Path
 
@@ -121,7 +120,7 @@ def test_a_lora_run_stores_and_averages_only_its_adapters_and_notices_another_ba
     assert models == [run.denoiser]
     stored = checkpoint_of(run.path)
     for part in ("weights", "ema"):
-        assert [name for name in stored[part] if ".lora_" not in name] == ["frozen_fingerprint"]
+        assert [name for name in stored[part] if ".lora_" not in name] == []
     dtypes = {".lora_" in name: weight.dtype for name, weight in run.denoiser.named_parameters()}
     assert dtypes == {True: torch.float32, False: torch.bfloat16}
     module, _ = mdm.build("text", rows=pairs(), overrides=keys)
@@ -130,7 +129,7 @@ def test_a_lora_run_stores_and_averages_only_its_adapters_and_notices_another_ba
 
     theirs.cls.predictions.bias.data += 1
     theirs.save_pretrained("bert")
-    with pytest.raises(mdm.UserError, match="are not those that this run was made with"):
+    with pytest.raises(mdm.UserError, match="the content of denoiser.model was"):
         mdm.load_run(run.path)
 
 
@@ -201,7 +200,9 @@ def test_an_audit_reads_the_layers_of_a_pretrained_model(kind):
     torch.testing.assert_close(logits, run.denoiser(inputs, slice(None))[batch.maskable])
     torch.testing.assert_close(logits, run.denoiser.read_out(layers[-1][batch.maskable]))
     audit = mdm.run_audit(run, runs=2, calibration=4, noise_problems=2, trust_remote_code=True)
-    assert json.dumps(audit).count('"stability"') >= 6
+    assert audit["subject"]["layers"] == len(layers) - 1
+    audited = json_lines((run.path / "audit/problems.jsonl").read_text())
+    assert [line["answer"] for line in audited] == run.solve([line["problem"] for line in audited])
 
 
 def test_a_final_answer_is_found_although_bert_cannot_write_the_files_spaces():

@@ -9,9 +9,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from mdm.tasks.countdown.task import checksum
-from tiny import ROOT, json_lines
+from tiny import ROOT, json_lines, layout_of
 
-from mdm.config.building import build_layout
 from mdm.config.resolve import resolve
 from mdm.data.generation import generate
 from mdm.data.splits import keys_of
@@ -104,7 +103,7 @@ def test_maze_hard_reads_as_published(cli, public):
 )
 def test_a_strong_preset_can_be_asked_every_public_test_problem_and_trains_on_none(public, preset, files):
     settings = resolve([f"strong/{preset}"], {})
-    layout = build_layout(settings)
+    layout = layout_of(settings)
     task, count = layout.task, 20_000 if preset.startswith("cd") else 200
     read = [read_problems(task, public / file, layout=layout) for file in files]
 

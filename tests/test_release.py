@@ -1,4 +1,4 @@
-"""What the releases wrote (1b38506 in release-1, 4e68721 in release-2) opens, scores the same and resumes.
+"""What the releases wrote opens, scores the same and resumes: 1b38506, 4e68721 and 1852611, in release-1 to 3.
 
 Nothing in the fixtures may be regenerated or edited. They are the promise that the project keeps.
 """
@@ -8,17 +8,19 @@ import shutil
 from pathlib import Path
 
 import pytest
+import safetensors.torch
+from processes import Job
 from tiny import ROOT, TINY, assert_same_predictions, assert_same_weights, checkpoint_of, metrics_of, text_of_page
 
 import mdm
 from mdm.report.comparison import comparisons
 from mdm.report.sources import read_sources
 
-FIRST, SECOND = ROOT / "tests/fixtures/release-1", ROOT / "tests/fixtures/release-2"
-PLUGINS = [FIRST / "plugins.py"]
+FIRST, SECOND, THIRD = (ROOT / f"tests/fixtures/release-{number}" for number in (1, 2, 3))
+PLUGINS = [FIRST / "plugins.py", THIRD / "plugins.py"]
 CURVES = {
     name: curve
-    for each in (FIRST, SECOND)
+    for each in (FIRST, SECOND, THIRD)
     for name, curve in json.loads((each / "loss_curves.json").read_text()).items()
 }
 ON_CPU = {"trainer.accelerator": "cpu"}
@@ -33,7 +35,9 @@ def losses_of(run):
 
 
 @pytest.mark.parametrize(
-    "run", [FIRST / "puma", FIRST / "plugged", SECOND / "rollout", SECOND / "text"], ids=lambda run: run.name
+    "run",
+    [FIRST / "puma", FIRST / "plugged", SECOND / "rollout", SECOND / "text", THIRD / "deduce", THIRD / "plugged"],
+    ids=lambda run: run.name,
 )
 def test_a_released_run_scores_the_same(run):
     stored = mdm.load_run(run, plugins=PLUGINS).results()
@@ -77,14 +81,37 @@ def test_a_killed_run_resumes_to_where_the_whole_run_ended(whole):
 
 @pytest.mark.parametrize(
     ("whole", "overrides"),
-    [(FIRST / "plugged", {}), (SECOND / "text", {"data.train_file": SECOND / "pairs.csv"})],
-    ids=["plug-ins", "a file that has moved"],
+    [
+        (FIRST / "plugged", {}),
+        (SECOND / "text", {"data.train_file": SECOND / "pairs.csv"}),
+        (THIRD / "deduce", {}),
+        (THIRD / "plugged", {}),
+    ],
+    ids=["plug-ins", "a file that has moved", "deduce", "a plug-in with a hash"],
 )
 def test_a_released_run_resumes_from_a_snapshot(whole, overrides):
     run = copy_of(whole)
     shutil.copy(run / "checkpoints/step-12.ckpt", run / "checkpoints/last.ckpt")
     mdm.train(out=run, resume=True, skip_evaluation=True, plugins=PLUGINS, overrides=overrides)
     assert_same_weights(run, whole, tolerance=1e-4)
+
+
+def test_a_released_lora_run_and_its_export_score_the_same_and_notice_another_base():
+    moved = {"denoiser.model": copy_of(THIRD / "bert"), "task.tokens": "bert"}
+    for name, overrides in (("lora", moved), ("export", {})):
+        again = mdm.evaluate(copy_of(THIRD / name), out=f"{name} again", overrides=ON_CPU | overrides)
+        assert again["rows"] == json.loads((THIRD / "lora/eval/results.json").read_text())["rows"]
+        assert_same_predictions(f"{name} again", THIRD / "lora/eval")
+    weights = safetensors.torch.load_file("bert/model.safetensors")
+    safetensors.torch.save_file({name: 2 * each for name, each in weights.items()}, "bert/model.safetensors")
+    with pytest.raises(mdm.UserError, match="not those that this run was made with"):
+        mdm.load_run("lora", overrides=moved)
+
+
+def test_a_released_run_notices_that_its_plugin_was_edited():
+    Path("edited.py").write_text((THIRD / "plugins.py").read_text().replace("2 *", "3 *"))
+    job = Job("evaluate", copy_of(THIRD / "plugged"), "--plugin", "edited.py")
+    assert (job.wait(), "the content of denoiser pinned_scaled was" in job.output) == ([2], True)
 
 
 def test_released_results_and_audits_make_a_report(cli):

@@ -37,3 +37,10 @@ def test_it_follows_ddp_resumes_exactly_and_one_process_opens_it(recipe):
     Job(*words, "--trainer.strategy", "fsdp", "--out", "resumed", "--resume", ranks=2).succeed()
     assert_same_weights("fsdp", "resumed")
     assert mdm.train(out="fsdp", resume=True, extend=2, overrides={"trainer.devices": 1}).results()["rows"]
+
+
+def test_it_ends_without_an_average_and_with_a_rank_that_has_nothing_to_validate():
+    words = ["train", "--config", tiny_config(), "--denoiser.layers", 2, "--optimizer.ema_decay", 0]
+    words += ["--data.validation_size", 1, "--data.stratum_size", 0, "--trainer.strategy", "fsdp", "--out", "run"]
+    Job(*words, ranks=2).succeed()
+    assert mdm.load_run("run", checkpoint="last").step == 24

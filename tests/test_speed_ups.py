@@ -1,5 +1,6 @@
 """What makes training and decoding fast must change nothing else. Nothing is timed here."""
 
+import math
 from copy import deepcopy
 from itertools import islice
 
@@ -13,14 +14,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import mdm
 from mdm.config import registry
 from mdm.config.resolve import resolve
+from mdm.denoiser import products
 from mdm.denoiser.calling import Predictor
 from mdm.denoiser.dropout import Dropout, attention
 from mdm.denoiser.geometry import Geometry
 from mdm.denoiser.transformer import Transformer
 from mdm.problem.batch import encode
+from mdm.run.starting import build_experiment
 from mdm.training.module import DiffusionModule, masked_loss
 from mdm.training.replay import ReplayedStep
-from mdm.training.setup import TrainingSetup
 
 MASKINGS = [name for name in registry.BUILT_IN["masking"] if name != "next_token"]  # that needs its own denoiser
 
@@ -169,7 +171,43 @@ def test_attention_in_bf16_on_a_cpu_trains_through_float32():
     tensors = torch.randn(3, 2, 2, 5, 8, generator=torch.Generator().manual_seed(0)).bfloat16().requires_grad_()
     with torch.autocast("cpu", torch.bfloat16):
         ours = attention(*tensors, None, Dropout(0))
-    assert torch.equal(ours, attention(*tensors.float(), None, Dropout(0)).bfloat16())
+    exact = tensors.detach().double().requires_grad_()
+    plain = (exact[0] @ exact[1].mT / 8**0.5).softmax(dim=-1) @ exact[2]
+    assert torch.equal(ours, plain.bfloat16())  # rounded once, which bf16 inside would not be
+    ours.sum().backward()
+    plain.sum().backward()
+    torch.testing.assert_close(tensors.grad, exact.grad.bfloat16())
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize(
+    ("shape", "bias", "frozen"), [((3, 5, 24), True, False), ((1, 24), False, False), ((7, 24), True, True)]
+)
+def test_onednns_product_is_the_plain_one_forwards_and_backwards(monkeypatch, shape, bias, frozen):
+    monkeypatch.setattr(products, "MOST_ROWS", math.inf)
+    monkeypatch.setattr(products, "LEAST_WORK", 0)
+    torch.manual_seed(0)
+    plain = torch.nn.Linear(24, 10, bias).requires_grad_(not frozen)
+    fast, found = products.with_fast_products(deepcopy(plain)), []
+    inputs, gradient = torch.randn(*shape[:-1], 48), torch.randn(*shape[:-1], 10)
+    for layer in (plain, fast):
+        outputs = layer(inputs.requires_grad_()[..., ::2])
+        trained = [inputs, *(each for each in layer.parameters() if each.requires_grad)]
+        found.append([outputs, *torch.autograd.grad(outputs, trained, gradient)])
+    assert "_Product" in str(outputs.grad_fn.next_functions)
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("denoiser", ["transformer", "looped"])
+def test_a_run_through_onednn_follows_the_plain_loss_curve(monkeypatch, denoiser):
+    keys, losses = {"denoiser": denoiser, "denoiser.width": 16, "optimizer": "adamw"}, []
+    monkeypatch.setattr(products, "LEAST_WORK", 0)
+    for rows in (0, math.inf if torch.backends.mkldnn.is_available() else 0):
+        monkeypatch.setattr(products, "MOST_ROWS", rows)
+        losses.append(
+            [float(row["train/loss"]) for row in metrics_of(mdm.train(TINY, overrides=keys, skip_evaluation=True).path)]
+        )
+    assert losses[0] == pytest.approx(losses[1], abs=1e-4)
 
 
 class HostReads(TorchDispatchMode):
@@ -219,7 +257,7 @@ def test_the_benchmarks_baseline_is_the_same_network(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     from benchmarks.baseline import Model
 
-    plan = TrainingSetup(resolve(["paper/addition"], {}))
+    plan = build_experiment(resolve(["paper/addition"], {}))
     model = Model(plan.layout.specification, plan.settings).eval()
     model.take_weights(plan.denoiser)
     batch = encode(plan.layout, [plan.layout.task.solve("958+47")]).select(slice(None))

@@ -39,10 +39,10 @@ def test_newer_formats_are_refused(cli, run):
     results.write_text(json.dumps(json.loads(results.read_text()) | {"format": 2}))
     with pytest.raises(mdm.UserError, match=r"results\.json has format 2"):
         mdm.load_run(run).results()
-    torch.save({"mdm": {"format": 3}}, run / "checkpoints/best.ckpt")
-    assert "best.ckpt has format 3, and this version of mdm reads up to 2" in cli("evaluate", run)[2]
-    (run / "config.yaml").write_text("format: 3\nsomething: new")
-    assert "config.yaml has format 3" in cli("evaluate", run)[2]
+    torch.save({"mdm": {"format": 4}}, run / "checkpoints/best.ckpt")
+    assert "best.ckpt has format 4, and this version of mdm reads up to 3" in cli("evaluate", run)[2]
+    (run / "config.yaml").write_text("format: 4\nsomething: new")
+    assert "config.yaml has format 4" in cli("evaluate", run, "--checkpoint", "last")[2]
 
 
 def test_a_truncated_checkpoint_is_named_and_the_other_still_loads(cli, run):

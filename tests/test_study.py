@@ -16,9 +16,9 @@ from tiny import TINY, assert_same_weights, checkpoint_of, tiny_config
 
 import mdm
 from mdm.data.sets import ProblemSets
+from mdm.run.starting import build_experiment
 from mdm.study.design import jobs_of, load_study, studies
 from mdm.study.launch import Command, gpus_to_use, local_slots, minutes_of
-from mdm.training.setup import TrainingSetup
 
 BREAKS = """
 import os, mdm
@@ -76,7 +76,7 @@ def test_a_study_survives_a_failed_run_then_resumes_it_and_skips_the_rest(cli, t
     assert_same_weights(Path("out", second["run"]), tiny_run)
 
     status, _, err = cli(*command, "--optimizer.lr", 0.1)
-    assert (status, "began with other settings: optimizer.lr" in err) == (2, True)
+    assert (status, "another experiment: optimizer.lr" in err) == (2, True)
     shutil.rmtree("out/runs")
     assert cli("report", "out/study.json")[0] == 0  # the summary alone is enough
 
@@ -93,7 +93,7 @@ def test_a_run_is_not_finished_once_its_training_file_is_another(cli):
 
 def test_strata_cut_by_percentiles_are_the_same_for_every_seed():
     jobs = jobs_of(load_study(study_file(seeds=[0, 1, 2])), {"data.percentiles": [50, 90]})
-    first, *others = (ProblemSets.of(job.settings, TrainingSetup(job.settings).layout).test for job in jobs)
+    first, *others = (ProblemSets.of(job.settings, build_experiment(job.settings).layout).test for job in jobs)
     assert others == [first, first]
 
 
@@ -145,7 +145,9 @@ def test_slurm_gets_the_parameters_and_runs_the_jobs(cli, tmp_path, monkeypatch,
 def test_arms_of_one_seed_start_from_the_same_weights():
     arms = {name: {"masking": name} for name in ("uniform", "puma")}
     jobs = jobs_of(load_study(study_file(arms=arms, seeds=[3, 4])), {})
-    weights = [torch.nn.utils.parameters_to_vector(TrainingSetup(job.settings).denoiser.parameters()) for job in jobs]
+    weights = [
+        torch.nn.utils.parameters_to_vector(build_experiment(job.settings).denoiser.parameters()) for job in jobs
+    ]
     assert [torch.equal(weights[0], other) for other in weights[1:]] == [True, False, False]
 
 
@@ -177,15 +179,18 @@ def test_each_gpu_or_group_of_gpus_gets_one_run(monkeypatch):
         ({"arms": {"a": {"seed": 1}}}, "List them under `seeds`"),
         ({"arms": {0.5: {"masking": "pmua"}}}, "arm '0.5': Unknown masking 'pmua'"),
         ({"arms": {"a": {"evaluation.decoders": ["sure"]}}}, "Unknown decoder 'sure'"),
+        ({"arms": {"a": {"init_from": {"arm": "b"}}, "b": None}}, "Unknown arm above this one, to start from: 'b'"),
+        ({"arms": {"a": {"init_from": "nowhere"}}}, "nowhere is not a run"),
         ({"arms": {}}, "Bad value for arms"),
         ({"seed": [1]}, "Did you mean 'seeds'"),
         ({"tasks": ["adition"]}, "Did you mean 'addition'"),
     ],
 )
 def test_a_faulty_study_is_refused_before_any_work(cli, keys, message):
-    status, _, err = cli("study", "--config", study_file(**keys))
-    assert (status, Path("runs").exists()) == (2, False)
-    assert message in err
+    for flags in ([], ["--dry-run"]):
+        status, _, err = cli("study", "--config", study_file(**keys), *flags)
+        assert (status, Path("runs").exists()) == (2, False)
+        assert message in err
 
 
 def test_a_folder_of_other_things_is_left_alone(cli):
@@ -217,9 +222,20 @@ def test_a_run_is_not_finished_once_the_source_of_its_plugin_has_changed():
     Path("o/.study.lock").touch()
     assert Job(*words, "--dry-run").succeed().startswith("finished")
     Path("breaks.py").write_text(BREAKS.replace("0.5", "0.6"))
-    assert Job(*words, "--dry-run").succeed().startswith("stale")
-    job = Job(*words)
-    assert (job.wait(), "source of a plug-in has changed" in job.output) == ([2], True)
+    for job in (Job(*words, "--dry-run"), Job(*words)):
+        assert (job.wait(), "the content of masking breaks was" in job.output) == ([2], True)
+    assert Job(*words, "--dry-run", "--allow-changes").succeed().splitlines()[-1].startswith("trained")
+
+
+def test_an_arm_starts_from_the_run_of_its_seed_in_another_arm(cli):
+    arms = {
+        "start": {"trainer.max_steps": 6, "task.zeros": 0.5},
+        "puma": {"masking": "puma", "init_from": {"arm": "start"}},
+    }
+    assert cli("study", "--config", study_file(arms=arms, seeds=[3]), "--out", "out")[0] == 0
+    by_hand = mdm.train(tiny_config(), overrides={"masking": "puma", "seed": 3}, init_from="out/runs/sums/start/seed3")
+    assert_same_weights("out/runs/sums/puma/seed3", by_hand.path)
+    assert [run.get("starts_from") for run in json.loads(Path("out/study.json").read_text())["runs"]] == [None, "start"]
 
 
 def test_a_time_limit_in_any_of_slurms_forms_becomes_minutes():

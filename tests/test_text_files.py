@@ -92,7 +92,7 @@ REFUSALS = {
     "three columns without a header": ("7\tab\tba", "--task.problem_column"),
     "a pointer of Git LFS": ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n", "Git LFS"),
     "two prompts": ("question,prompt,answer\na,b,c", "could be the prompt"),
-    "a column that tells rows apart": ("story_part,question,answer\nx,Who?,a\ny,Who?,b", "would be left out"),
+    "a column that tells rows apart": ("story_part,question,answer\nx,Who?,a\ny,Who?,b", "may be part of the problem"),
     "two lists of rows": (json.dumps({"train": TASKS, "test": TASKS}), "Give each a file"),
 }
 

@@ -6,17 +6,16 @@ from statistics import fmean
 
 import pytest
 import torch
-from tiny import SMALL_TASKS, TINY, assert_same_weights, checkpoint_of, metrics_of
+from tiny import SMALL_TASKS, TINY, assert_same_weights, checkpoint_of, layout_of, metrics_of
 
 import mdm
-from mdm.config.building import build_layout
 from mdm.config.resolve import resolve
 from mdm.config.settings import OptimizerSettings
 from mdm.data.held_out import HeldOut
 from mdm.data.sets import ProblemSets
 from mdm.run.folder import RunFolder
+from mdm.run.starting import build_experiment
 from mdm.training.optimizer import Optimizer, rate_factor
-from mdm.training.setup import TrainingSetup
 
 
 def train(out, **overrides):
@@ -82,7 +81,7 @@ def test_validation_tracks_the_average_and_the_hardest_stratum(tiny_run):
     sizes = {"data.validation_size": 60, "data.stratum_size": 30, "data.strata": [0, 1]}
     run = mdm.train("addition", overrides=overrides | sizes, skip_evaluation=True).path
     settings, logged = RunFolder(run).settings(), metrics_of(run)[-1]
-    held_out = ProblemSets.of(settings, build_layout(settings)).validation
+    held_out = ProblemSets.of(settings, layout_of(settings)).validation
 
     def shares(weights):
         model = mdm.load_run(run, checkpoint="last", weights=weights)
@@ -131,7 +130,7 @@ def test_clipping_bounds_the_gradient():
 
 
 def test_the_optimiser_agrees_with_torchs_muon_and_adamw():
-    ours = TrainingSetup(resolve([TINY], {})).denoiser
+    ours = build_experiment(resolve([TINY], {})).denoiser
     theirs, start = deepcopy(ours), deepcopy(ours)
     matrices = theirs.hidden_matrices()
     rest = [parameter for parameter in theirs.parameters() if parameter not in set(matrices)]

@@ -9,6 +9,7 @@ from processes import Job, die, free_port
 from tiny import checkpoint_of, tiny_config
 from wandb import teardown
 
+import mdm
 from mdm.training.loggers import wandb_mode
 
 
@@ -49,3 +50,14 @@ def test_the_mode_is_wandbs_own_but_offline_without_a_key(monkeypatch):
     assert mode() == "online"
     wandb("offline")
     assert mode() == "offline"
+
+
+def test_a_run_that_the_user_has_open_is_left_alone():
+    import wandb
+
+    with wandb.init() as theirs:
+        run = mdm.train(tiny_config(), overrides={"wandb.enabled": True, "trainer.max_steps": 2})
+        theirs.log({"mine": 1})  # which a finished run would refuse
+        assert (wandb.run, "train/loss" in dict(theirs.summary)) == (theirs, False)
+    teardown()
+    assert len(list(run.path.glob("wandb/offline-run-*"))) == 1

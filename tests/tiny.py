@@ -9,13 +9,15 @@ from pathlib import Path
 import torch
 import yaml
 
+from mdm.config import registry
+from mdm.config.building import build_part
 from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
 from mdm.data.training_set import TrainingSet
 from mdm.problem.batch import Batch
 from mdm.problem.noise import Noise
 from mdm.run.checkpoint import load_checkpoint, weights_of
-from mdm.training.setup import TrainingSetup
+from mdm.run.starting import build_experiment
 
 ROOT = Path(__file__).parent.parent
 
@@ -57,9 +59,13 @@ def tiny_config(folder="."):
     return path
 
 
+def layout_of(settings):
+    return registry.build_layout(settings.layout, build_part("task", settings.task))
+
+
 def parts_for(overrides):
     """The parts of a run, without Lightning: the setup and the training set."""
-    setup = TrainingSetup(resolve([TINY], overrides))
+    setup = build_experiment(resolve([TINY], overrides))
     problems, symmetries = ProblemSets.of(setup.settings, setup.layout).training, setup.settings.data.symmetries
     return setup, TrainingSet(setup.layout, problems, torch.device("cpu"), seed=0, symmetries=symmetries)
 

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from mdm.api.arguments import Plugins, file_key, listed, open_model, stored_model
-from mdm.config import registry
+from mdm.api.arguments import Plugins, file_key, listed
+from mdm.config.registry import with_users_code
+from mdm.config.resolve import resolve
 from mdm.data.fitting import Rows
-from mdm.data.held_out import HeldOut
 from mdm.decoding.base import Decoder
 from mdm.evaluation.methods import Decoders, Method
 from mdm.run.assessment import assess
 from mdm.run.cards import plugins_of
+from mdm.run.experiment import Experiment
 from mdm.run.exporting import write_export
 from mdm.run.folder import RunFolder
 from mdm.run.for_transformers import write_for_transformers
-from mdm.run.loading import LoadedCheckpoint, StoredRun, TrainedModel
+from mdm.run.loading import at_snapshot, load_experiment
 from mdm.run.results import evaluation_output, folder_for
 from mdm.run.schemas import Results, Weights
 from mdm.run.trained import Run
@@ -27,10 +26,11 @@ from mdm.system.cluster import Cluster, device_named
 from mdm.system.console import say
 from mdm.system.errors import UserError, unknown
 from mdm.system.storage import inside
-from mdm.system.trust import trusting
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, so mistakes are reported before that
     from mdm.training.module import DiffusionModule
+
+_AS_IT_IS = {"prompt_style": "raw", "max_answer": 256}  # the harness writes whole prompts
 
 
 def evaluate(
@@ -44,6 +44,7 @@ def evaluate(
     out: str | Path | None = None,
     plugins: Plugins = (),
     trust_remote_code: bool = False,
+    allow_changes: bool = False,
 ) -> Results:
     """Scores a run by decoder and stratum, writes an evaluation folder, and returns its results.json.
 
@@ -58,29 +59,23 @@ def evaluate(
         out: by default RUN/eval, or a sibling of it for any other test set than the run's own. For a module
             in memory, nothing is written without it.
     """
-    registry.load_plugins(plugins)
     chosen = decoders if isinstance(decoders, Mapping) else listed(decoders)
-    are_names = decoders is not None and isinstance(chosen, list) and all(isinstance(each, str) for each in chosen)
-    flags = file_key("data.test_file", data) | ({"evaluation.decoders": chosen} if are_names else {})
-    keys = {**(overrides or {}), **flags}
-    with trusting(trust_remote_code):
-        model, choice = open_model(run, "last" if checkpoint == "all" else checkpoint, weights, keys)
-    methods = model.methods.for_test(chosen or model.decoders)
-
-    cluster = Cluster.start(model.settings.trainer)
-    with cluster.fail_together():
-        held_out = model.test_set(choice)
+    keys = {**(overrides or {}), **file_key("data.test_file", data)}
+    if decoders is not None and isinstance(chosen, list) and all(isinstance(each, str) for each in chosen):
+        keys["evaluation.decoders"] = chosen
+    with with_users_code(plugins, trust_remote_code, allow_changes):
+        model = load_experiment(run, "last" if checkpoint == "all" else checkpoint, weights, keys)
+    methods, cluster = model.methods.for_test(chosen or model.decoders), Cluster.start(model.settings.trainer)
     if checkpoint == "all":
-        folder = Path(out or folder_for(stored_model(model).folder.path, choice, "snapshots"))
-        with trusting(trust_remote_code):
-            return _assess_snapshots(stored_model(model), held_out, methods, cluster, folder)
-    if out is None and isinstance(model, LoadedCheckpoint):
-        out = folder_for(model.folder.path, choice)
-    return assess_and_report(model, held_out, methods, cluster, None if out is None else Path(out))
+        folder = Path(out or folder_for(model.run_folder.path, model.choice, "snapshots"))
+        return _assess_snapshots(model, methods, cluster, folder)
+    if out is None and model.folder:
+        out = folder_for(model.folder.path, model.choice)
+    return assess_and_report(model, methods, cluster, Path(out) if out else None)
 
 
 def load_run(
-    path: str | Path | DiffusionModule,
+    path: Run | str | Path | DiffusionModule,
     *,
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
@@ -88,20 +83,51 @@ def load_run(
     device: str | None = None,
     plugins: Plugins = (),
     trust_remote_code: bool = False,
+    allow_changes: bool = False,
 ) -> Run:
     """Opens a run folder, a lone checkpoint or an export, on the CPU or `device`; or copies a module's weights.
 
     No code is run from it: name the plug-ins that its task or denoiser needs. `overrides` are as in `evaluate`.
     """
-    registry.load_plugins(plugins)
-    with trusting(trust_remote_code):
-        if overrides or not isinstance(path, str | os.PathLike):
-            model = open_model(path, checkpoint, weights, overrides or {})[0]
-        else:
-            model = LoadedCheckpoint(StoredRun.at(path, checkpoint), weights)
+    with with_users_code(plugins, trust_remote_code, allow_changes):
+        model = load_experiment(path, checkpoint, weights, overrides or None)
     if device is not None:
         model.denoiser.to(device_named(device, model.settings.trainer))
     return Run(model)
+
+
+def harness(
+    model: Run | DiffusionModule | str | Path,
+    *,
+    decoder: str | Decoder | None = None,
+    draws: int = 128,
+    overrides: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    plugins: Plugins = (),
+    trust_remote_code: bool = False,
+    allow_changes: bool = False,
+) -> Any:
+    """A model for lm-evaluation-harness, as in `lm_eval.simple_evaluate(model=mdm.harness(run), tasks=[...])`.
+
+    Args:
+        model: what `load_run` takes, or the name or folder of a pretrained model, to score as it is.
+        decoder: the one that answers generation tasks.
+        draws: the random masks from which a continuation's likelihood is estimated.
+        overrides: as in `evaluate`. For a pretrained model, `task.max_answer` is the tokens of a reply, by default 256.
+    """
+    try:
+        from mdm.run.for_harness import Harnessed
+    except ModuleNotFoundError:
+        raise UserError(
+            "mdm.harness needs lm-evaluation-harness. Install the extra: pip install '.[harness]'"
+        ) from None
+    with with_users_code(plugins, trust_remote_code, allow_changes):
+        if isinstance(model, str | Path) and (Path(model, "config.json").exists() or not Path(model).exists()):
+            as_it_is = {"denoiser": {"name": "pretrained", "model": str(model), "frozen": True}, "task": _AS_IT_IS}
+            model = Run(Experiment.of(resolve(["text", as_it_is], overrides or {})))
+            model.denoiser.eval()
+            overrides = None
+        return Harnessed(load_run(model, overrides=overrides, device=device), decoder, draws)
 
 
 def export(
@@ -112,23 +138,29 @@ def export(
     weights: Weights | None = None,
     format: Literal["mdm", "transformers", "adapter"] = "mdm",
     include_test_set: bool = False,
+    include_examples: bool = False,
+    overrides: Mapping[str, Any] | None = None,
     plugins: Plugins = (),
     trust_remote_code: bool = False,
+    allow_changes: bool = False,
 ) -> Path:
     """Writes model.safetensors and the config into `out`, which must be new or empty.
 
-    Test problems that came from your own files go with it only if `include_test_set` is true. For a pretrained
-    denoiser, the format `transformers` is that library's, with any LoRA merged, and `adapter` is the LoRA alone.
+    Test problems that came from your own files go with it only if `include_test_set` is true, and the examples of
+    few-shot prompts only if `include_examples` is. `overrides` can say where a base model has moved.
+
+    For a pretrained denoiser, the format `transformers` is that library's, with any LoRA merged, and `adapter` is the LoRA alone.
     """
     if format not in ("mdm", "transformers", "adapter"):
         raise unknown("format of an export:", format, ("mdm", "transformers", "adapter"))
     if include_test_set and format != "mdm":
         raise UserError(f"--format {format} holds no test set. Leave out --include-test-set.")
-    registry.load_plugins(plugins)
-    with trusting(trust_remote_code):
-        model = stored_model(open_model(run, checkpoint, weights, {})[0])
+    with with_users_code(plugins, trust_remote_code, allow_changes):
+        model = load_experiment(run, checkpoint, weights, overrides)
         if format == "mdm":
-            write_export(model, RunFolder(Path(out)), include_test_set=include_test_set)
+            write_export(
+                model, RunFolder(Path(out)), include_test_set=include_test_set, include_examples=include_examples
+            )
         else:
             write_for_transformers(model, RunFolder(Path(out)), as_adapter=format == "adapter")
     needed = plugins_of(model) if format == "mdm" else []
@@ -136,41 +168,31 @@ def export(
     return Path(out)
 
 
-def assess_and_report(
-    model: TrainedModel, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path | None
-) -> Results:
+def assess_and_report(model: Experiment, methods: list[Method], cluster: Cluster, out: Path | None) -> Results:
     def add_report(folder: Path) -> None:
         from mdm.report.page import write_page
         from mdm.report.sources import sources_of_evaluation
 
-        run = model.folder.path if isinstance(model, LoadedCheckpoint) else folder
-        write_page(sources_of_evaluation(folder, run), folder / "report.html")
+        write_page(sources_of_evaluation(folder, model.folder.path if model.folder else folder), folder / "report.html")
 
-    return assess(model, held_out, methods, cluster, out, add_report if model.settings.evaluation.report else None)
+    return assess(model, methods, cluster, out, add_report if model.settings.evaluation.report else None)
 
 
-def _assess_snapshots(
-    last: LoadedCheckpoint, held_out: HeldOut, methods: list[Method], cluster: Cluster, out: Path
-) -> Results:
+def _assess_snapshots(last: Experiment, methods: list[Method], cluster: Cluster, out: Path) -> Results:
     """Each gets an evaluation folder in `out`, and all share one report."""
     from mdm.report.page import report_output, write_snapshots_report
 
-    if not (snapshots := last.folder.snapshots()):
-        raise UserError(f"{last.folder.path} has no snapshots. Train with --trainer.snapshot_interval STEPS.")
-    checkpoints = {path.stem: path for path in snapshots} | {f"step-{last.step}": last.checkpoint}
+    if not (snapshots := last.run_folder.snapshots()):
+        raise UserError(f"{last.run_folder.path} has no snapshots. Train with --trainer.snapshot_interval STEPS.")
+    folders = {step: inside(out, f"step-{step}") for step in (*snapshots, last.step)}
     with cluster.fail_together():
-        for output in (
-            report_output(out / "report.html"),
-            *(evaluation_output(inside(out, name)) for name in checkpoints),
-        ):
+        for output in (report_output(out / "report.html"), *map(evaluation_output, folders.values())):
             output.check(last.data_files)
-    by_step = {}
-    for name, checkpoint in checkpoints.items():
-        model = LoadedCheckpoint(replace(last.run, checkpoint=checkpoint), last.weights, last.settings)
-        by_step[model.step] = assess(model, held_out, methods, cluster, out / name, None)
+    by_step = {
+        step: assess(last if step == last.step else at_snapshot(last, step), methods, cluster, folder, None)
+        for step, folder in folders.items()
+    }
     with cluster.fail_together():
         if cluster.is_first and last.settings.evaluation.report:
-            write_snapshots_report([out / name for name in checkpoints], out / "report.html")
-    results = by_step[last.step]
-    results["snapshots"] = {step: each["rows"] for step, each in by_step.items()}
-    return results
+            write_snapshots_report(list(folders.values()), out / "report.html")
+    return by_step[last.step] | {"snapshots": {step: each["rows"] for step, each in by_step.items()}}

@@ -6,19 +6,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mdm.api.arguments import Plugins, file_key, listed, open_model, stored_model
-from mdm.config import registry
-from mdm.config.resolve import flatten, validate
-from mdm.config.settings import TrainerSettings
+from mdm.api.arguments import Plugins, file_key, listed
+from mdm.config.registry import with_users_code
+from mdm.config.resolve import checked_section, flatten
+from mdm.config.settings import DataSettings, TrainerSettings
 from mdm.run.audit_schemas import Audit
-from mdm.run.loading import LoadedCheckpoint
+from mdm.run.loading import load_experiment
 from mdm.run.results import folder_for
 from mdm.run.schemas import Weights
 from mdm.run.trained import Run
 from mdm.system.cluster import device_named
 from mdm.system.errors import UserError
 from mdm.system.storage import file_name
-from mdm.system.trust import trusting
 
 
 def run_study(
@@ -32,6 +31,7 @@ def run_study(
     slurm: bool | Mapping[str, Any] = False,
     plugins: Plugins = (),
     trust_remote_code: bool = False,
+    allow_changes: bool = False,
 ) -> Path:
     """Trains and evaluates tasks × arms × seeds, and returns the path of the report. docs/studies.md has the rest.
 
@@ -40,8 +40,7 @@ def run_study(
     from mdm.study.running import Machines, plan, run_and_report
 
     files = [Path(plugin).absolute() for plugin in plugins]
-    registry.load_plugins(files)
-    with trusting(trust_remote_code):
+    with with_users_code(files, trust_remote_code, allow_changes):
         study, runs, folder = plan(config, out, seeds, flatten(overrides or {}), slurm)
         run_and_report(study, runs, folder, Machines(jobs, slurm is not False, gpus), plugins=files)
     return folder.path / "report.html"
@@ -60,6 +59,7 @@ def run_audit(
     overrides: Mapping[str, Any] | None = None,
     plugins: Plugins = (),
     trust_remote_code: bool = False,
+    allow_changes: bool = False,
     **options: Any,
 ) -> Audit:
     """Audits a run, or else the Hugging Face causal `model` on `data`. Writes its folder, and returns audit.json.
@@ -72,15 +72,13 @@ def run_audit(
 
     if (run is None) == (model is None):
         raise UserError("Name a run, or else a language model with --model NAME --data FILE.")
-    registry.load_plugins(plugins)
     checked, keys, beside = options_from(options), flatten(overrides or {}), list[Path]()
     if run is not None:
-        with trusting(trust_remote_code):
-            loaded, choice = open_model(run, checkpoint, weights, keys | file_key("data.test_file", data))
-            folder = Path(out or folder_for(stored_model(loaded).folder.path, choice, "audit"))
-            found = audit_run(loaded, choice, decoder, checked, device_named(device, loaded.settings.trainer), folder)
-        if isinstance(loaded, LoadedCheckpoint):
-            beside = list(folder_for(loaded.folder.path, choice).glob("results.json"))  # of the same problems
+        with with_users_code(plugins, trust_remote_code, allow_changes):
+            loaded = load_experiment(run, checkpoint, weights, keys | file_key("data.test_file", data))
+            folder = Path(out or folder_for(loaded.run_folder.path, loaded.choice, "audit"))
+            found = audit_run(loaded, decoder, checked, device_named(device, loaded.settings.trainer), folder)
+        beside = list(folder_for(loaded.run_folder.path, loaded.choice).glob("results.json"))  # of the same problems
     else:
         reading = {key: keys.pop(f"data.{key}") for key in ("skip_invalid", "encoding") if f"data.{key}" in keys}
         for key, value in {**keys, "decoder": decoder, "checkpoint": checkpoint, "weights": weights}.items():
@@ -90,7 +88,7 @@ def run_audit(
             raise UserError("--model needs --data, a file of problems with `question` and `answer`.")
         folder = Path(out or Path("runs", f"audit-{file_name(Path(str(model)).resolve().name.lower())}"))
         chosen = device_named(device, TrainerSettings())
-        problems = validate({"task": {"name": ""}, "data": {"test_file": str(data), **reading}}).data
+        problems = checked_section(DataSettings, {"test_file": str(data), **reading}, "data.")
         found = audit_language_model(str(model), problems, checked, chosen, folder)
     page.write_report([*beside, folder / "audit.json"], folder / "report.html")
     return found

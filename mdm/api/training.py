@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mdm.api.arguments import Plugins, file_key, listed, stored_model
+from mdm.api.arguments import Plugins, file_key, listed
 from mdm.api.evaluating import assess_and_report
-from mdm.config import registry
-from mdm.config.evaluating import TestSetChoice
+from mdm.config.registry import with_users_code
 from mdm.config.resolve import Config
 from mdm.data.fitting import Rows
-from mdm.run.contents import data_contents
+from mdm.run.experiment import Experiment
 from mdm.run.folder import RunFolder
-from mdm.run.loading import LoadedCheckpoint, StoredRun
+from mdm.run.loading import load_experiment
+from mdm.run.provenance import data_contents
 from mdm.run.results import evaluation_output, folder_for
+from mdm.run.starting import build_experiment, check_hardware, experiment_to_resume, settings_to_start
 from mdm.run.trained import Run
 from mdm.system.cluster import Cluster
 from mdm.system.errors import UserError
-from mdm.system.trust import trusting
-from mdm.training.starting import setup_to_resume, setup_to_start
-from mdm.training.untrained import save_untrained
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, so mistakes are reported before that
     from lightning import Callback
@@ -39,15 +38,16 @@ def build(
     rows: Rows | None = None,
     plugins: Plugins = (),
     trust_remote_code: bool = False,
+    allow_changes: bool = False,
 ) -> tuple[DiffusionModule, TaskDataModule]:
     """The module and the data module of a config, for a Trainer of your own. The arguments are those of `train`."""
-    registry.load_plugins(plugins)
-    with trusting(trust_remote_code):
-        setup = setup_to_start(listed(config), {**(overrides or {}), **file_key("data.train_file", rows)})
+    with with_users_code(plugins, trust_remote_code, allow_changes):
+        keys = {**(overrides or {}), **file_key("data.train_file", rows)}
+        experiment = build_experiment(settings_to_start(listed(config), keys))
 
     from mdm.training.in_folder import build_modules
 
-    return build_modules(setup)
+    return build_modules(experiment)
 
 
 def train(
@@ -65,6 +65,7 @@ def train(
     extend: int | None = None,
     skip_training: bool = False,
     trust_remote_code: bool = False,
+    allow_changes: bool = False,
 ) -> Run:
     """Trains a model, evaluates its best checkpoint into `out`/eval, and returns it.
 
@@ -81,56 +82,57 @@ def train(
         extend: with `resume`, train a finished run for this many more steps.
         skip_training: save and evaluate the weights that training would start from.
         trust_remote_code: let a Hugging Face model's own code run during this call.
+        allow_changes: go on although a setting, a plug-in or a base model has changed. Every later result says so.
     """
-    registry.load_plugins(plugins)
-    folder = None if out is None else RunFolder(Path(out))
     keys = {**(overrides or {}), **file_key("data.train_file", rows)}
     if init_from is not None:
-        keys["init_from"] = stored_model(init_from._model).checkpoint if isinstance(init_from, Run) else init_from
-    if resume and folder is None:
+        keys["init_from"] = (
+            (init_from.as_experiment().checkpoint or init_from.path) if isinstance(init_from, Run) else init_from
+        )
+    if resume and out is None:
         raise UserError("--resume needs --out, to say which run.")
     if extend is not None and not resume:
         raise UserError("--extend goes with --resume.")
 
-    with trusting(trust_remote_code), ExitStack() as stack:
-        if resume and folder is not None:
-            setup = setup_to_resume(folder, listed(config), keys, extend)
+    with with_users_code(plugins, trust_remote_code, allow_changes), ExitStack() as stack:
+        if resume and out:
+            experiment = experiment_to_resume(RunFolder(Path(out)), listed(config), keys, extend)
         else:
-            setup = setup_to_start(listed(config), keys, trains=not skip_training)
-        if setup.settings.only_evaluates and not skip_training:
-            raise UserError("With --denoiser.frozen there is no weight to train. Add --skip-training.")
-        setup.check_hardware()
-        cluster = Cluster.start(setup.settings.trainer)
-        with cluster.fail_together():
-            if cluster.is_first:
-                folder = folder or RunFolder.named_after(setup.settings)
-                stack.enter_context(folder.claim(resume=resume))
-                results_folder = folder_for(folder.path, TestSetChoice())
-                if results_folder.exists() and not skip_evaluation:
-                    evaluation_output(results_folder).check()
-        folder = cluster.gather(folder)[0]
-        assert folder is not None
+            experiment = build_experiment(settings_to_start(listed(config), keys, trains=not skip_training))
+        check_hardware(experiment)
+        settings, cluster = experiment.settings, Cluster.start(experiment.settings.trainer)
+        folder = experiment.folder = _claimed(
+            out, experiment, cluster, stack, resume=resume, evaluates=not skip_evaluation
+        )
 
-        settings, training = setup.settings, None
-        if settings.only_evaluates:
-            test = save_untrained(setup, folder, cluster)
-            del setup  # its denoiser, so that the evaluation holds one model
-        else:
-            from mdm.training.in_folder import FolderTraining
+        from mdm.training.in_folder import save_untrained, train_in_folder
+        from mdm.training.loggers import RunLog
 
-            training = FolderTraining(setup, folder, cluster, listed(logger))
-            stack.enter_context(training.logging())
-            training.fit(listed(callbacks), only_save=skip_training)
-            test = training.test
-            del setup
-            training.release()
-        model = LoadedCheckpoint(StoredRun(folder, folder.find_checkpoint(None), settings))
-        # A resume has found the same problems in the training file, even if it was saved again.
-        model.record["contents"] |= data_contents(settings)
+        log = stack.enter_context(RunLog(folder.metrics))
+        if not skip_training:
+            train_in_folder(experiment, cluster, log, listed(callbacks), listed(logger))
+        elif not resume:
+            save_untrained(experiment, cluster, log)
+        del experiment  # so that the evaluation holds one model, and no optimiser
+        gc.collect()
+
+        model = load_experiment(folder.path, resumed_as=settings)
+        model.record["contents"] |= data_contents(settings)  # a resume has found the same problems in them
         if not skip_evaluation:
-            results = assess_and_report(
-                model, test, model.methods.for_test(), cluster, folder_for(folder.path, TestSetChoice())
-            )
-            if training is not None:
-                training.log_results(results)
+            results = assess_and_report(model, model.methods.for_test(), cluster, folder_for(folder.path, model.choice))
+            log.log_results(results, listed(logger) if cluster.is_first else [])
     return Run(model)
+
+
+def _claimed(
+    out: str | Path | None, experiment: Experiment, cluster: Cluster, stack: ExitStack, *, resume: bool, evaluates: bool
+) -> RunFolder:
+    """The run's folder, which the first process holds until `stack` closes."""
+    folder = RunFolder(Path(out or ""))
+    with cluster.fail_together():
+        if cluster.is_first:
+            folder = folder if out else RunFolder.named_after(experiment.settings)
+            stack.enter_context(folder.claim(resume=resume))
+            if evaluates and (results := folder_for(folder.path, experiment.choice)).exists():
+                evaluation_output(results).check()
+    return cluster.gather(folder)[0]

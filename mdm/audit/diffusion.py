@@ -15,20 +15,19 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from mdm.audit.subject import Mode, Recording, Subject, add_noise, profiles
-from mdm.config.building import build_denoiser
+from mdm.config.building import build_part
 from mdm.decoding.base import Decoder
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.network import Network
 from mdm.decoding.oracle import Oracle
 from mdm.decoding.state import DecodingState, Move
 from mdm.denoiser.base import Carry, Denoiser, device_of
-from mdm.denoiser.pretrained import Pretrained
 from mdm.denoiser.scores import rank_among_masked
 from mdm.evaluation.solution import Solution
 from mdm.evaluation.solving import solve
 from mdm.problem.batch import Batch, Inputs, encode
 from mdm.problem.task import Problem
-from mdm.run.loading import TrainedModel
+from mdm.run.experiment import Experiment
 from mdm.system.errors import UserError
 
 _BLOCKS = 4  # passes of the concise mode
@@ -49,6 +48,7 @@ class _Probed(Denoiser):
     def __init__(self, denoiser: Denoiser, visit: Callable[[int, Tensor], Tensor] = lambda _, hidden: hidden) -> None:
         super().__init__(denoiser.specification)
         self.inner, self.visit = denoiser, visit
+        vars(self)["add_hint"] = denoiser.add_hint
         self.passes: list[tuple[Inputs, Carry]] = []  # those that went on from a carry
 
     def forward(self, inputs: Inputs, window: slice) -> Tensor:
@@ -65,7 +65,7 @@ class _Probed(Denoiser):
 
 class DiffusionSubject(Subject):
     def __init__(
-        self, model: TrainedModel, denoiser: Denoiser, decoder: str, temperature: float | None, example: Problem
+        self, model: Experiment, denoiser: Denoiser, decoder: str, temperature: float | None, example: Problem
     ) -> None:
         self.model, self.layout, self.denoiser = model, model.layout, denoiser.eval()
         self.device = device_of(denoiser)
@@ -126,8 +126,9 @@ class DiffusionSubject(Subject):
     def untrained(self, seed: int) -> Subject:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            denoiser = build_denoiser(self.model.settings, self.layout)
-            if isinstance(denoiser, Pretrained):
+            denoiser = build_part("denoiser", self.model.settings.denoiser, self.layout.specification)
+            denoiser.expects_candidates = self.denoiser.expects_candidates
+            if denoiser.freezing_option:  # it is pretrained
                 for matrix in (weight for weight in denoiser.parameters() if weight.ndim > 1):
                     torch.nn.init.normal_(matrix, std=0.02)
         return DiffusionSubject(self.model, denoiser.to(self.device), self.label, self.temperature, self.example)
@@ -138,7 +139,7 @@ class DiffusionSubject(Subject):
         if probed.has_carry and len(problems) > 1:  # alone, a problem's moves are its denoiser's passes
             return [recording for problem in problems for recording in self._record([problem], decoder, seed)]
         solutions = solve(probed, self.layout, problems, decoder, seed=seed, detail="everything")
-        passes = probed.passes if decoder.writer is decoder and len(probed.passes) == solutions[0].passes else []
+        passes = probed.passes if decoder.writer is decoder and len(probed.passes) >= solutions[0].passes else []
         return [self._recording(*pair, passes) for pair in zip(problems, solutions, strict=True)]
 
     def _recording(self, problem: Problem, solution: Solution, passes: Sequence[tuple[Inputs, Carry]]) -> Recording:
@@ -174,7 +175,7 @@ class DiffusionSubject(Subject):
         surprise = logits.scatter(1, own, -torch.inf).logsumexp(dim=1) - logits.gather(1, own)[:, 0]
         activations, length = torch.stack(layers), self.layout.specification.length  # (layers, written, width)
         places = written
-        if isinstance(self.denoiser, Pretrained):  # its prompts may take thousands of positions
+        if self.denoiser.freezing_option:  # a pretrained model's prompts may take thousands of positions
             places, length = list(map(columns.index, written)), self.layout.task.answer_length
         vectors = np.zeros((self.layers, length, activations.shape[-1]), np.float32)
         vectors[:, places] = activations[1:].float().cpu().numpy()

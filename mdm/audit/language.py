@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from mdm.audit.lens import blocks_of, ignores_padding, lens_of
 from mdm.audit.options import Options
 from mdm.audit.subject import REASONING, Mode, Recording, Subject, add_noise, profiles
-from mdm.audit.word_problems import final_number
+from mdm.audit.word_problems import final_answer
 from mdm.problem.task import Problem
 from mdm.system.cluster import explaining_failures
 from mdm.system.console import warn
@@ -77,7 +77,7 @@ class LanguageSubject(Subject):
         generator = torch.Generator(self.model.device).manual_seed(seed)
         with self._visiting(lambda at, hidden: add_noise(hidden, sigma, generator) if at == layer else hidden):
             replies = self._generate(problems, "graded", do_sample=False)
-        return [final_number(text) or text for text in map(self._text, replies)]
+        return [final_answer(self._text(reply)) for reply in replies]
 
     def steps(self, problem: Problem) -> int:
         return int(problem.difficulty)
@@ -118,7 +118,7 @@ class LanguageSubject(Subject):
             text = self._text(reply)
             recordings.append(
                 Recording(
-                    answer=final_number(text) or text,
+                    answer=final_answer(text),
                     text=text,
                     path=(problem.prompt, *reply),
                     confidence=confidences[row, : len(reply)].min().item(),

@@ -14,6 +14,7 @@ from mdm.audit.subject import Recording
 from mdm.run.audit_schemas import OUTCOMES, STABLE
 
 SIMILAR = 0.7  # the cosine from which two profiles count as alike
+_TIE = 1e-4  # norms within this share of each other are equal, as a looped model's are, whatever the rounding
 
 
 def stability(pairs: Iterable[tuple[Recording, Recording]], centre: np.ndarray | None = None) -> float | None:
@@ -42,7 +43,7 @@ def hops(run: Recording, usual_updates: np.ndarray | None = None) -> int:
     if usual_updates is not None:
         return int((run.updates > usual_updates).sum())
     changes = np.abs(np.diff(run.norms))
-    return int((changes > np.percentile(changes, 75)).sum()) if len(changes) else 0
+    return int((changes > np.percentile(changes, 75) + _TIE * run.norms.max()).sum()) if len(changes) else 0
 
 
 def alignment(k: int, steps: int, *, calibrated: bool = False) -> float | None:
@@ -56,7 +57,11 @@ def depth(run: Recording, *, calibrated: bool = False) -> float | None:
     if calibrated:
         return run.lens_depth
     m = run.norms
-    return fmean([(m > np.median(m)).mean(), hops(run) / len(m), math.tanh(m.std() / m.mean())]) if m.any() else None
+    return (
+        fmean([(m > np.median(m) + _TIE * m.max()).mean(), hops(run) / len(m), math.tanh(m.std() / m.mean())])
+        if m.any()
+        else None
+    )
 
 
 def efficiency(d: float | None, steps: int, layers: int) -> float | None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 from mdm.audit.options import Options
 from mdm.data.held_out import HeldOut
 from mdm.data.splits import stream
 from mdm.problem.task import Problem, Task
-from mdm.run.loading import TrainedModel
+from mdm.run.experiment import Experiment
 from mdm.system.errors import UserError
 
 
@@ -47,7 +48,7 @@ def first_problems(
     return AuditProblems(task, held_out, ids, seen[: options.limit], validation)
 
 
-def problems_of_run(model: TrainedModel, test_set: HeldOut, options: Options) -> AuditProblems:
+def problems_of_run(model: Experiment, test_set: HeldOut, options: Options) -> AuditProblems:
     """A seeded sample of the test set, and the run's own kind of validation problems."""
     task, natural = model.layout.task, {"validation_size": options.calibration, "stratum_size": 0, "percentiles": None}
     held_out, data = test_set.marked(task, model.seen), model.settings.data.model_copy(update=natural)
@@ -56,8 +57,8 @@ def problems_of_run(model: TrainedModel, test_set: HeldOut, options: Options) ->
         held_out.notes.append("The task has no oracle order, so the explicit mode is by confidence, and s is 1.")
     if data.test_file and not Path(data.test_file).exists():
         data.test_file = None
-    if data.train_file and not Path(data.train_file).exists():
-        held_out.notes.append(f"The training file {Path(data.train_file).name} is gone, so other problems calibrate.")
+    for file in filterfalse(Path.exists, map(Path, data.train_files)):
+        held_out.notes.append(f"The training file {file.name} is gone, so other problems calibrate.")
         data.train_file = None
     has_own = task.can("generate") or (data.train_file and model.settings.data.validation_size)
     validation = model.problem_sets(data).validation.problems if has_own else ()

@@ -10,23 +10,20 @@ from mdm.audit.options import Options
 from mdm.audit.problems import problems_of_run
 from mdm.audit.procedure import audit
 from mdm.audit.word_problems import read_word_problems
-from mdm.config.evaluating import TestSetChoice
 from mdm.config.settings import DataSettings
 from mdm.run.audit_schemas import Audit
-from mdm.run.loading import TrainedModel
+from mdm.run.experiment import Experiment
 from mdm.run.results import audit_output
 from mdm.system.errors import UserError
 
 _LANGUAGE_BATCH = 16
 
 
-def audit_run(
-    model: TrainedModel, choice: TestSetChoice, decoder: str | None, options: Options, device: torch.device, out: Path
-) -> Audit:
+def audit_run(model: Experiment, decoder: str | None, options: Options, device: torch.device, out: Path) -> Audit:
     settings, output = model.settings, audit_output(out)
     if settings.trainer.devices != 1 or settings.trainer.num_nodes != 1:
         raise UserError("An audit runs on one device.")
-    problems = problems_of_run(model, model.test_set(choice), options)
+    problems = problems_of_run(model, model.test_set(), options)
     output.check(model.data_files)
     decoder, example = decoder or model.usual_decoder, problems.held_out.problems[0]
     subject = DiffusionSubject(model, model.denoiser.to(device), decoder, options.temperature, example)

@@ -12,7 +12,6 @@ from mdm.cli.arguments import split_overrides
 from mdm.system.console import stderr
 from mdm.system.errors import RunFailure, UserError
 from mdm.system.memory import keep_freed_memory
-from mdm.system.trust import trusting
 
 _COMMANDS = {
     "train": train,
@@ -51,11 +50,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             "--plugin", action="append", default=[], metavar="FILE.py", help="load your own classes; may be repeated"
         )
         command.add_argument("--trust-remote-code", action="store_true", help="let a Hugging Face model's own code run")
+        command.add_argument(
+            "--allow-changes",
+            action="store_true",
+            help="open a run although its settings, plug-ins or base model have changed; its results then say so",
+        )
     try:
         flags, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
         arguments = parser.parse_args(flags)
         keep_freed_memory()
-        with trusting(arguments.trust_remote_code):
+        from mdm.config.registry import with_users_code
+
+        with with_users_code(arguments.plugin, arguments.trust_remote_code, arguments.allow_changes):
             _COMMANDS[arguments.command].run(arguments, overrides)
         sys.stdout.flush()
     except (UserError, RunFailure) as error:

@@ -17,6 +17,8 @@ from mdm.system.errors import UserError
 if TYPE_CHECKING:
     from mdm.problem.task import Problem, Task
 
+_JOINED = ("data.train_file", "task.stop", "task.ignore_columns")  # given twice, these take both values
+
 
 def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """Takes `--section.key VALUE` and `--section.key=VALUE` out of a command line. A bare one is true.
@@ -24,6 +26,7 @@ def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     A setting that is a list takes all the words up to the next flag.
     """
     flags, overrides, rest = [], {}, list(argv)
+    joined: dict[str, list[str]] = {}
     while rest:
         word = rest.pop(0)
         dotted = re.fullmatch(r"--([\w-]+(?:\.[\w-]+)+)(?:=(.*))?", word, re.DOTALL)
@@ -31,13 +34,15 @@ def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
             flags.append(word)
             continue
         key, text = dotted.groups()
-        if text is not None:
-            overrides[key] = _value(key, text)
-            continue
-        words = list(takewhile(lambda word: not word.startswith("--"), rest))
-        if len(words) < 2 or not _takes_list(key) or words[0].startswith(("[", "null")):
-            words = words[:1]
-        del rest[: len(words)]
+        if text is None:
+            words = list(takewhile(lambda word: not word.startswith("--"), rest))
+            if not _takes_list(key) or "".join(words).startswith(("[", "null")):
+                words = words[:1]
+            del rest[: len(words)]
+        else:
+            words = [text]
+        if key in _JOINED:
+            words = joined[key] = joined.get(key, []) + words
         overrides[key] = words if len(words) > 1 else _value(key, words[0] if words else "true")
     return flags, overrides
 
@@ -46,7 +51,7 @@ def _takes_list(key: str) -> bool:
     name, _, rest = key.partition(".")
     section = Settings.model_fields[name].annotation if name in Settings.model_fields else None
     field = getattr(section, "model_fields", {}).get(rest)
-    return field is not None and is_list(field.annotation)
+    return key in _JOINED or (field is not None and is_list(field.annotation))
 
 
 def _value(key: str, text: str) -> Any:
@@ -89,10 +94,11 @@ def add_task(parser: argparse.ArgumentParser) -> None:
 
 
 def refuse_overrides(
-    arguments: argparse.Namespace, overrides: Mapping[str, Any], *, but_the_task: bool = False, remedy: str = ""
+    arguments: argparse.Namespace, overrides: Mapping[str, Any], *allowed: str, remedy: str = ""
 ) -> None:
-    if refused := [key for key in overrides if not (but_the_task and key.startswith("task."))]:
-        only = "; only --task.OPTION" if but_the_task else ""
+    """`allowed` are the beginnings of the keys that the command does take."""
+    if refused := [key for key in overrides if not key.startswith(allowed)]:
+        only = "; only --task.OPTION" if "task." in allowed else ""
         raise UserError(f"`mdm {arguments.command}` takes no --{refused[0]}{only}. {remedy}".strip())
 
 
@@ -100,8 +106,7 @@ def task_from(arguments: argparse.Namespace, overrides: Mapping[str, Any]) -> "T
     from mdm.config import registry
     from mdm.config.resolve import nested
 
-    registry.load_plugins(arguments.plugin)
-    refuse_overrides(arguments, overrides, but_the_task=True)
+    refuse_overrides(arguments, overrides, "task.")
     return registry.build("task", arguments.task, nested(overrides).get("task", {}))
 
 

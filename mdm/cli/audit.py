@@ -42,7 +42,6 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     found = run_audit(
         arguments.run,
         overrides=given(data__skip_invalid=arguments.skip_invalid) | overrides,
-        plugins=arguments.plugin,
         **given(**{name: getattr(arguments, name) for name in names}),
     )
     stdout.print(findings_text(audit_sections([found], with_plots=False)))

@@ -40,7 +40,6 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         weights=arguments.weights,
         overrides=given(data__skip_invalid=arguments.skip_invalid) | overrides,
         out=arguments.out,
-        plugins=arguments.plugin,
     )
     if is_first_process():
         stdout.print(results_table(results))

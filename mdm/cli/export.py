@@ -25,12 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for a pretrained denoiser: the folder that transformers opens, with any LoRA merged; or the LoRA alone",
     )
     parser.add_argument("--include-test-set", action="store_true", help="add test problems from your own files too")
+    parser.add_argument("--include-examples", action="store_true", help="add the examples of few-shot prompts")
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.api import export
 
-    refuse_overrides(arguments, overrides)
+    refuse_overrides(arguments, overrides, "denoiser.model", "task.tokens")
     export(
         arguments.run,
         arguments.out or f"{Path(arguments.run).resolve()}-{arguments.format}",
@@ -38,5 +39,6 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         weights=arguments.weights,
         format=arguments.format,
         include_test_set=arguments.include_test_set,
-        plugins=arguments.plugin,
+        include_examples=arguments.include_examples,
+        overrides=overrides or None,
     )

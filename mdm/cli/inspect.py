@@ -20,13 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    from mdm.config.resolve import validate
+    from mdm.config.resolve import checked_section
+    from mdm.config.settings import DataSettings
     from mdm.data.fitting import options_from
     from mdm.tables.reader import read_problems
 
     reading: dict[str, Any] = {"encoding": overrides.pop("data.encoding", None), "skip_invalid": arguments.skip_invalid}
     task = task_from(arguments, overrides)
-    data = validate({"task": {"name": ""}, "data": {"train_file": str(arguments.file), **reading}}).data
+    data = checked_section(DataSettings, {"train_file": str(arguments.file), **reading}, "data.")
     if found := options_from(task, data):
         task = task_from(arguments, overrides | {f"task.{name}": value for name, value in found.items()})
     strata = task.strata()

@@ -30,14 +30,13 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
 
     encoding = overrides.pop("data.encoding", None)
     remedy = "Give a decoder's options as --decoder NAME:OPTION=VALUE."
-    refuse_overrides(arguments, overrides, but_the_task=True, remedy=remedy)
+    refuse_overrides(arguments, overrides, "task.", "denoiser.model", remedy=remedy)
     loaded = load_run(
         arguments.run,
         checkpoint=arguments.checkpoint,
         weights=arguments.weights,
         overrides=overrides,
         device=arguments.device,
-        plugins=arguments.plugin,
     )
     is_piped = arguments.problem == "-"
     text = to_text(sys.stdin.buffer.read(), encoding).removesuffix("\n") if is_piped else arguments.problem

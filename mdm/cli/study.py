@@ -33,18 +33,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    from mdm.config import registry
     from mdm.report.terminal import findings_text
     from mdm.study.running import Machines, plan, run_and_report
 
-    registry.load_plugins(arguments.plugin)
     slurm = {}
     for key in [key for key in overrides if key.startswith("slurm.")]:
         if not arguments.slurm:
             raise UserError(f"--{key} has no effect without --slurm.")
         value = overrides.pop(key)
         slurm[key.removeprefix("slurm.")] = int(value) if str(value).isdecimal() else value
-    study, jobs, folder = plan(arguments.config, arguments.out, arguments.seeds, overrides, slurm)
+    study, jobs, folder = plan(arguments.config, arguments.out, arguments.seeds, overrides, arguments.slurm and slurm)
     if arguments.dry_run:
         for job in jobs:
             print(f"{folder.state(job):9}{job.settings.trainer.max_steps:>8,} steps  {folder.run(job).path}")

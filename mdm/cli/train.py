@@ -65,7 +65,6 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         out=arguments.out,
         resume=arguments.resume,
         skip_evaluation=arguments.skip_evaluation,
-        plugins=arguments.plugin,
         extend=arguments.extend,
         skip_training=arguments.skip_training,
     )
@@ -80,7 +79,6 @@ def _print_config(arguments: argparse.Namespace, overrides: dict[str, Any]) -> N
     from mdm.config import registry
     from mdm.config.resolve import COMPONENTS, resolve, to_yaml
 
-    registry.load_plugins(arguments.plugin)
     settings = resolve(arguments.config, overrides)
     text = to_yaml(settings)
     for kind in COMPONENTS:

@@ -1,43 +1,31 @@
-"""From settings to the objects that they name, and back."""
+"""From a part's section of the settings to the part. Only a class itself says what is special about it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from mdm.config import registry
 from mdm.config.code import code_digest
-from mdm.config.resolve import COMPONENTS
-from mdm.config.settings import Settings
-from mdm.problem.layout import Layout
+from mdm.config.settings import Component, EvaluationSettings, Settings
 from mdm.system.errors import UserError, quote
 
 
-def build_layout(settings: Settings) -> Layout:
-    task = registry.build("task", settings.task.name, settings.task.options)
-    return registry.build_layout(settings.layout, task)
-
-
-def build_denoiser(settings: Settings, layout: Layout) -> Any:
-    denoiser = registry.build("denoiser", settings.denoiser.name, settings.denoiser.options, layout.specification)
-    denoiser.expects_candidates = settings.masking.name == "deduce"
-    return denoiser
-
-
-def build_masking(settings: Settings) -> Any:
-    return registry.build("masking", settings.masking.name, settings.masking.options)
+def build_part(kind: str, section: Component, *arguments: Any) -> Any:
+    return registry.build(kind, section.name, section.options, *arguments)
 
 
 def build_decoder(label: str, presets: Mapping[str, Mapping[str, Any]] | None = None) -> Any:
     """`label` is NAME or NAME:OPTION=VALUE,..., on top of the options that `presets` holds for that name."""
     name, options = parse_decoder(label, presets or {})
-    if _takes_base(name) and options.get("base"):
-        options["base"] = build_decoder(options["base"], presets)
+    if base := _base_of(name, options):
+        options["base"] = build_decoder(base, presets)
     return registry.build("decoder", name, options)
 
 
 def parse_decoder(label: str, presets: Mapping[str, Mapping[str, Any]]) -> tuple[str, dict[str, Any]]:
-    """All that follows `base=NAME:` is the base's."""
+    """The name and the options. All that follows `base=NAME:` is the base's, as is an option that only it has."""
     name, _, listed = label.partition(":")
-    options = dict(presets.get(name, {}))
+    options, own = dict(presets.get(name, {})), registry.defaults_of("decoder", name)
     while listed:
         item, comma, listed = listed.partition(",")
         key, equals, value = item.partition("=")
@@ -45,47 +33,51 @@ def parse_decoder(label: str, presets: Mapping[str, Mapping[str, Any]]) -> tuple
             raise UserError(f"The decoder {quote(label)} should read NAME:OPTION=VALUE, as in confidence:score=margin.")
         if key == "base" and ":" in value:
             value, listed = value + comma + listed, ""
-        if item:
+        if item and key not in own and (base := _base_of(name, options)):
+            options["base"] = f"{base}{',' if ':' in base else ':'}{item}"
+        elif item:
             options[key] = None if value == "null" else value
     return name, options
 
 
-def _takes_base(name: str) -> bool:
-    return hasattr(registry.lookup("decoder", name), "draft")
+def _base_of(name: str, options: Mapping[str, Any]) -> str | None:
+    """The label of the decoder that a remedy builds on."""
+    return options.get("base") if hasattr(registry.lookup("decoder", name), "draft") else None
 
 
-def pretrained_parts(settings: Settings) -> dict[str, str]:
-    """By config key, the Hugging Face models and tokenizers that the settings name."""
-    names = {
-        "denoiser.model": settings.denoiser.options.get("model") if settings.denoiser.name == "pretrained" else None
-    }
-    if settings.task.name in ("text", "reasoning_gym"):
-        names["task.tokens"] = settings.task.options.get("tokens")
-    return {key: name for key, name in names.items() if name and name not in ("characters", "words")}
+def is_frozen(denoiser: Component) -> bool:
+    """Whether this is a pretrained model as it is, with no weight to train."""
+    return bool(denoiser.options.get(registry.lookup("denoiser", denoiser.name).freezing_option))
 
 
-def revision_of(settings: Settings, key: str) -> str | None:
-    """Of one of the `pretrained_parts`."""
-    return getattr(settings, key.partition(".")[0]).options.get("revision")
+def hub_models(settings: Settings) -> Iterator[tuple[str, str]]:
+    """The config key and the name of each Hugging Face model or tokenizer that the task and the denoiser load."""
+    for kind, part in (("denoiser", settings.denoiser), ("task", settings.task)):
+        with suppress(UserError):  # its class has no name, or is not loaded
+            for option, name in registry.lookup(kind, part.name).hub_models(part.options).items():
+                yield f"{kind}.{option}", name
 
 
 def training_plugins(settings: Settings) -> dict[str, str]:
-    """By "KIND NAME", a hash of the source of the task, the denoiser and the masking, if they are the user's."""
-    return _digests((kind, getattr(settings, kind).name) for kind in COMPONENTS)
+    """By "KIND NAME", a hash of the code of each part that is the user's own, and is loaded."""
+    names = {"task": settings.task.name, "denoiser": settings.denoiser.name, "masking": settings.masking.name}
+    return _digests([*names.items(), ("layout", settings.layout)])
 
 
-def decoder_plugins(settings: Settings) -> dict[str, str]:
+def decoder_plugins(settings: EvaluationSettings) -> dict[str, str]:
     """The same for the decoders of the final evaluation."""
-    names, labels = [], list(settings.evaluation.decoders)
-    while labels:
-        name, options = parse_decoder(labels.pop(0), settings.evaluation.decoder_options)
-        names.append(name)
-        if _takes_base(name) and options.get("base"):
-            labels.append(options["base"])
-    return _digests(("decoder", name) for name in names)
+    names, labels = [], list(settings.decoders)
+    for label in labels:  # it grows by the bases
+        name, options = parse_decoder(label, settings.decoder_options)
+        names.append(("decoder", name))
+        labels += filter(None, [_base_of(name, options)])
+    return _digests(names)
 
 
 def _digests(parts: Iterable[tuple[str, str]]) -> dict[str, str]:
-    named = ((kind, name) for kind, name in parts if not name.startswith("<"))
-    digests = {f"{kind} {name}": code_digest(registry.lookup(kind, name), with_built_in=False) for kind, name in named}
-    return {key: digest for key, digest in digests.items() if digest}
+    digests = {}
+    for kind, name in parts:
+        with suppress(UserError):
+            if digest := code_digest(registry.lookup(kind, name), with_built_in=False):
+                digests[f"{kind} {name}"] = digest
+    return digests

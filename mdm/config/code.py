@@ -1,23 +1,36 @@
 """A hash of the code behind a class: its files and the modules that they import, however deep.
 
 It is taken of the syntax, so comments, docstrings and formatting do not count. Nor do the other
-registered classes in the class's file, unless the rest of the file names them.
+registered classes in the class's file, unless the rest of the file names them. Every Python gives the same hash.
 """
 
 import ast
 import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 _LIBRARIES = {"mdm", *sys.stdlib_module_names}
 
 
+def _spelled(node: Any) -> str:
+    """Like `ast.dump`, without the empty fields and the empty pieces of f-strings, which some Pythons add."""
+    if isinstance(node, ast.JoinedStr):
+        node = [each for each in node.values if getattr(each, "value", None) != ""]
+    if isinstance(node, list):
+        return f"[{','.join(map(_spelled, node))}]"
+    if isinstance(node, ast.AST):
+        fields = (f"{name}={_spelled(value)}" for name, value in ast.iter_fields(node) if value not in (None, []))
+        return f"{type(node).__name__}({','.join(fields)})"
+    return ascii(node)
+
+
 @cache  # so it stays that of the code that runs, whatever happens to the files later
-def code_digest(cls: type, *, with_built_in: bool) -> str | None:
+def code_digest(cls: type, *, with_built_in: bool, spell: Callable[[ast.AST], str] = _spelled) -> str | None:
     """None if a class has no file, as in a notebook, or if there is no code to hash.
 
     mdm's own classes count only `with_built_in`, so that an upgrade does not make a trained run stale.
@@ -36,7 +49,7 @@ def code_digest(cls: type, *, with_built_in: bool) -> str | None:
             if file in files:
                 _drop_other_parts(tree, cls)
             waiting += _imported_files(tree, file, own_packages - {"mdm"})
-            sources[file] = _without_docstrings(tree)
+            sources[file] = spell(_without_docstrings(tree))
     return hashlib.sha256("\0".join([cls.__qualname__, *sorted(sources.values())]).encode()).hexdigest()[:16]
 
 
@@ -99,9 +112,9 @@ def _folders_holding(package: str) -> list[Path]:
     return []
 
 
-def _without_docstrings(tree: ast.Module) -> str:
+def _without_docstrings(tree: ast.Module) -> ast.Module:
     if "__doc__" not in ast.dump(tree):  # or else the code may depend on one
         for node in ast.walk(tree):
             if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
                 del node.body[0]
-    return ast.unparse(tree)
+    return tree

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mdm.config.building import hub_models
 from mdm.config.resolve import flatten, override
 from mdm.config.settings import EVALUATION_KEYS, TEST_SET_KEYS, Settings
 from mdm.system.errors import UserError
@@ -28,7 +29,7 @@ def settings_to_evaluate(stored: Settings, overrides: Mapping[str, Any]) -> tupl
     overrides = flatten(overrides)
     settings = override(stored, {**_THIS_MACHINE, **overrides})
     for key in overrides:
-        if not key.startswith(EVALUATION_KEYS):
+        if not key.startswith(EVALUATION_KEYS) and key not in dict(hub_models(stored)):  # a model may have moved
             raise UserError(f"{key} belongs to training, and cannot be changed in an evaluation.")
     changes = {key: value for key, value in overrides.items() if key.startswith(TEST_SET_KEYS)}
     file = Path(changes["data.test_file"]) if changes.get("data.test_file") else None

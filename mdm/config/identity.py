@@ -1,8 +1,6 @@
-"""What makes two runs the same experiment: their settings, by each one's `Mark`, and the content of what they name.
+"""What makes two runs the same experiment: their settings, by each one's `Mark`, and the content of what they name."""
 
-Resuming, studies and reports all ask here.
-"""
-
+import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -18,40 +16,29 @@ from mdm.system.errors import UserError
 _FILE_KEYS = ("train_file", "test_file", "examples_file", "init_from")
 
 
-def identity(settings: Settings, contents: Mapping[str, str] | None = None) -> dict[str, Any]:
+def identity(settings: Settings, contents: Mapping[str, str]) -> dict[str, Any]:
     """By dotted key, all that decides what is trained. `contents` are the hashes of the files and the plug-ins."""
-    values = dotted_keys(without_paths(settings.model_dump(mode="json")))
+    config = settings.model_dump(mode="json")
+    for kind in COMPONENTS:  # an option that a class gained after the settings were stored has its default
+        with suppress(UserError):  # its class is not loaded
+            config[kind] |= registry.complete_options(kind, config[kind]["name"], getattr(settings, kind).options)
+    values = dotted_keys(without_paths(config))
     decisive = {key: value for key, value in values.items() if not key.startswith(keys_marked(Mark.INCIDENTAL))}
-    return decisive | {f"the content of {name}": digest for name, digest in (contents or {}).items()}
+    return decisive | {f"the content of {name}": digest for name, digest in contents.items()}
 
 
 def differing_keys(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    """Between two identities. What an older one does not record cannot differ, and content counts before a name."""
+    """The keys in which two identities differ.
+
+    What one of them does not record cannot differ. If both know a file's content, its name does not count.
+    """
     shared = [key for key in first if key in second]
     return [key for key in shared if first[key] != second[key] and f"the content of {key}" not in shared]
 
 
-def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """The same in words; empty if there are none."""
-    keys = differing_keys(before, now)
-    return "; ".join(f"{key} was {before[key]!s:.80} and is now {now[key]!s:.80}" for key in keys)
-
-
-def changed_settings(stored: Settings, given: Settings, *, within: tuple[str, ...] = ("",)) -> str:
-    """The `differences` that keep a run from going on, among the keys that begin with one of `within`."""
-    before, now = (identity(with_every_option(settings)) for settings in (stored, given))
-    del before["data.train_file"]  # it may move or be saved again, since a resume compares its problems
-    return differences({key: value for key, value in before.items() if key.startswith(within)}, now)
-
-
-def with_every_option(settings: Settings) -> Settings:
-    """An option that a class gained after the settings were stored has its default."""
-    parts = {}
-    for kind in COMPONENTS:
-        part = getattr(settings, kind)
-        with suppress(UserError):  # its class is not loaded
-            parts[kind] = part.model_copy(update=registry.complete_options(kind, part.name, part.options))
-    return settings.model_copy(update=parts)
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Describes how two identities differ. Empty if they do not."""
+    return [f"{key} was {before[key]!s:.80} and is now {now[key]!s:.80}" for key in differing_keys(before, now)]
 
 
 def dotted_keys(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,6 +62,15 @@ def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
         return value
 
     return {key: cleaned(key, value) for key, value in config.items()}
+
+
+def shareable_config(settings: Settings) -> dict[str, Any]:
+    """The config for results: without folders, and with a hash in place of each option that holds the user's text."""
+    config = without_paths(settings.model_dump(mode="json"))
+    with suppress(UserError):  # its class has no name
+        for option in filter(config["task"].get, registry.lookup("task", settings.task.name).private_options):
+            config["task"][option] = hashlib.sha256(ascii(config["task"][option]).encode()).hexdigest()[:16]
+    return config
 
 
 def is_local_path(option: str) -> bool:

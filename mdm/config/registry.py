@@ -1,16 +1,15 @@
-"""Short names for tasks, maskings, decoders and denoisers, and the checking of their options.
+"""Short names for tasks, layouts, maskings, decoders and denoisers, and the checking of their options.
 
 Configs and runs hold only names and options, never a path to code. A name means a built-in class,
 an installed entry point, or a class from a plug-in file that the user named.
 """
 
-import dataclasses
 import inspect
 import sys
 import traceback
 import zlib
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
@@ -22,16 +21,19 @@ from pydantic import BaseModel, Field, ValidationError, create_model
 
 from mdm.config.code import code_digest, file_of
 from mdm.config.numbers import WithLimits
-from mdm.problem.layout import COMMON_LAYOUTS, Layout
+from mdm.problem.layout import Layout
 from mdm.problem.task import Task
 from mdm.system.console import warn
 from mdm.system.errors import UserError, quote, unknown
+from mdm.system.permissions import permitting
 
 ClassT = TypeVar("ClassT", bound=type)
 MAX_POSITIONS = 2**18
+_OF_EVERY_TASK = ("problem_column", "answer_column")  # options that a task has without declaring them
 
 _BASES = {
     "task": "mdm.problem.task:Task",
+    "layout": "mdm.problem.layout:Layout",
     "masking": "mdm.masking.base:Masking",
     "decoder": "mdm.decoding.base:Decoder",
     "denoiser": "mdm.denoiser.base:Denoiser",
@@ -47,6 +49,11 @@ BUILT_IN = {
         "text": "mdm.tasks.text:Text",
         "reasoning_gym": "mdm.tasks.reasoning_gym:ReasoningGym",
     },
+    "layout": {  # every task has these, and may have others of its own
+        "sequence": "mdm.problem.layout:SequenceLayout",
+        "rotary": "mdm.problem.layout:RotaryLayout",
+        "relative": "mdm.problem.layout:RelativeLayout",
+    },
     "masking": {
         "uniform": "mdm.masking.uniform:Uniform",
         "papl": "mdm.masking.papl:PAPL",
@@ -56,6 +63,9 @@ BUILT_IN = {
         "rollout": "mdm.masking.rollout:Rollout",
         "deduce": "mdm.masking.deduce:Deduce",
         "next_token": "mdm.masking.next_token:NextToken",
+        "self_taught": "mdm.masking.self_taught:SelfTaught",
+        "grpo": "mdm.masking.grpo:GRPO",
+        "prism": "mdm.masking.prism:PRISM",
     },
     "decoder": {
         "confidence": "mdm.decoding.confidence:Confidence",
@@ -71,6 +81,8 @@ BUILT_IN = {
         "remdm": "mdm.decoding.published:ReMDM",
         "p2": "mdm.decoding.published:P2",
         "mgdm": "mdm.decoding.published:EasyFirst",
+        "info_gain": "mdm.decoding.info_gain:InfoGain",
+        "prism": "mdm.decoding.prism:PRISM",
     },
     "denoiser": {
         "transformer": "mdm.denoiser.transformer:Transformer",
@@ -84,12 +96,14 @@ _registered: dict[str, dict[str, type]] = {kind: {} for kind in _BASES}
 
 
 def register(name: str) -> Callable[[ClassT], ClassT]:
-    """A decorator that makes a subclass of Task, Masking, Decoder or Denoiser available under `name`."""
+    """A decorator that makes a subclass of Task, Layout, Masking, Decoder or Denoiser available under `name`."""
 
     def add(cls: ClassT) -> ClassT:
         kind = _kind_of(cls)
         if kind is None:
-            raise UserError(f"{cls.__name__} must subclass mdm.Task, mdm.Masking, mdm.Decoder or mdm.Denoiser.")
+            raise UserError(
+                f"{cls.__name__} must subclass mdm.Task, mdm.Layout, mdm.Masking, mdm.Decoder or mdm.Denoiser."
+            )
         if name in BUILT_IN[kind]:
             raise UserError(f"There is a {kind} named {quote(name)} already. Give {cls.__name__} another name.")
         earlier = _registered[kind].get(name)
@@ -107,6 +121,14 @@ def register(name: str) -> Callable[[ClassT], ClassT]:
         return cls
 
     return add
+
+
+@contextmanager
+def with_users_code(plugins: Iterable[str | Path], trust_remote_code: bool, allow_changes: bool) -> Iterator[None]:
+    """What every command and public function begins with: it loads the plug-ins, and holds the two permissions."""
+    load_plugins(plugins)
+    with permitting(trust_remote_code, allow_changes):
+        yield
 
 
 def load_plugins(files: Iterable[str | Path]) -> None:
@@ -130,8 +152,14 @@ def load_plugins(files: Iterable[str | Path]) -> None:
             raise UserError(f"The plug-in {where} failed: {type(error).__name__}: {error}") from error
 
 
-def lookup(kind: str, name: str) -> Any:
-    _refuse_unnamed(kind, name)
+def lookup(kind: str, name: str, also: Iterable[str] = ()) -> Any:
+    """The class of that name. A message about an unknown one lists the names in `also` too."""
+    if name.startswith("<"):
+        raise UserError(
+            f"The {kind} was an object of the class {name.strip('<>')}, which a checkpoint cannot rebuild by name. "
+            f"Pass it, as in DiffusionModule.load_from_checkpoint(path, {kind}=...), or train with a class that has "
+            "a name from `mdm.register` and keeps its arguments as attributes."
+        )
     if name in _registered[kind]:
         return _registered[kind][name]
     installed = _installed(kind)
@@ -141,7 +169,7 @@ def lookup(kind: str, name: str) -> Any:
     if name in BUILT_IN[kind]:
         return resolve_name(BUILT_IN[kind][name])
     if name not in installed.names:
-        error = unknown(kind, name, {*BUILT_IN[kind], *_registered[kind], *installed.names})
+        error = unknown(kind, name, {*BUILT_IN[kind], *_registered[kind], *installed.names, *also})
         raise UserError(f"{error} For a {kind} of your own, pass --plugin FILE.py or install its package.")
     try:
         cls = installed[name].load()
@@ -162,15 +190,15 @@ def build(kind: str, name: str, options: Mapping[str, Any], *arguments: Any) -> 
     if missing := sorted(getattr(cls, "__abstractmethods__", ())):
         raise UserError(f"The {kind} {quote(name)} must define {', '.join(missing)}.")
     checked = _check(kind, name, options)
-    return cls(*arguments, **{key.removeprefix("option_"): value for key, value in checked})
+    values = {key.removeprefix("option_"): value for key, value in checked}
+    undeclared = {key: values.pop(key) for key in _OF_EVERY_TASK if hasattr(checked, key)}
+    part = cls(*arguments, **values)
+    vars(part).update(undeclared)
+    return part
 
 
 def build_layout(name: str, task: Task) -> Layout:
-    _refuse_unnamed("layout", name)
-    layouts: dict[str, type[Layout]] = {**COMMON_LAYOUTS, **task.layouts}
-    if name not in layouts:
-        raise unknown("layout", name, layouts)
-    layout = layouts[name](task)
+    layout = (task.layouts.get(name) or lookup("layout", name, also=task.layouts))(task)
     if layout.length() > MAX_POSITIONS:
         raise UserError(
             f"With these --task options a problem takes up to {layout.length():,} positions in the layout {name}, "
@@ -184,26 +212,36 @@ def describe(kind: str, part: Any) -> dict[str, Any]:
 
     If there are none, the name is the class's in angle brackets, which nothing is registered under.
     """
-    cls = type(part)
-    path = f"{cls.__module__}:{cls.__qualname__}"
+    name = name_of(kind, type(part))
+    with suppress(AttributeError, ValueError):
+        given = getattr(part, "_constructed_with", None)  # a denoiser's, which need not keep its options
+        if given is None:
+            given = {option: getattr(part, option) for option in defaults_of(kind, name)}
+        return {"name": name, **complete_options(kind, name, given)}
+    return {"name": f"<{type(part).__name__}>"}
+
+
+def name_of(kind: str, cls: type) -> str:
+    """The name that stands for the class, or else its own in angle brackets."""
     names = [name for name, other in _registered[kind].items() if other is cls]
-    names += [
-        name
-        for name, other in BUILT_IN[kind].items()
-        if other.endswith(f":{cls.__name__}") and lookup(kind, name) is cls
-    ]
-    names += [entry.name for entry in _installed(kind) if entry.value == path]
-    signature = inspect.signature(cls.__init__)
-    with suppress(IndexError, AttributeError, TypeError, ValueError):
-        if kind == "denoiser":
-            arguments, keywords = part._constructed_with
-            options = dict(list(signature.bind(part, *arguments, **keywords).arguments.items())[2:])
-            for parameter in signature.parameters.values():
-                options |= options.pop(parameter.name, {}) if parameter.kind == parameter.VAR_KEYWORD else {}
-        else:
-            options = {name: getattr(part, name) for name in inspect.signature(cls).parameters}
-        return {"name": names[0], **complete_options(kind, names[0], options)}
-    return {"name": f"<{cls.__name__}>"}
+    names += [entry.name for entry in _installed(kind) if entry.value == f"{cls.__module__}:{cls.__qualname__}"]
+    return _built_in_name(kind, cls) or next(iter(names), f"<{cls.__name__}>")
+
+
+def family_of(kind: str, name: str) -> str | None:
+    """The built-in class whose options this one has: itself, or the nearest ancestor with a constructor."""
+    with suppress(UserError):  # its plug-in is not loaded
+        constructed = (base for base in lookup(kind, name).__mro__ if "__init__" in vars(base))
+        return next(filter(None, (_built_in_name(kind, base) for base in constructed)), None)
+    return None
+
+
+def shared_options(kind: str, source: str, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of one class's options that hold for another of its family: it has them, with the same default."""
+    if (family := family_of(kind, source)) is None or family != family_of(kind, name):
+        return {}
+    theirs, ours = defaults_of(kind, source), defaults_of(kind, name)
+    return {key: value for key, value in options.items() if key in ours and ours[key] == theirs.get(key)}
 
 
 def description_of(cls: type) -> str | None:
@@ -219,8 +257,8 @@ def description_of(cls: type) -> str | None:
 
 def describe_layout(layout: Layout) -> str:
     """The name from which `build_layout` makes it again, or else its class's in angle brackets."""
-    layouts = {**COMMON_LAYOUTS, **layout.task.layouts}
-    return next((name for name, cls in layouts.items() if cls is type(layout)), f"<{type(layout).__name__}>")
+    own = (name for name, cls in layout.task.layouts.items() if cls is type(layout))
+    return next(own, name_of("layout", type(layout)))
 
 
 def explain(error: ValidationError, prefix: str = "") -> UserError:
@@ -237,36 +275,53 @@ def explain(error: ValidationError, prefix: str = "") -> UserError:
 
 
 def _check(kind: str, name: str, given: Mapping[str, Any]) -> BaseModel:
-    model = _options_of(kind, lookup(kind, name))
-    options = [field.removeprefix("option_") for field in model.model_fields]
+    options = defaults_of(kind, name)
     for key in given:
         if key not in options:
             raise unknown(f"option of the {kind} {name}:", key, options)
     try:
-        return model.model_validate(given)
+        return _options_of(lookup(kind, name)).model_validate(given)
     except ValidationError as error:
         raise explain(error, prefix=f"{kind}.") from None
 
 
+def defaults_of(kind: str, name: str) -> dict[str, Any]:
+    """Each option of the class, with its default."""
+    return {str(field.alias): field.default for field in _options_of(lookup(kind, name)).model_fields.values()}
+
+
 @cache
-def _options_of(kind: str, cls: Any) -> type[BaseModel]:
-    """A model with a field for each argument of the class's constructor."""
-    constructed_by = next(parent for parent in cls.__mro__ if "__init__" in vars(parent))
-    is_dataclass = "__dataclass_fields__" in vars(constructed_by)
-    hints = get_type_hints(cls if is_dataclass else cls.__init__, localns={"Layout": Layout}, include_extras=True)
-    factories = {field.name: field.default_factory for field in dataclasses.fields(cls)} if is_dataclass else {}
-    parameters = list(inspect.signature(cls).parameters.values())
+def _options_of(cls: Any) -> type[BaseModel]:
+    """A model with a field for each argument of the class's constructor, and with `**options` for its parent's too."""
     fields: dict[str, Any] = {}
-    for parameter in parameters[1:] if kind == "denoiser" else parameters:  # the first is its specification
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        default = ... if parameter.default is parameter.empty else parameter.default
-        if callable(factory := factories.get(parameter.name)):
-            default = factory()
-        hint = hints.get(parameter.name, type(default) if isinstance(default, int | float | str) else Any)
-        # The prefix keeps an option such as `copy` clear of pydantic's own attributes.
-        fields[f"option_{parameter.name}"] = (hint, Field(default, alias=parameter.name))
+    for owner in (base for base in cls.__mro__ if "__init__" in vars(base)):
+        declared = vars(owner).get("__dataclass_fields__", {})
+        hints = get_type_hints(owner if declared else owner.__init__, localns={"Layout": Layout}, include_extras=True)
+        parameters = list(inspect.signature(owner.__init__).parameters.values())
+        for parameter in parameters[1 + (_kind_of(cls) == "denoiser") :]:  # after self, and a denoiser's specification
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                continue
+            default = ... if parameter.default is parameter.empty else parameter.default
+            if callable(factory := getattr(declared.get(parameter.name), "default_factory", None)):
+                default = factory()
+            hint = hints.get(parameter.name, type(default) if isinstance(default, int | float | str) else Any)
+            # The prefix keeps an option such as `copy` clear of pydantic's own attributes.
+            fields.setdefault(f"option_{parameter.name}", (hint, Field(default, alias=parameter.name)))
+        if parameters[-1].kind != inspect.Parameter.VAR_KEYWORD:
+            break
+    if _kind_of(cls) == "task":
+        fields |= {
+            name: (str | None, Field(None, alias=name)) for name in _OF_EVERY_TASK if f"option_{name}" not in fields
+        }
     return create_model(cls.__name__, __base__=WithLimits, **fields)
+
+
+def _built_in_name(kind: str, cls: type) -> str | None:
+    """By its path, so that no other class is imported."""
+    paths = ((name, *path.split(":")) for name, path in BUILT_IN[kind].items())
+    return next(
+        (name for name, module, own in paths if own == cls.__name__ and cls.__module__.startswith(module)), None
+    )
 
 
 def _installed(kind: str) -> EntryPoints:
@@ -277,15 +332,6 @@ def _installed(kind: str) -> EntryPoints:
 def _entry_points_on(path: tuple[str, ...]) -> EntryPoints:
     """Reading every package's metadata takes tens of milliseconds."""
     return EntryPoints(entry for kind in _BASES for entry in entry_points(group=f"mdm.{kind}s"))
-
-
-def _refuse_unnamed(kind: str, name: str) -> None:
-    if name.startswith("<"):
-        raise UserError(
-            f"The {kind} was an object of the class {name.strip('<>')}, which a checkpoint cannot rebuild by name. "
-            f"Pass it, as in DiffusionModule.load_from_checkpoint(path, {kind}=...), or train with a class that has "
-            "a name from `mdm.register` and keeps its arguments as attributes."
-        )
 
 
 def _is_redefinition(cls: type, earlier: type) -> bool:

@@ -1,24 +1,23 @@
 """From presets, YAML files and overrides to checked settings."""
 
-import inspect
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from functools import reduce
 from importlib import resources
 from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from mdm.config import registry
 from mdm.config.migrations import upgraded_config
-from mdm.config.settings import CONFIG_FORMAT, Component, Section, Settings
-from mdm.problem.layout import Layout
+from mdm.config.settings import CONFIG_FORMAT, Component, Section, Settings, TrainerSettings
 from mdm.system.errors import UserError, unknown
 from mdm.system.storage import check_format
 
 Config = str | Path | Mapping[str, Any]
+SectionT = TypeVar("SectionT", bound=Section)
 
 COMPONENTS = ("task", "denoiser", "masking")
 _STEP_COUNTS = (
@@ -49,43 +48,35 @@ def presets() -> dict[str, Path]:
     return {path.relative_to(root).with_suffix("").as_posix(): path for path in paths}
 
 
-def resolve(configs: Sequence[Config], overrides: Mapping[str, Any], resumed: Settings | None = None) -> Settings:
-    """Each config overrides those before it, and `overrides` all of them. `resumed` is the run that is to go on."""
+def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings:
+    """Merges the configs and the overrides, adds what the parts imply, checks the result, and rescales it."""
     layers = [*map(_read, configs or [{}]), nested(overrides)]
     if configs and not isinstance(configs[0], Mapping):
         layers[0].setdefault("preset", Path(configs[0]).stem)
-    merged = reduce(_merge, layers)
-    if "name" not in merged.get("task", {}):
-        raise UserError(f"No task is named. Pass --config with a YAML file or one of: {', '.join(presets())}.")
     flat = list(map(flatten, layers))
-    changes = {key for layer in flat[1:] for key in layer}
-    chosen = changes if "denoiser.name" in changes else flatten(merged)
-    settings = validate(_with_implied(merged, chosen, resumed))
-    if configs:
-        settings.preset_steps = _preset_steps(flat, settings.preset_steps)
-    if "trainer.max_steps" in changes:
-        _rescale(settings, flat)
-        if "trainer.extended_from" not in changes:  # the stretches of a run of another length do not apply
-            settings.trainer.extended_from = []
-    _check_waiting_options(settings, changes)
-    settings.masking = _with_waiting_options(settings, changes)
+    changed = {key for layer in flat[1:] for key in layer}
+    values = reduce(_merge, layers)
+    if "name" not in values.get("task", {}):
+        raise UserError(f"No task is named. Pass --config with a YAML file or one of: {', '.join(presets())}.")
+    for kind in ("masking", "denoiser"):
+        # What a part implies replaces a preset's keys, and yields to those that were set along with the part.
+        chosen = changed if f"{kind}.name" in changed else flatten(values)
+        values = _merge(values, _implied_by(kind, values, chosen))
+
+    settings = validate(values)
+    _apply_masking_options(settings, changed)
+    _check_unused_options(settings, changed)
     for kind in COMPONENTS:
         part = getattr(settings, kind)
         setattr(settings, kind, Component(name=part.name, **registry.complete_options(kind, part.name, part.options)))
+
+    if configs:
+        settings.preset_steps = _preset_steps(flat, settings.preset_steps)
+    if "trainer.max_steps" in changed:
+        _rescale(settings, flat)
+        if "trainer.extended_from" not in changed:  # the stretches of a run of another length do not apply
+            settings.trainer.extended_from = []
     return settings
-
-
-def resolve_for_objects(layout: Layout, denoiser: Any, masking: Any, keys: Mapping[str, Any]) -> Settings:
-    """The settings of a module that was put together by hand. Its parts are named, where they have names."""
-    for key in flatten(keys):
-        if key.partition(".")[0] not in ("optimizer", "trainer", "evaluation", "preset"):
-            raise UserError(
-                f"A module's config takes keys of optimizer, trainer and evaluation, and {key} is not one. "
-                "The parts are passed as objects, and data keys go to the TaskDataModule."
-            )
-    parts = {"task": layout.task, "denoiser": denoiser, "masking": masking}
-    named = {kind: registry.describe(kind, part) for kind, part in parts.items()}
-    return validate(nested(keys) | named | {"layout": registry.describe_layout(layout)})
 
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
@@ -94,17 +85,21 @@ def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
 
 
 def validate(values: Mapping[str, Any]) -> Settings:
-    values = upgraded_config(dict(values))
-    _check_keys(Settings, values, prefix="")
+    return checked_section(Settings, upgraded_config(dict(values)))
+
+
+def checked_section(section: type[SectionT], values: Mapping[str, Any], prefix: str = "") -> SectionT:
+    """Checks the keys of one section, or all of them. `prefix` is how messages begin its keys."""
     try:
-        settings = Settings.model_validate(values)
+        return section.model_validate(values)
     except ValidationError as error:
-        raise registry.explain(error) from None
-    for key in ("train_file", "test_file"):
-        if path := getattr(settings.data, key):  # so that the stored config works from any folder
-            setattr(settings.data, key, str(Path(path).expanduser().absolute()))
-    settings.init_from = settings.init_from and str(Path(settings.init_from).expanduser().absolute())
-    return settings
+        for *parents, key in (each["loc"] for each in error.errors() if each["type"] == "extra_forbidden"):
+            path = prefix + "".join(f"{parent}." for parent in parents)
+            known = (name for name in flatten(Settings.model_construct().model_dump()) if name.startswith(path))
+            raise unknown(
+                "config key", f"{path}{key}", {path + name[len(path) :].split(".")[0] for name in known}
+            ) from None
+        raise registry.explain(error, prefix) from None
 
 
 def load_yaml(path: Path) -> dict[str, Any]:
@@ -158,8 +153,15 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
             level = level.setdefault(section, {})
             if not isinstance(level, dict):
                 raise UserError(f"{section} has a value of its own, so there is no {dotted}.")
-        level[key] = str(value) if isinstance(value, Path) else value
+        level[key] = _as_text(value)
     return tree
+
+
+def _as_text(value: Any) -> Any:
+    """A path, or each path of a list, as text."""
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    return str(value) if isinstance(value, Path) else value
 
 
 def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -167,10 +169,9 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     for key, value in changes.items():
         old = merged.get(key)
         if isinstance(old, dict) and isinstance(value, dict):
-            # Options belong to one class, and are not handed on to another.
-            replaced = key in COMPONENTS and "name" in old and value.get("name", old["name"]) != old["name"]
-            replaced &= {old.get("name"), value.get("name")} != {"transformer", "causal"}  # these share theirs
-            value = value if replaced else _merge(old, value)
+            if key in COMPONENTS and "name" in old and value.get("name", old["name"]) != old["name"]:
+                old = registry.shared_options(key, str(old["name"]), str(value["name"]), old)
+            value = _merge(old, value)
         merged[key] = value
     for key in ("denoiser", "masking"):
         if key in merged:
@@ -178,64 +179,47 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
-def _with_implied(merged: dict[str, Any], chosen: Container[str], resumed: Settings | None) -> dict[str, Any]:
-    """With the keys that the denoiser asks for, except those that were `chosen` along with it.
-
-    It has the last word on its own options. A resumed run keeps what was implied when it began.
-    """
-    options = dict(merged.get("denoiser", {}))
-    name = str(options.pop("name", "transformer"))
-    implied = registry.lookup("denoiser", name).implied_settings(registry.complete_options("denoiser", name, options))
-    task = registry.lookup("task", str(merged["task"]["name"]))
-    of_task = {f"task.{option}" for option in inspect.signature(task).parameters}
-    applying = (key for key in implied if key in of_task or not key.startswith("task."))
-    wanted = {key: implied[key] for key in applying if key not in chosen or key.startswith("denoiser.")}
-    if "task.tokens" in chosen and flatten(merged)["task.tokens"] != implied.get("task.tokens"):
-        wanted = {key: value for key, value in wanted.items() if key not in _OF_THE_TOKENIZER}
-    if resumed is not None and resumed.denoiser.name == name:
-        stored = flatten(resumed.model_dump(mode="json"))
-        wanted = {key: stored[key] for key in wanted if key in stored}
-    return _merge(merged, nested(wanted))
+def _implied_by(kind: str, values: Mapping[str, Any], chosen: Container[str]) -> dict[str, Any]:
+    """The keys that the denoiser or the masking asks for. It has the last word only on its own options."""
+    if kind not in values:
+        return {}
+    options = dict(values[kind])
+    name = str(options.pop("name"))
+    implied = registry.lookup(kind, name).implied_settings(registry.complete_options(kind, name, options))
+    if "task.tokens" in chosen and flatten(values)["task.tokens"] != implied.get("task.tokens"):
+        implied = {key: value for key, value in implied.items() if key not in _OF_THE_TOKENIZER}
+    task_options = {f"task.{option}" for option in registry.defaults_of("task", str(values["task"]["name"]))}
+    applying = (key for key in implied if key in task_options or not key.startswith("task."))
+    return nested({key: implied[key] for key in applying if key not in chosen or key.startswith(f"{kind}.")})
 
 
-def _with_waiting_options(settings: Settings, changes: Container[str]) -> Component:
-    """The masking, with what `masking_options` holds for it. Its own options win, unless the others are newer."""
+def _apply_masking_options(settings: Settings, changed: Container[str]) -> None:
+    """Gives the masking what `masking_options` holds for it. Its own options win, unless the others are newer."""
     name, options = settings.masking.name, settings.masking.options
     for key, value in settings.masking_options.get(name, {}).items():
-        is_newer = f"masking_options.{name}.{key}" in changes and f"masking.{key}" not in changes
+        is_newer = f"masking_options.{name}.{key}" in changed and f"masking.{key}" not in changed
         if is_newer or key not in options:
             options[key] = value
-    return Component(name=name, **options)
+    settings.masking = Component(name=name, **options)
 
 
-def _check_keys(model: type[BaseModel], values: Any, prefix: str) -> None:
-    if not isinstance(values, Mapping):
-        return
-    for key, value in values.items():
-        if key not in model.model_fields:
-            raise unknown("config key", f"{prefix}{key}", (prefix + name for name in model.model_fields))
-        section = model.model_fields[key].annotation
-        if isinstance(section, type) and issubclass(section, Section):
-            _check_keys(section, value, f"{prefix}{key}.")
-
-
-def _check_waiting_options(settings: Settings, changes: Collection[str]) -> None:
-    """A slip in the options of a masking or decoder that is not in use should not lie in wait."""
+def _check_unused_options(settings: Settings, changed: Collection[str]) -> None:
+    """Checks the options that are held for maskings and decoders, so that a slip shows before they are used."""
     sections = {"masking": settings.masking_options, "decoder": settings.evaluation.decoder_options}
     for kind, section in sections.items():
         for name, options in section.items():
             # A config may hold options for a plug-in that is not loaded today.
-            if name in registry.BUILT_IN[kind] or any(f"{kind}_options.{name}." in key for key in changes):
+            if name in registry.BUILT_IN[kind] or any(f"{kind}_options.{name}." in key for key in changed):
                 registry.complete_options(kind, name, options)
 
 
 def _steps_of(layer: Mapping[str, Any]) -> int:
     given = {"max_steps": layer["trainer.max_steps"]} if "trainer.max_steps" in layer else {}
-    return validate({"task": {"name": ""}, "trainer": given}).trainer.max_steps
+    return checked_section(TrainerSettings, given, "trainer.").max_steps
 
 
 def _preset_steps(layers: Sequence[Mapping[str, Any]], stated: int | None) -> int:
-    """The length of the last config that is a preset in its own right, as gpu/sudoku is on top of strong/sudoku."""
+    """The steps of a whole run: as stated, or else those of the last config that names a preset and its length."""
     for layer in reversed(layers):
         if stated and layer.get("preset_steps"):
             return stated
@@ -245,19 +229,26 @@ def _preset_steps(layers: Sequence[Mapping[str, Any]], stated: int | None) -> in
 
 
 def _rescale(settings: Settings, layers: Sequence[Mapping[str, Any]]) -> None:
-    """Keeps a run's shape when its length is overridden. A count is a share of the length that it was set beside."""
+    """Scales the warm-up, the horizon of the average and the intervals with `max_steps`.
+
+    Each is scaled from the length in the config that sets it. One that is set along with the new length stays.
+    """
     steps = settings.trainer.max_steps
     for dotted in _STEP_COUNTS:
         name, key = dotted.split(".")
         section = getattr(settings, name)
         origin = next((layer for layer in reversed(layers) if dotted in layer), layers[0])
+        value, meant_for = getattr(section, key), _steps_of(origin)
         has_length = origin is layers[0] or "trainer.max_steps" in origin
-        if not (value := getattr(section, key)) or not has_length or (meant_for := _steps_of(origin)) == steps:
+        if not value or not has_length or meant_for == steps:
             continue
         count = 1 / (1 - value) if key == "ema_decay" else value
         # A count that is a default, or longer than the whole run, was not chosen as a share of so short a run.
         is_share = dotted in origin and count < meant_for
-        count *= steps / meant_for if is_share or steps < meant_for else max(steps / max(meant_for, _USUAL_STEPS), 1)
+        if is_share or steps < meant_for:
+            count *= steps / meant_for
+        else:
+            count *= max(steps / max(meant_for, _USUAL_STEPS), 1)
         if key == "ema_decay":
             section.ema_decay = round(1 - 1 / max(count, 1), 12)
         else:

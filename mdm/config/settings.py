@@ -7,6 +7,7 @@ of its constructor, and `mdm.config.registry` checks them.
 from enum import Flag, auto
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,12 +20,13 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
 from mdm.config.numbers import WithLimits
 
-CONFIG_FORMAT = 2
+CONFIG_FORMAT = 3
 
 
 class Mark(Flag):
@@ -40,6 +42,10 @@ TEST_SET = Mark.IN_EVALUATION | Mark.NEW_TEST_SET
 MEASURES = Mark.IN_EVALUATION | Mark.INCIDENTAL | Mark.NEW_RESULTS
 HARDWARE = Mark.IN_EVALUATION | Mark.INCIDENTAL
 INCIDENTAL, IN_EVALUATION = Mark.INCIDENTAL, Mark.IN_EVALUATION
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
 
 
 def _rising(values: list[float]) -> list[float]:
@@ -86,8 +92,8 @@ class DataSettings(Section):
     """Test problems of each stratum."""
     test_seed: Annotated[NonNegativeInt, TEST_SET] = 0
     """Seeds the validation and test problems, and the random decoder."""
-    train_file: str | None = None
-    """Train on this file instead of generated problems."""
+    train_file: str | list[str] | None = None
+    """Train on this file instead of generated problems. Several files are joined."""
     test_file: Annotated[str | None, TEST_SET] = None
     """Test on this file; its problems are kept out of training."""
     encoding: Annotated[str | None, IN_EVALUATION] = None
@@ -120,6 +126,15 @@ class DataSettings(Section):
     """Train on every row of train_file, and generate the validation and test problems."""
     disjoint: Annotated[bool, TEST_SET] = True
     """If false, generated validation and test problems may repeat, and may occur in training."""
+
+    @property
+    def train_files(self) -> list[str]:
+        return [self.train_file] if isinstance(self.train_file, str) else self.train_file or []
+
+    @field_validator("train_file", "test_file")
+    @classmethod
+    def _from_any_folder(cls, files: Any) -> Any:
+        return list(map(_absolute, files)) if isinstance(files, list) else files and _absolute(files)
 
     @model_validator(mode="after")
     def _one_kind_of_strata(self) -> Self:
@@ -210,6 +225,8 @@ class EvaluationSettings(Section):
     """Options for a decoder whenever it is used, by its name."""
     batch_size: Annotated[BatchSize, HARDWARE] = 64
     """Problems that a device decodes at once."""
+    settle: Annotated[bool, MEASURES] = True
+    """Once a decoder has written an answer's end, fill in all that follows it without further passes."""
     selective_reveal: Annotated[bool, MEASURES] = False
     """Also show a random half of each reference answer, and score the rest from one pass."""
     reveal_fillers: Annotated[bool, MEASURES] = False
@@ -249,7 +266,7 @@ class Settings(Section):
     """The preset's own max_steps; a run with fewer is marked as shortened."""
     seed: NonNegativeInt = 0
     """Seeds the weights, the training problems and the masks."""
-    init_from: str | None = None
+    init_from: Annotated[str, AfterValidator(_absolute)] | None = None
     """The run, checkpoint or export whose weights training starts from."""
     task: Annotated[Component, TEST_SET]
     layout: str = "sequence"
@@ -262,11 +279,6 @@ class Settings(Section):
     trainer: TrainerSettings = TrainerSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     wandb: Annotated[WandbSettings, INCIDENTAL] = WandbSettings()
-
-    @property
-    def only_evaluates(self) -> bool:
-        """Whether this is a pretrained model as it is, with no training problems at all."""
-        return self.denoiser.name == "pretrained" and bool(self.denoiser.options.get("frozen"))
 
     @property
     def shortened(self) -> bool:

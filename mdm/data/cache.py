@@ -1,12 +1,10 @@
-"""Generated problems, kept on disk under a key that covers everything they depend on, the code included."""
+"""What is costly to make is kept on disk, under a key that covers all that it depends on, the code included."""
 
 import gzip
 import hashlib
 import json
 import os
-import zlib
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,22 +21,38 @@ from mdm.problem.strata import Stratum
 from mdm.problem.task import Problem, Task
 from mdm.system.console import warn
 from mdm.system.errors import UserError
-from mdm.system.storage import write_atomically
-
-DAMAGE = (EOFError, ValueError, TypeError, KeyError, zlib.error, gzip.BadGzipFile)  # of a .json.gz file
+from mdm.system.storage import file_digest, write_atomically
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("MDM_CACHE") or user_cache_dir("mdm", appauthor=False))
 
 
-def locked(path: Path) -> AbstractContextManager[Any]:
-    """Of several ranks or runs, one makes an entry of the cache, and the others wait for it."""
+def cached(path: Path, make: Callable[[], bytes | Iterable[bytes]]) -> Path:
+    """The path of an entry, once it is there and has its checksum. Of several processes, one makes it for all."""
+    checksum = path.with_suffix(".sha256")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        return FileLock(path.with_suffix(".lock")).acquire()
+        lock = FileLock(path.with_suffix(".lock")).acquire()
     except OSError as error:
         raise UserError(f"Cannot use {path.parent} as the cache: {error.strerror}. Set MDM_CACHE.") from None
+    with lock:
+        if path.exists() and checksum.exists():
+            if checksum.read_bytes() == file_digest(path).encode():
+                return path
+            warn(f"The cached {path} is damaged or cut off. Making it again.")
+        write_atomically(path, make())
+        write_atomically(checksum, file_digest(path).encode())
+    return path
+
+
+def remembered_digest(path: Path) -> str:
+    """A file's hash. A large one is read only once, until the system says that it has been written to."""
+    status = path.stat()
+    if status.st_size < 2**20:
+        return file_digest(path)
+    name = f"hash-{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}.txt"
+    return cached(cache_folder() / name, lambda: file_digest(path).encode()).read_text()
 
 
 def pack(value: Any) -> bytes:
@@ -62,20 +76,8 @@ class CachedGenerator:
         path = self.path_for(split, ".json.gz", seed, count, stratum, self.disjoint, np.__version__)
         if path is None:
             return generate(self.task, split, seed, count, stratum, self.disjoint)
-        with locked(path):
-            if not path.exists():
-                problems = generate(self.task, split, seed, count, stratum, self.disjoint)
-                write_atomically(path, pack(problems))
-                if not any(problem.metadata for problem in problems):  # those are to be as JSON gives them back
-                    return problems
-            content = path.read_bytes()
-        try:  # after the lock, so that the processes do this side by side
-            return [Problem(*row) for row in unpack(content)]
-        except DAMAGE:
-            warn(f"The cached problems in {path} are damaged or cut off. Generating them again.")
-            with locked(path):
-                write_atomically(path, content := pack(generate(self.task, split, seed, count, stratum, self.disjoint)))
-            return [Problem(*row) for row in unpack(content)]
+        cached(path, lambda: pack(generate(self.task, split, seed, count, stratum, self.disjoint)))
+        return [Problem(*row) for row in unpack(path.read_bytes())]
 
     def path_for(self, kind: str, suffix: str, *identity: Any) -> Path | None:
         """Where to keep something that depends on the task and on `identity`; None if the task cannot be told again."""

@@ -9,21 +9,22 @@ from mdm.data.splits import SPLITS, Split
 from mdm.problem.strata import Stratum, without_nesting
 from mdm.problem.task import Task
 
+Files = tuple[str, ...]  # that are read as one
+
 
 @dataclass(frozen=True)
 class Source:
     """Where the problems of a split come from, and which of them it may take."""
 
     split: Split
-    file: str | None  # without one, they are generated
-    shares: Sequence[Split] = SPLITS  # of the file, by the problems' hashes
-    without: Sequence[str] = ()  # the files whose problems are left out
+    files: Files = ()  # without any, they are generated
+    shares: Sequence[Split] = SPLITS  # of the files, by the problems' hashes
+    without: Sequence[Files] = ()  # the files whose problems are left out
 
     @property
     def name(self) -> str:
-        if self.file is None:
-            return "generated"
-        return Path(self.file).name if self.shares == SPLITS else f"held out from {Path(self.file).name}"
+        names = ", ".join(Path(file).name for file in self.files) or "generated"
+        return names if self.shares == SPLITS else f"held out from {names}"
 
 
 @dataclass(frozen=True)
@@ -34,23 +35,24 @@ class SetDescription:
 
 
 def source_of(split: Split, data: DataSettings, task: Task) -> Source:
-    test_file = [data.test_file] if data.test_file else []
-    if split == "test" and data.test_file:
-        return Source(split, data.test_file)
-    if data.train_file is None:
-        return Source(split, None, without=test_file)
+    training = tuple(data.train_files)
+    tested = [(data.test_file,)] if data.test_file else []
+    if split == "test" and tested:
+        return Source(split, tested[0])
+    if not training:
+        return Source(split, without=tested)
     if data.validation_size and not data.whole_file:
         # With a test file, nothing else needs the test share.
-        shares: list[Split] = ["train", "test"] if split == "train" and data.test_file else [split]
-        return Source(split, data.train_file, shares, without=test_file)
+        shares: list[Split] = ["train", "test"] if split == "train" and tested else [split]
+        return Source(split, training, shares, without=tested)
     if split == "train" or not task.can("generate"):
-        return Source(split, data.train_file, without=test_file)
-    return Source(split, None, without=[data.train_file, *test_file] if data.whole_file else test_file)
+        return Source(split, training, without=tested)
+    return Source(split, without=[training, *tested] if data.whole_file else tested)
 
 
 def describe_validation(data: DataSettings, task: Task, strata: Sequence[Stratum]) -> SetDescription:
     hardest = strata[0] if task.fewer_is_harder else strata[-1]
-    counts = {None: data.validation_size, hardest: min(data.validation_size, data.stratum_size)}
+    counts = {None: data.validation_size, hardest: min(data.validation_size, data.stratum_size) * hardest.is_ordered}
     return SetDescription(source_of("validation", data, task), counts)
 
 

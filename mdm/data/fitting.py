@@ -4,54 +4,55 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mdm.config import registry
+from mdm.config.building import build_part, is_frozen
 from mdm.config.resolve import override
-from mdm.config.settings import DataSettings, Settings
-from mdm.data.cache import cache_folder
+from mdm.config.settings import Component, DataSettings, Settings
+from mdm.data.cache import cache_folder, cached
+from mdm.data.descriptions import source_of
+from mdm.data.splits import in_split
 from mdm.problem.task import Problem, Task
 from mdm.system.errors import UserError, quote
 from mdm.system.storage import write_atomically
-from mdm.tables.reader import read_problems
+from mdm.tables.reader import ProblemFile, read_problems
 
 Rows = Iterable[Mapping[str, Any] | tuple[Any, Any]]
 
 
 def fitted_to_data(settings: Settings) -> Settings:
     """The settings, with the task's options filled in from its data. They then stay with the run."""
-    task, data = registry.build("task", settings.task.name, settings.task.options), settings.data
-    if settings.only_evaluates:
-        if data.train_file or not data.test_file:
-            raise UserError("A frozen model takes a --data.test_file, and no --data.train_file.")
-        if settings.task.options.get("shots") and not settings.task.options.get("examples_file"):
-            raise UserError("--task.shots needs --task.examples_file, since there is no training file.")
-        data = data.model_copy(update={"train_file": data.test_file})  # it decides only the strata and the room
-    found = options_from(task, data)
+    data = settings.data
+    if is_frozen(settings.denoiser):  # its test file decides only the strata and the room
+        data = data.model_copy(update={"train_file": data.test_file})
+    found = options_from(build_part("task", settings.task), data)
     if not found:
         return settings
     options = registry.complete_options("task", settings.task.name, settings.task.options | dict(found))
     return override(settings, {"task": options})
 
 
-def fitted_to_evaluation(settings: Settings, stored: Settings) -> Settings:
-    """Examples follow an evaluation's overrides. With a pattern, a pretrained model takes any reference."""
-    options, before = settings.task.options, stored.task.options
-    if settings.denoiser.name == "pretrained" and options.get("answer_pattern"):
-        settings = override(settings, {"task.cut_references": True})
-    if options.get("examples_file") != before.get("examples_file"):
-        settings = override(settings, {"task.examples": None})
-    has_other_examples = any(options.get(key) != before.get(key) for key in ("examples_file", "shots"))
-    return fitted_to_data(settings) if has_other_examples else settings
+def fitted_to_evaluation(settings: Settings, trained: Component | None) -> Settings:
+    """The settings, with what the task changes for an evaluation. `trained` is the task's section in training."""
+    task = registry.lookup("task", settings.task.name)
+    changes = task.options_to_evaluate(settings.task.options, trained and trained.options)
+    return fitted_to_data(override(settings, {"task": changes})) if changes else settings
 
 
 def options_from(task: Task, data: DataSettings) -> Mapping[str, Any]:
-    def read(file: str | None = data.train_file) -> list[Problem]:
-        if file is None:
+    def read(*files: str) -> list[Problem]:
+        if not (files or data.train_file):
             raise UserError(f"The task {type(task).__name__} learns from a file. Pass one as --data.train_file.")
         options: dict[str, Any] = {"encoding": data.encoding, "skip_invalid": data.skip_invalid, "quiet": True}
-        return list(read_problems(task, Path(file), **options).problems)
+        whole = ProblemFile.joined([read_problems(task, Path(file), **options) for file in files or data.train_files])
+        trains = np.any([in_split(whole.keys, share) for share in source_of("train", data, task).shares], axis=0)
+        marked = zip(whole.problems, trains, strict=True)
+        return [each if kept else replace(each, metadata={**each.metadata, "held out": True}) for each, kept in marked]
 
     return task.options_from_data(read)
 
@@ -67,10 +68,7 @@ def file_of(rows: Rows) -> Path:
         raise UserError(f"A row should be a dictionary or a pair of prompt and answer, not {quote(repr(row))}.")
 
     content = "".join(f"{json.dumps(record(row), default=str)}\n" for row in rows).encode()
-    path = cache_folder() / f"rows-{hashlib.sha256(content).hexdigest()[:16]}.jsonl"
-    if not (path.exists() and path.read_bytes() == content):
-        write_atomically(path, content)
-    return path
+    return cached(cache_folder() / f"rows-{hashlib.sha256(content).hexdigest()[:16]}.jsonl", lambda: content)
 
 
 def keep_rows(settings: Settings, folder: Path) -> Settings:
@@ -90,6 +88,6 @@ def with_kept_rows(settings: Settings, folder: Path) -> Settings:
 
 def _files_of_rows(settings: Settings) -> Iterator[tuple[str, Path]]:
     for key in ("train_file", "test_file"):
-        file = Path(getattr(settings.data, key) or "")
+        file = Path(str(getattr(settings.data, key)))
         if re.fullmatch(r"rows-[0-9a-f]{16}\.jsonl", file.name):
             yield key, file

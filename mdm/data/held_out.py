@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gzip
 import hashlib
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -10,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mdm.config.identity import without_folder
-from mdm.data.cache import DAMAGE, pack, unpack
+from mdm.data.cache import pack, unpack
 from mdm.data.repeats import distinct_rows, other_answers
 from mdm.data.seen import SeenProblems
 from mdm.problem.strata import ALL, RowKind, Stratum, kinds_of_rows, label_of, without_nesting
@@ -41,7 +43,7 @@ class HeldOut:
         strata, distinct = without_nesting(strata), distinct_rows(task, file)
         labels = [label_of(difficulty, strata) for difficulty in file.difficulties[distinct]]
         order = [label_of(-float("inf"), strata), *(stratum.label for stratum in strata)]
-        rows: dict[str, RowKind] = {ALL: "all", **dict.fromkeys(sorted(set(labels), key=order.index), "difficulty")}
+        rows: dict[str, RowKind] = {ALL: "all", **dict.fromkeys(sorted(set(labels), key=order.index), strata[0].kind)}
         whole = cls(name, file.take(distinct), labels, rows, file.lines[distinct].tolist())
         whole.skipped = [entry._asdict() for entry in file.skipped]
         if repeated := len(file.keys) - len(distinct):
@@ -104,7 +106,7 @@ class HeldOut:
         if not seen:
             return None
         outcome = "So there is no held-out score" if seen == size else "They are left out of every held-out score"
-        return f"{seen:,} of these {size:,} problems were in the training set. {outcome}; they are scored as `seen`."
+        return f"{seen:,} of these {size:,} problems trained the model or chose its checkpoint. {outcome}; they are scored as `seen`."
 
     # A run's own copy
 
@@ -115,7 +117,7 @@ class HeldOut:
     def load(cls, path: Path) -> HeldOut:
         try:
             stored = unpack(path.read_bytes())
-        except DAMAGE:
+        except (EOFError, ValueError, zlib.error, gzip.BadGzipFile):
             raise UserError(f"{path} is damaged or cut off. Delete it, and it is made again.") from None
         check_format(stored, FORMAT, path)
         if stored.pop("format") == 1:

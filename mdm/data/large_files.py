@@ -1,5 +1,6 @@
 """Large files are read once. Their problems are then kept in the cache, and only those in use come into memory."""
 
+import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,10 +10,8 @@ import numpy as np
 import pyarrow
 from pyarrow import ipc
 
-from mdm.data.cache import plain
+from mdm.data.cache import cached, plain
 from mdm.problem.task import Problem
-from mdm.system.console import warn
-from mdm.system.storage import writing
 from mdm.tables.reader import ProblemFile, Skipped
 
 _TEXTS = ("prompt", "answer", "metadata")
@@ -22,21 +21,19 @@ _SCHEMA = pyarrow.schema(dict.fromkeys(_TEXTS, pyarrow.large_string()) | _NUMBER
 
 def kept_file(path: Path, read: Callable[[], Iterable[ProblemFile]]) -> ProblemFile:
     """The file that is kept at `path`, an Arrow file. If it is not there, `read` gives its parts."""
-    if path.exists():
-        try:
-            return _load(path)
-        except (pyarrow.ArrowException, OSError, ValueError, KeyError):
-            warn(f"The cached problems in {path} are damaged or cut off. Reading the file again.")
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with writing(path), ipc.new_file(str(partial), _SCHEMA) as writer:
+
+    def content() -> Iterator[bytes]:
+        """A part at a time, so that the whole is never in memory."""
+        buffer = io.BytesIO()
+        with ipc.new_file(buffer, _SCHEMA) as writer:
             for part in read():
                 notes = {"skipped": part.skipped, "left_out": part.left_out, "rated": part.rated, "notes": part.notes}
                 writer.write_batch(_as_batch(part), custom_metadata={"notes": json.dumps(notes)})
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    return _load(path)
+                yield buffer.getvalue()
+                buffer.truncate(buffer.seek(0))
+        yield buffer.getvalue()
+
+    return _load(cached(path, content))
 
 
 class CachedProblems(Sequence[Problem]):

@@ -9,8 +9,8 @@ import torch
 from lightning import LightningDataModule
 
 from mdm.config import registry
-from mdm.config.resolve import validate
-from mdm.config.settings import Settings
+from mdm.config.resolve import checked_section, validate
+from mdm.config.settings import DataSettings, Settings
 from mdm.data.fitting import options_from
 from mdm.data.held_out import HeldOut
 from mdm.data.held_out_batches import HeldOutBatch, HeldOutBatches
@@ -44,7 +44,7 @@ class TaskDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         if isinstance(layout, str):
-            found = options_from(task, validate({"task": {"name": ""}, "data": data}).data)
+            found = options_from(task, checked_section(DataSettings, data, "data."))
             task = replace(task, **found) if found else task  # type: ignore[type-var]
         self.layout = registry.build_layout(layout, task) if isinstance(layout, str) else layout
         described = registry.describe("task", task)
@@ -56,6 +56,7 @@ class TaskDataModule(LightningDataModule):
         self.sets = ProblemSets(self.layout, settings.data, seed, settings.task.options if cacheable else None)
         self._evaluation_batch_size = settings.evaluation.batch_size
         self._training_set: TrainingSet | None = None
+        self.steps_before = 0  # that the module took under earlier Trainers; its batches go on from there
 
     @classmethod
     def of(cls, settings: Settings, layout: Layout) -> Self:
@@ -125,4 +126,4 @@ class TrainingBatches:
         trainer, cluster, batch_size = self.data.trainer, self.data._cluster(), self.data.sets.data.batch_size
         step, parts = (0, 1) if trainer is None else (trainer.global_step, trainer.accumulate_grad_batches)
         slices = rows_of(batch_size, parts, cluster)
-        yield from self.data.training_set_on(cluster.device).batches(step, batch_size, slices)
+        yield from self.data.training_set_on(cluster.device).batches(self.data.steps_before + step, batch_size, slices)

@@ -13,8 +13,16 @@ import numpy as np
 
 from mdm.config.code import code_digest
 from mdm.config.settings import DataSettings, Settings
-from mdm.data.cache import CachedGenerator, locked
-from mdm.data.descriptions import SetDescription, Source, describe_probe, describe_test, describe_validation, source_of
+from mdm.data.cache import CachedGenerator, remembered_digest
+from mdm.data.descriptions import (
+    Files,
+    SetDescription,
+    Source,
+    describe_probe,
+    describe_test,
+    describe_validation,
+    source_of,
+)
 from mdm.data.held_out import HeldOut, digest
 from mdm.data.repeats import distinct_rows, first_distinct, other_answers
 from mdm.data.seen import SeenProblems
@@ -55,7 +63,7 @@ class ProblemSets:
         self._generator = CachedGenerator(self.task, task_options, data.disjoint)
         self._stored_tiers = tiers
         self.seen = SeenProblems()  # what the model that is to be scored has been trained on; its module sets this
-        self._files: dict[str, ProblemFile] = {}
+        self._files: dict[Files, ProblemFile] = {}
 
     @classmethod
     def of(cls, settings: Settings, layout: Layout, tiers: Tiers | None = None) -> ProblemSets:
@@ -79,7 +87,12 @@ class ProblemSets:
 
     @cached_property
     def seen_in_training(self) -> SeenProblems:
-        return SeenProblems(np.union1d(self.training_keys, keys_of(self.task, self.task.always_shown())))
+        trained = np.union1d(self.training_keys, keys_of(self.task, self.task.always_shown()))
+        return SeenProblems(trained, validated=self.validation_keys)
+
+    @property
+    def validation_keys(self) -> frozenset[int]:
+        return frozenset(keys_of(self.task, self._validation.problems + self._probe.problems).tolist())
 
     @property
     def training_keys(self) -> np.ndarray:
@@ -102,8 +115,13 @@ class ProblemSets:
     def _training_rows(self) -> np.ndarray:
         assert self._train_file is not None
         sources = [source_of(split, self.data, self.task) for split in SPLITS]
-        shares = {source.split: self._rows(source) for source in sources if source.file == self.data.train_file}
-        say(f"{self.data.train_file}: " + ", ".join(f"{len(rows):,} for {split}" for split, rows in shares.items()))
+        if not self.data.validation_size:
+            sources = sources[:1]
+        shares = {source.split: self._rows(source) for source in sources if source.files == sources[0].files}
+        say(
+            f"{', '.join(sources[0].files)}: "
+            + ", ".join(f"{len(rows):,} for {split}" for split, rows in shares.items())
+        )
         if tested := np.count_nonzero(~self._allowed(sources[0], self._train_file.keys)):
             say(f"Left {tested:,} problems out of training or validation: they are in the test file.")
         return shares["train"][self._kept(self._train_file.difficulties[shares["train"]])]
@@ -137,7 +155,8 @@ class ProblemSets:
 
     def _unseen(self, held_out: HeldOut) -> HeldOut:
         """A run that these weights started from may have trained on this one's validation problems."""
-        return held_out.marked(self.task, self.seen).without_seen() if self.data.disjoint else held_out
+        trained_on = SeenProblems(self.seen.keys)
+        return held_out.marked(self.task, trained_on).without_seen() if self.data.disjoint else held_out
 
     @cached_property
     def _validation(self) -> HeldOut:
@@ -153,7 +172,7 @@ class ProblemSets:
 
     @cached_property
     def _test(self) -> HeldOut:
-        file = self._file(self.data.test_file) if self.data.test_file else None
+        file = self._file((self.data.test_file,)) if self.data.test_file else None
         strata = self._strata_for(file) if file else self.strata
         wanted = describe_test(self.data, self.task, strata)
         if file and wanted.counts is None:
@@ -176,28 +195,28 @@ class ProblemSets:
         source = self._with_problems(wanted.source)
         held_out = HeldOut(source.name)
         for stratum, count in (wanted.counts or {}).items():
-            problems = self._take(source, count, stratum) if source.file else self._generate(source, count, stratum)
+            problems = self._take(source, count, stratum) if source.files else self._generate(source, count, stratum)
             if stratum:
-                held_out.add(stratum.label, "difficulty", problems, count)
+                held_out.add(stratum.label, stratum.kind, problems, count)
             else:
                 held_out.add(NATURAL, "natural", problems, count)
         if not held_out.problems:
             raise UserError(f"The task has too few distinct problems to spare any for {source.split}. Make it larger.")
-        if source.file:
-            held_out.other_answers = other_answers(self.task, self._file(source.file), held_out.problems)
+        if source.files:
+            held_out.other_answers = other_answers(self.task, self._file(source.files), held_out.problems)
         return held_out
 
     def _with_problems(self, source: Source) -> Source:
         """The generator stands in for a file that has no rows to spare."""
-        if source.file is None or len(self._rows(source)):
+        if not source.files or len(self._rows(source)):
             return source
         if not self.task.can("generate"):
             raise UserError(
-                f"{source.file} is too small to spare any {source.split} problems. "
+                f"{source.files[0]} is too small to spare any {source.split} problems. "
                 "Add rows, or set --data.validation_size 0."
             )
-        warn(f"{source.file} is too small to spare {source.split} problems, so those are generated.")
-        return replace(source, file=None)
+        warn(f"{source.files[0]} is too small to spare {source.split} problems, so those are generated.")
+        return replace(source, files=(), shares=SPLITS)
 
     # From a source to its problems
 
@@ -213,8 +232,8 @@ class ProblemSets:
 
     def _take(self, source: Source, count: int, stratum: Stratum | None) -> list[Problem]:
         """Held-out problems from a file."""
-        file, rows = self._file(source.file), self._rows(source)
-        if source.file == self.data.test_file:
+        file, rows = self._file(source.files), self._rows(source)
+        if source.files == (self.data.test_file,):
             rows = distinct_rows(self.task, file)
         else:
             # In the order of their hashes: a file may be sorted by difficulty. Of a problem that it repeats, the last.
@@ -225,7 +244,7 @@ class ProblemSets:
 
     def _rows(self, source: Source) -> np.ndarray:
         """Those of its file that a source may take."""
-        keys = self._file(source.file).keys
+        keys = self._file(source.files).keys
         in_shares = np.any([in_split(keys, share) for share in source.shares], axis=0)
         return np.flatnonzero(in_shares & self._allowed(source, keys))
 
@@ -277,27 +296,26 @@ class ProblemSets:
 
     @property
     def _train_file(self) -> ProblemFile | None:
-        return self._file(self.data.train_file) if self.data.train_file else None
+        return self._file(tuple(self.data.train_files)) if self.data.train_file else None
 
-    def _file(self, path: str | None) -> ProblemFile:
-        """Each file is read once."""
-        assert path is not None
-        if path not in self._files:
-            self._files[path] = self._read(Path(path))
-        return self._files[path]
+    def _file(self, paths: Files) -> ProblemFile:
+        """The problems of those files together. They are read once."""
+        if paths not in self._files:
+            files = [self._read(Path(path)) for path in paths]
+            self._files[paths] = files[0] if len(files) == 1 else ProblemFile.joined(files)
+        return self._files[paths]
 
     def _read(self, path: Path) -> ProblemFile:
         options: dict[str, Any] = {"skip_invalid": self.data.skip_invalid, "by_rating": self.data.by_rating}
         options["encoding"] = self.data.encoding
         cached_at = None
         if path.is_file() and _LARGE_FILE <= path.stat().st_size <= MAX_FILE_SIZE:
-            cached_at = self._cache_path("file", ".arrow", file_digest(path), options)
+            cached_at = self._cache_path("file", ".arrow", remembered_digest(path), options)
         if cached_at is None:
             return read_problems(self.task, path, layout=self.layout, **options)
         from mdm.data.large_files import kept_file  # it imports Arrow
 
-        with locked(cached_at):
-            return read_problems(self.task, path, layout=self.layout, keep=partial(kept_file, cached_at), **options)
+        return read_problems(self.task, path, layout=self.layout, keep=partial(kept_file, cached_at), **options)
 
     def _cache_path(self, kind: str, suffix: str, *identity: Any) -> Path | None:
         """For what depends on the layout too."""
@@ -307,9 +325,9 @@ class ProblemSets:
 
 def check_data(data: DataSettings, layout: Layout, *, trains: bool = True) -> None:
     """Finds the mistakes that show without making any problems."""
-    for key in ("train_file", "test_file"):
-        if (path := getattr(data, key)) and not Path(path).exists():
-            raise UserError(f"--data.{key}: there is no file {path}.")
+    for path in filter(None, [*data.train_files, data.test_file]):
+        if not Path(path).exists():
+            raise UserError(f"--data.{'test' if path == data.test_file else 'train'}_file: there is no file {path}.")
     if trains and data.train_file is None and not layout.task.can("generate"):
         layout.task.generate(stream(0, "check"))  # it raises the error that says what to do
     strata = len(data.percentiles) + 2 if data.percentiles else len(data.strata or layout.task.edges)

@@ -13,6 +13,7 @@ from numpy.random import Generator, SeedSequence
 
 from mdm.problem.strata import Stratum
 from mdm.problem.task import Problem, Task
+from mdm.system.errors import UserError
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -74,7 +75,9 @@ def _fitting(candidates: Callable[[], Iterator[Problem]], fits: Callable[[Proble
     misses = 0
     while misses < _PATIENCE:
         misses += 1
-        for problem in candidates():
+        if isinstance(attempt := candidates(), Problem | None):
+            raise UserError("A task's `construct` should yield its problems, and not return one.")
+        for problem in attempt:
             if fits(problem):
                 misses = 0
                 yield problem

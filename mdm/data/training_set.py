@@ -4,8 +4,8 @@ What row r of step s holds depends only on (seed, s, r). Devices and accumulatio
 one experiment, and a resumed run needs no loader state.
 """
 
+import io
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdm.data.cache import locked
+from mdm.data.cache import cached
 from mdm.data.splits import stream
 from mdm.problem.batch import Batch, encode
 from mdm.problem.layout import Layout
@@ -23,7 +23,6 @@ from mdm.problem.noise import Noise
 from mdm.problem.task import Problem
 from mdm.system.cluster import Cluster
 from mdm.system.errors import UserError
-from mdm.system.storage import is_intact_zip
 
 _SYMMETRIES = 4096  # drawn once; each training problem takes one of them
 
@@ -106,16 +105,25 @@ class TrainingSet:
             context=names.gather(1, context.flatten(1)).view_as(context),
         )
 
+    def answers(self, batch: Batch) -> Iterator[tuple[int, list[int]]]:
+        """For each row of a drawn batch, its problem's place in the set and its answer's tokens, less any symmetry."""
+        assert batch.origin is not None
+        (rows, chosen), tokens = batch.origin.T, batch.tokens
+        if self.symmetries is not None:
+            positions, names = (table[chosen] for table in self.symmetries)
+            tokens = names.argsort().gather(1, tokens).gather(1, positions.argsort())
+        for row, written, slots in zip(rows.tolist(), tokens.cpu(), self.problems.maskable[rows].cpu(), strict=True):
+            yield row, written[slots].tolist()
+
 
 def _encode_once(layout: Layout, problems: Sequence[Problem], path: Path) -> Batch:
-    with locked(path):
-        if is_intact_zip(path):
-            stored = torch.load(path, weights_only=True)
-            return Batch(**stored | {"window": slice(*stored["window"])})
-        batch = encode(layout, problems)
-        with suppress(OSError, RuntimeError):  # a full disk only costs time: a file that is cut off is made again
-            torch.save(vars(batch) | {"window": (batch.window.start, batch.window.stop)}, path)
-        return batch
+    def make() -> bytes:
+        batch, buffer = encode(layout, problems), io.BytesIO()
+        torch.save(vars(batch) | {"window": (batch.window.start, batch.window.stop)}, buffer)
+        return buffer.getvalue()
+
+    stored = torch.load(cached(path, make), weights_only=True)
+    return Batch(**stored | {"window": slice(*stored["window"])})
 
 
 def _symmetry_tables(layout: Layout, seed: int, device: torch.device) -> tuple[Tensor, Tensor]:

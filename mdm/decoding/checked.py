@@ -71,7 +71,7 @@ class Checked(Remedy):
             better = passed | (score > best_score[rows]) | (attempt == 0)
             for kept, new in zip((*best, best_score), (*proposal, score), strict=True):
                 kept[rows[better]] = new[better]
-            for row, is_better, timeline in zip(rows.tolist(), better.tolist(), own_history.timelines, strict=True):
+            for row, is_better, timeline in zip(rows.tolist(), better.tolist(), own_history.read(), strict=True):
                 loser = timeline.events
                 if is_better:
                     winners[row], loser = loser, winners[row]
@@ -80,7 +80,7 @@ class Checked(Remedy):
             rows = rows[~passed]
             if len(rows) == 0:
                 break
-        for timeline, losers, winner in zip(history.timelines, rejected, winners, strict=True):
+        for timeline, losers, winner in zip(history.read(), rejected, winners, strict=True):
             for events in (*losers, winner):
                 timeline.extend(events)
         return best

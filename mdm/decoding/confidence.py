@@ -27,4 +27,8 @@ class Confidence(Decoder):
     score: Literal["probability", "logit", "margin", "entropy", "rounded_probability"] = "probability"
 
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
-        return SCORES[self.score](logits)
+        if not logits.is_cpu:  # picking positions out would wait for the device
+            return SCORES[self.score](logits)
+        return logits.new_zeros(state.masked.shape).masked_scatter(
+            state.masked, SCORES[self.score](logits[state.masked])
+        )

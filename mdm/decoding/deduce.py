@@ -49,21 +49,27 @@ class Deduce(Rewriter):
 
     def move(self, state: DecodingState, predict: Network) -> Move:
         memory, problems = state.memory, len(state.masked)
-        spent = memory.get("spent", 0)  # the same for all that are left
-        one_more = memory["logits"].shape[1] + 1 if memory else 1
-        chains = min(1 + spent // _PASSES_PER_CHAIN, one_more, self.chains, max(self.budget - spent, 1))
+        if memory:
+            spent = memory["spent"]  # the same for all the problems that are left
+            earned, one_more = 1 + spent // _PASSES_PER_CHAIN, memory["logits"].shape[1] + 1
+            chains = min(earned, one_more, self.chains, max(self.budget - spent, 1))
+            alive = self._next_states(state, chains)
+        else:
+            spent, chains = 0, 1
+            alive = candidates_of(state.inputs.tokens, state.mask_token)
         owners = torch.arange(problems, device=state.masked.device).repeat_interleave(chains)  # a row is a chain
-        alive = self._next_states(state, chains) if memory else candidates_of(state.inputs.tokens, state.mask_token)
         inputs = showing(state.inputs.select(owners), alive)
         logits = among(alive, predict(inputs, problems=owners))
 
-        doubt, is_full = dead_end(logits, state.maskable[owners]).sigmoid(), (inputs.tokens != state.mask_token).all(-1)
+        doubt = dead_end(logits, state.maskable[owners]).sigmoid()
+        is_full = (inputs.tokens != state.mask_token).all(dim=-1)
         accepted = (is_full & (1 - doubt >= self.belief)).view(problems, chains)
         first = memory.get("first", logits)  # every attempt begins with this pass, so it is made once
         going_on = first[owners].where((is_full | (doubt > self.dead))[:, None, None], logits)
 
         # The answer shows the first chain, until one is accepted or the budget ends.
-        shown, done = chains * owners[::chains] + accepted.byte().argmax(dim=-1), accepted.any(dim=-1)
+        shown = chains * owners[::chains] + accepted.byte().argmax(dim=-1)
+        done = accepted.any(dim=-1)
         is_last = done | (spent + chains == self.budget)
         tokens = logits[shown].argmax(dim=-1).where(is_last[:, None], inputs.tokens[shown])
         memory = {"first": first, "logits": going_on.unflatten(0, (problems, chains)), "spent": spent + chains}

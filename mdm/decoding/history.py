@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor
 
 from mdm.denoiser.scores import log_probs_of
@@ -11,6 +12,8 @@ from mdm.denoiser.scores import log_probs_of
 # How much is kept. `standing` is enough for a diagnosis: it leaves out attempts that were rejected, and each
 # overwrite that was itself overwritten, of which a revising decoder makes thousands.
 Detail = Literal["nothing", "standing", "everything"]
+
+_STEPS_BETWEEN_READS = 64  # reading makes a GPU wait
 
 
 class Event(NamedTuple):
@@ -54,7 +57,7 @@ class History:
     detail: Detail
     mask_token: int
     timelines: list[Timeline]
-    unread: list[tuple[list[Timeline], Tensor, Tensor, Tensor, Tensor]] = field(default_factory=list)
+    unread: list[tuple[list[Timeline], Tensor]] = field(default_factory=list)
 
     @classmethod
     def of(cls, problems: int, mask_token: int, detail: Detail = "nothing") -> "History":
@@ -65,27 +68,28 @@ class History:
         return replace(self, timelines=[self.timelines[row] for row in rows.tolist()])
 
     def add(self, before: Tensor, after: Tensor, logits: Tensor, moved: Tensor | None = None) -> None:
-        """Notes one step, in which the tokens went from `before` to `after`.
+        """Notes one step, in which the tokens went from `before` to `after`: of all problems, or those in `moved`."""
+        if self.detail == "nothing":
+            return
+        at_stake = before.where(after == self.mask_token, after).clamp(max=self.mask_token - 1)
+        counts = torch.ones_like(before) if moved is None else moved[:, None].expand_as(before)
+        self.unread.append((self.timelines, torch.stack([before, after, log_probs_of(logits, at_stake).exp(), counts])))
+        if len(self.unread) == _STEPS_BETWEEN_READS:
+            self.read()
 
-        With `moved`, it is a step only of those problems, and waits on the device for `read_from_device`.
-        """
-        if moved is None:
-            self.add(before, after, logits, before.new_ones(len(before)))
-            self.read_from_device()
-        elif self.detail != "nothing":
-            at_stake = before.where(after == self.mask_token, after).clamp(max=self.mask_token - 1)
-            self.unread.append((self.timelines, before, after, log_probs_of(logits, at_stake).exp(), moved))
-
-    def read_from_device(self) -> None:
-        """Turns the steps that have been noted into events."""
-        for timelines, *tensors in self.unread:
-            before, after, probabilities, moved = (tensor.cpu() for tensor in tensors)
-            rows, positions = (after != before).nonzero(as_tuple=True)
-            old, new = before[rows, positions], after[rows, positions]
-            may_be_replaced = (old != self.mask_token) & (new != self.mask_token) & (self.detail == "standing")
-            columns = (rows, may_be_replaced, positions, new, probabilities[rows, positions])
-            for row, is_provisional, *event in zip(*(column.tolist() for column in columns), strict=True):
-                timelines[row].add(Event(timelines[row].steps, *event), is_provisional)
-            for timeline, has_moved in zip(timelines, moved.tolist(), strict=True):
-                timeline.steps += has_moved
-        self.unread.clear()
+    def read(self) -> list[Timeline]:
+        """The timelines, once the steps that wait on the device are events in them."""
+        if self.unread:
+            owners = [timeline for timelines, _ in self.unread for timeline in timelines]
+            before, after, probabilities, counts = torch.cat([step for _, step in self.unread], dim=1).cpu().numpy()
+            self.unread.clear()
+            for row in counts[:, 0].nonzero()[0]:
+                timeline = owners[row]
+                for position in (after[row] != before[row]).nonzero()[0].tolist():
+                    old, new = before[row, position], int(after[row, position])
+                    is_provisional = self.detail == "standing" and self.mask_token not in (old, new)
+                    timeline.add(
+                        Event(timeline.steps, position, new, float(probabilities[row, position])), is_provisional
+                    )
+                timeline.steps += 1
+        return self.timelines

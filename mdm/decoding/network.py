@@ -27,6 +27,8 @@ class Network:
     rows: Tensor  # for each of the state's problems, its row of that batch
     on_call: Callable[[], None]  # so that a long decoding can show that it goes on
     endings: Tensor  # the tokens that end an answer, or follow its end
+    fillers: Tensor  # those that follow it, in turn, if they may be written at once
+    highest: Tensor  # the highest logit so far, which shows whether all were finite
     counted: Tensor  # for each of the state's problems, whether its passes count: it has not stopped
     carry: Carry = None
 
@@ -34,14 +36,24 @@ class Network:
     def of(cls, predictor: Predictor, state: DecodingState, on_call: Callable[[], None] = lambda: None) -> "Network":
         """A network for the state's problems, which has made no pass yet."""
         rows = torch.arange(len(state.masked), device=state.masked.device)
-        endings = rows.new_tensor(predictor.denoiser.specification.endings)
-        return cls(predictor, torch.zeros_like(rows), rows, on_call, endings, rows >= 0)
+        specification = predictor.denoiser.specification
+        endings, fillers = map(rows.new_tensor, (specification.endings, specification.fillers))
+        return cls(
+            predictor,
+            torch.zeros_like(rows),
+            rows,
+            on_call,
+            endings,
+            fillers,
+            torch.zeros((), device=rows.device),
+            rows >= 0,
+        )
 
     def __call__(self, inputs: Inputs, *, problems: Tensor | None = None) -> Tensor:
         """A call for the state's own problems goes on from the carry of the last such call. Others start afresh."""
         if problems is not None:
             self._count(problems, inputs)
-            return self.predictor(inputs)
+            return self._noted(self.predictor(inputs))
         logits, self.carry = self.advance(inputs, self.carry)
         return logits
 
@@ -50,7 +62,19 @@ class Network:
     ) -> tuple[Tensor, Carry]:
         """For a decoder that keeps the carry itself, in its moves' `memory`."""
         self._count(slice(None) if problems is None else problems, inputs)
-        return self.predictor.advance(inputs, carry, hint)
+        logits, carry = self.predictor.advance(inputs, carry, hint)
+        return self._noted(logits), carry
+
+    def outputs(self, inputs: Inputs) -> dict[str, Tensor]:
+        """One pass for the state's own problems, with what the denoiser's further heads say: see `Denoiser.outputs`."""
+        self._count(slice(None), inputs)
+        outputs = self.predictor.outputs(inputs)
+        self._noted(outputs["logits"])
+        return outputs
+
+    def _noted(self, logits: Tensor) -> Tensor:
+        self.highest.copy_(self.highest.maximum(logits.detach().max()))
+        return logits
 
     def _count(self, problems: Tensor | slice, inputs: Inputs) -> None:
         owners = self.rows[problems]

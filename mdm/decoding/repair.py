@@ -60,7 +60,7 @@ class Repair(Remedy):
             if len(rows) == 0:
                 return Decoded(tokens, out_of_budget)
         history.select(rows).add(tokens[rows], best[rows], logits)
-        tokens[rows] = best[rows]
+        tokens[rows], out_of_budget[rows] = best[rows], True
         return Decoded(tokens, out_of_budget)
 
     def _random_groups(self, state: DecodingState, number: int) -> Tensor:

@@ -14,6 +14,7 @@ from mdm.decoding.network import Network
 from mdm.decoding.state import DecodingState, Move
 from mdm.denoiser.carry import start_afresh
 from mdm.denoiser.scores import doubtful_samples, log_probs_of
+from mdm.system.errors import UnfitDecoder
 
 
 @dataclass(kw_only=True)
@@ -41,9 +42,14 @@ class Revise(Rewriter):
     fallback: Literal["surest", "last"] = "surest"
 
     def fitted_to(self, masking: Mapping[str, Any]) -> Self:
-        trained, fitted = masking if "feedback" in masking else {}, copy(self)
-        fitted.feedback = self.feedback or trained.get("feedback", "samples")
-        fitted.noise = trained.get("noise", 0.5) if self.noise is None else self.noise
+        if not (self.feedback or "feedback" in masking):
+            raise UnfitDecoder(
+                "The decoder revise is for a model that was trained to revise, under the masking rollout. "
+                "For this one use repair, or insist with revise:feedback=samples."
+            )
+        fitted = copy(self)
+        fitted.feedback = self.feedback or masking["feedback"]
+        fitted.noise = masking.get("noise", 0.5) if self.noise is None else self.noise
         return fitted
 
     def pass_budget(self, state: DecodingState) -> int:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from inspect import signature
 from typing import Any, ClassVar, Self
 
 import torch
@@ -25,13 +26,16 @@ class Denoiser(nn.Module, ABC):
 
     is_causal: ClassVar[bool] = False  # true if a position's logits depend only on the tokens before it
     reads_hints: ClassVar[bool] = False  # true if it uses `inputs.hint`
-    expects_candidates = False  # true if it trains under `deduce`, and so has never been without `inputs.candidates`
+    freezing_option: ClassVar[str | None] = None  # for a pretrained model: the option under which nothing trains
+    expects_candidates = False  # true if its masking `shows_candidates`, so it has never been without them
     is_sharded = False  # true while each of its calls is a collective of several processes
-    _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
+    reads_device = False  # true if a pass waits for values from the device, which `trainer.replay` forbids
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         denoiser = super().__new__(cls)
-        denoiser.__dict__["_constructed_with"] = arguments, options  # so that a checkpoint can name its options
+        positional = zip(list(signature(cls.__init__).parameters)[2:], arguments[1:], strict=False)
+        options.pop("specification", None)
+        vars(denoiser)["_constructed_with"] = dict(positional, **options)  # so that a checkpoint can name its options
         return denoiser
 
     def __init__(self, specification: Specification) -> None:
@@ -41,6 +45,11 @@ class Denoiser(nn.Module, ABC):
     @classmethod
     def implied_settings(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
         """Dotted config keys that go with this denoiser. They replace a preset's, but not those set beside it."""
+        return {}
+
+    @classmethod
+    def hub_models(cls, options: Mapping[str, Any]) -> Mapping[str, str]:
+        """By option, the Hugging Face models that it loads. A run notices if one of them changes."""
         return {}
 
     @abstractmethod
@@ -58,6 +67,10 @@ class Denoiser(nn.Module, ABC):
     def has_carry(self) -> bool:
         """Whether it defines `advance`. One that does not can spare the positions that nobody reads."""
         return type(self).advance is not Denoiser.advance
+
+    def outputs(self, inputs: Inputs) -> dict[str, Tensor]:
+        """By name, all that one pass gives at every position: the `logits`, and what any further heads say."""
+        return {"logits": self(inputs, slice(0, inputs.tokens.shape[1]))}
 
     def add_hint(self, carry: Carry, hint: Tensor) -> Carry:
         """The carry for a pass that has a hint. Override it to hand the hint on there, instead of in the inputs."""

@@ -26,7 +26,7 @@ class Predictor:
     window: slice  # the columns whose logits are computed
     autocast: torch.dtype | None = None  # the precision of the denoiser's products, if it is not its weights'
     only_masked: bool = False  # compute still less: the masked positions. It is for decoding
-    most_masked: int | None = None  # in a row. Off the CPU this serves in place of counting them
+    most_masked: int = 2**31  # of a row, from the left. Off the CPU this serves in place of counting them
     calls: int = 0
 
     def __call__(self, inputs: Inputs) -> Tensor:
@@ -48,6 +48,12 @@ class Predictor:
         with self._precision(inputs):
             return self.denoiser.advance(inputs, carry)
 
+    def outputs(self, inputs: Inputs) -> dict[str, Tensor]:
+        """One pass that also gives what the denoiser's further heads say: see `Denoiser.outputs`."""
+        self.calls += 1
+        with self._precision(inputs):
+            return self.denoiser.outputs(inputs)
+
     def _in_window(self, inputs: Inputs) -> Tensor:
         length = inputs.tokens.shape[1]
         start, stop, _ = self.window.indices(length)
@@ -56,7 +62,7 @@ class Predictor:
 
     def _at_masks(self, inputs: Inputs) -> Tensor:
         masked = inputs.tokens == self.denoiser.specification.mask_token
-        most = (None if masked.is_cpu else self.most_masked) or max(int(masked.sum(dim=-1).max()), 1)
+        most = max(min(self.most_masked, int(masked.sum(dim=-1).max())) if masked.is_cpu else self.most_masked, 1)
         positions = (~masked).byte().argsort(dim=-1, stable=True)[:, :most]  # each row's masked ones first
         logits = self.denoiser.logits_at(inputs, positions)
         everywhere = logits.new_zeros(*masked.shape, logits.shape[-1])

@@ -45,8 +45,11 @@ class Candidates(Denoiser):
     ) -> None:
         super().__init__(specification)
         groups = len(specification.distances(*torch.zeros(2, len(specification.axes), 1, 1, 1)))
-        if not groups or specification.context_size:
-            raise UserError("The denoiser candidates needs a layout with distances and no context, such as Sudoku's.")
+        if not groups or specification.context_size or any(axis.use != "relation" for axis in specification.axes):
+            raise UserError(
+                "The denoiser candidates reads only a layout's distances, such as Sudoku's. This layout has none, or "
+                "has context, or embedding or rotary axes. Use the denoiser looped."
+            )
         self.loops, self.geometry = loops, Geometry(specification, groups, 2, strength=1.0)
         self.carries = carry
         self.kinds = nn.Embedding(3, width)  # the position is masked, shows another token, or shows this one
@@ -62,7 +65,7 @@ class Candidates(Denoiser):
         inputs = with_candidates(inputs, self)
         mask_token, neighbours = self.specification.mask_token, self._neighbours(inputs)
         kinds = one_hot(inputs.tokens, mask_token + 1)[..., :-1] + (inputs.tokens != mask_token)[..., None]
-        hint = torch.zeros_like(kinds) if inputs.hint is None else inputs.hint  # DDP expects a gradient either way
+        hint = torch.zeros_like(kinds) if inputs.hint is None else inputs.hint
         given = self.kinds(neighbours.pack(kinds)) + neighbours.pack(hint)[..., None] * self.hint_vector
         state: Any = carry["state"] if carry and self.carries and inputs.candidates is None else 0
         drafts = []

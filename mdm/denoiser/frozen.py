@@ -1,16 +1,15 @@
 """Weights that do not train: adapters beside them, and checkpoints and averages without them."""
 
 from copy import deepcopy
-from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from mdm.system.errors import UserError
+from mdm.system.permissions import allows_changes
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
-_FINGERPRINT = "frozen_fingerprint"
 
 
 def add_adapters(network: Any, rank: int) -> None:
@@ -23,13 +22,12 @@ def add_adapters(network: Any, rank: int) -> None:
         weight.data = weight.data.float() if weight.requires_grad else weight.data
 
 
-def leave_out_frozen_weights(module: nn.Module, source: str) -> None:
-    """The module's state then holds, in their place, a few values of each, by which other weights are noticed."""
-    frozen = {name: each for name, each in module.named_parameters(remove_duplicate=False) if not each.requires_grad}
-    samples = [weight.detach().flatten()[:: weight.numel() // 4 + 1] for weight in frozen.values()]
-    fingerprint = torch.cat([sample.bfloat16() for sample in samples])
-    module.register_state_dict_post_hook(partial(_after_saving, set(frozen), fingerprint))
-    module.register_load_state_dict_pre_hook(partial(_before_loading, set(frozen), fingerprint, source))
+def leave_out_frozen_weights(module: Any) -> None:
+    """Keeps them out of the module's state. A run's provenance has a hash of the files that they come from."""
+    weights = module.named_parameters(remove_duplicate=False)
+    module._left_out = [name for name, weight in weights if not weight.requires_grad]
+    module.register_state_dict_post_hook(_after_saving)
+    module.register_load_state_dict_pre_hook(_before_loading)
 
 
 def copy_sharing_frozen(module: ModuleT) -> ModuleT:
@@ -37,21 +35,16 @@ def copy_sharing_frozen(module: ModuleT) -> ModuleT:
     return deepcopy(module, {id(weight): weight for weight in module.parameters() if not weight.requires_grad})
 
 
-def _after_saving(
-    frozen: set[str], fingerprint: Tensor, module: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any
-) -> None:
-    for name in frozen:
+def _after_saving(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for name in module._left_out:
         del state[prefix + name]
-    state[prefix + _FINGERPRINT] = fingerprint
 
 
-def _before_loading(
-    frozen: set[str], fingerprint: Tensor, source: str, module: nn.Module, state: dict[str, Any], prefix: str, *_: Any
-) -> None:
-    if not torch.equal(state.pop(prefix + _FINGERPRINT, fingerprint).cpu(), fingerprint):
-        raise UserError(
-            f"The weights of {source} are not those that this run was made with. Put the earlier ones back."
-        )
+def _before_loading(module: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
     own = dict(module.named_parameters(remove_duplicate=False))
-    for name in frozen:
+    for name in module._left_out:
         state.setdefault(prefix + name, own[name])  # copying a tensor onto itself costs nothing
+    if (stored := state.pop(f"{prefix}frozen_fingerprint", None)) is not None:  # format 2 has this, and no hash
+        samples = [own[name].flatten()[:: own[name].numel() // 4 + 1].bfloat16() for name in module._left_out]
+        if not (torch.equal(stored.cpu(), torch.cat(samples).cpu()) or allows_changes()):
+            raise UserError("The base model's weights are not those that this run was made with. Put those back.")

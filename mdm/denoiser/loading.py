@@ -4,12 +4,8 @@ LLaDA and Dream bring their own code, which was written for transformers 4. Unde
 leaves Dream's rotary frequencies unset. So their classes are built directly, and handed the stored weights.
 """
 
-import json
-import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -17,14 +13,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from mdm.system.hub import file_of, loading, require_all_weights
-from mdm.system.trust import trusts_remote_code
+from mdm.system.hub import files_of, loading, require_all_weights
+from mdm.system.permissions import trusts_remote_code
 
 OWN_CODE = ("llada", "dream")
-_TOKENIZER_FILES = (
-    *("tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
-    *("vocab.txt", "vocab.json", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
-)
 
 
 def load_config(name: str, revision: str | None) -> Any:
@@ -38,7 +30,9 @@ def load_network(name: str, revision: str | None, convention: str, dtype: torch.
     with loading(name, "masked language model") as transformers:
         if convention not in OWN_CODE:
             loader = transformers.AutoModelForMaskedLM
-            network, info = loader.from_pretrained(name, dtype=dtype or "auto", output_loading_info=True, **source)
+            # Kernels from the Hub are code, which transformers would download and run on a GPU without asking.
+            options = {"dtype": dtype or "auto", "use_kernels": False, "output_loading_info": True}
+            network, info = loader.from_pretrained(name, **options, **source)
             require_all_weights(info)
             return network
         config.use_cache = False
@@ -52,25 +46,6 @@ def load_network(name: str, revision: str | None, convention: str, dtype: torch.
         return network
 
 
-def copy_tokenizer_and_code(name: str, revision: str | None, folder: Path) -> None:
-    """As they are, since an earlier transformers cannot read a tokenizer that this one has saved.
-
-    The code is the Python files that a model's configs name, and those that they import.
-    """
-    from transformers.dynamic_module_utils import get_relative_imports
-
-    waiting, copied = [*_TOKENIZER_FILES, "generation_config.json"], set()
-    for config in filter(None, (file_of(name, revision, each) for each in ("config.json", "tokenizer_config.json"))):
-        classes = json.dumps(json.loads(config.read_bytes()).get("auto_map", {}))
-        waiting += [f"{module}.py" for module in re.findall(r'"(\w+)\.\w+"', classes)]
-    while waiting:
-        if (file := waiting.pop()) not in copied and (path := file_of(name, revision, file)):
-            copied.add(file)
-            shutil.copyfile(path, folder / file)
-            imported = get_relative_imports(path) if path.suffix == ".py" else []
-            waiting += [f"{module}.py" for module in imported if module.isidentifier()]
-
-
 def _own_class(name: str, revision: str | None, config: Any) -> Any:
     from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
@@ -82,11 +57,9 @@ def _own_class(name: str, revision: str | None, config: Any) -> Any:
 
 
 def _stored_weights(name: str, revision: str | None) -> Iterator[tuple[str, Tensor]]:
-    index = file_of(name, revision, "model.safetensors.index.json")
-    for shard in set(json.loads(index.read_bytes())["weight_map"].values()) if index else ["model.safetensors"]:
-        if (path := file_of(name, revision, shard)) is None:
-            raise FileNotFoundError(f"it has no {shard}.")
-        yield from safetensors.torch.load_file(path).items()
+    for file, path in files_of(name, revision, with_weights=True).items():
+        if file.endswith(".safetensors"):
+            yield from safetensors.torch.load_file(path).items()
 
 
 @contextmanager
@@ -95,7 +68,11 @@ def _as_in_version_4() -> Iterator[None]:
     from transformers.initialization import no_init_weights
     from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-    with patch.dict(ROPE_INIT_FUNCTIONS, default=_plain_rotary_frequencies), no_init_weights():
+    with (
+        patch.dict(ROPE_INIT_FUNCTIONS, default=_plain_rotary_frequencies),
+        patch("torch.backends.cuda.enable_mem_efficient_sdp"),  # LLaDA would turn that off for the whole process
+        no_init_weights(),
+    ):
         yield
 
 

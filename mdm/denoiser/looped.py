@@ -30,7 +30,7 @@ class Looped(Transformer):
             layout's distances allow it. With `nearest`, it reads only the nearest of them. Those two are cheaper,
             and need a layout with distances.
         carry: if false, every pass starts from zeros.
-        layers, heads, width, expansion, gated, qk_norm, geometry: as in the transformer.
+        layers, heads, width, expansion, gated, qk_norm, geometry, quality_head: as in the transformer.
     """
 
     reads_hints = True
@@ -49,9 +49,12 @@ class Looped(Transformer):
         gated: bool = True,
         qk_norm: bool = True,
         geometry: Strength = 1.0,
+        quality_head: bool = False,
     ) -> None:
         size: dict[str, Any] = {"layers": layers, "heads": heads, "width": width, "expansion": expansion}
-        super().__init__(specification, **size, gated=gated, qk_norm=qk_norm, tie_embeddings=False, geometry=geometry)
+        super().__init__(
+            specification, **size, gated=gated, qk_norm=qk_norm, geometry=geometry, quality_head=quality_head
+        )
         self.loops, self.carries = loops, carry
         if mixing != "attention":
             origin = torch.zeros(len(specification.axes), 1, 1, 1)
@@ -89,8 +92,7 @@ class Looped(Transformer):
         state: Any = carry["state"] if carry and self.carries and inputs.candidates is None else 0
         given, relations, states, layers = self.embed(inputs), self.geometry(inputs), [], count(1)
         hint = inputs.hint if inputs.candidates is None else inputs.candidates.to(self.hint_table.dtype)
-        # Without a hint the table still takes part, since DDP expects a gradient for every weight.
-        given = visit(0, given + (0 * self.hint_table[0] if hint is None else hint @ self.hint_table))
+        given = visit(0, given if hint is None else given + hint @ self.hint_table)
         for _ in range(self.loops):
             state = state + given
             for block in self.blocks:

@@ -3,28 +3,24 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import AfterValidator, Field
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from mdm.denoiser.base import Denoiser, blocks_of
 from mdm.denoiser.frozen import add_adapters, leave_out_frozen_weights
 from mdm.denoiser.loading import OWN_CODE, load_config, load_network
+from mdm.denoiser.products import linear
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import END, FILLERS, Specification
 from mdm.system.errors import UserError, quote
-from mdm.system.hub import commit_of, tokenizer_of
+from mdm.system.hub import commit_of, found_from_anywhere, tokenizer_of
 
 _MASK_IDS = {"llada": 126336, "dream": 151666}  # for a checkpoint whose own files do not say
-
-
-def _found_from_anywhere(name: str) -> str:
-    return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
 class Pretrained(Denoiser):
@@ -44,6 +40,8 @@ class Pretrained(Denoiser):
             `auto` goes by the model's type.
     """
 
+    freezing_option = "frozen"
+
     ids: Tensor  # the model's id for each of the layout's tokens, and for the mask
     repeated: Tensor  # the tokens whose id an earlier token has too
 
@@ -51,7 +49,7 @@ class Pretrained(Denoiser):
         self,
         specification: Specification,
         *,
-        model: Annotated[str, AfterValidator(_found_from_anywhere)],
+        model: Annotated[str, AfterValidator(found_from_anywhere)],
         revision: str | None = None,
         lora_rank: Annotated[int, Field(ge=0, le=4096)] = 0,
         frozen: bool = False,
@@ -75,12 +73,13 @@ class Pretrained(Denoiser):
         if specification.length > (room := _room(config, tokenizer)):
             raise UserError(f"A problem takes up to {specification.length} positions, and {model} holds {room}.")
         self.reads_padding = self._reads_padding()
+        self.reads_device = self.reads_padding or self.convention == "llada"  # its code looks for zeros in the mask
         if frozen:
             self.network.requires_grad_(False)
         elif lora_rank:
             add_adapters(self.network, lora_rank)
         if (lora_rank or frozen) and not store_frozen:
-            leave_out_frozen_weights(self, model)
+            leave_out_frozen_weights(self)
         self.train()
 
     @classmethod
@@ -90,9 +89,10 @@ class Pretrained(Denoiser):
         commit = commit_of(name, options["revision"])
         config, tokenizer = load_config(name, commit), tokenizer_of(name, commit)
         style = "chat" if tokenizer.chat_template else "separator" if tokenizer.sep_token else "plain"
+        is_dream_base = style == "plain" and config.model_type.lower() == "dream"  # its authors put a BOS first
         return {
             "denoiser.revision": commit,
-            "denoiser.first_token": _any(options["first_token"], style == "separator"),
+            "denoiser.first_token": _any(options["first_token"], style == "separator" or is_dream_base),
             "task.tokens": name,
             "task.revision": commit,
             "task.whole_vocabulary": True,
@@ -103,6 +103,10 @@ class Pretrained(Denoiser):
             "optimizer.lr": 1e-3 if options["lora_rank"] else 1e-4,
             "evaluation.batch_size": 8 if len(tokenizer) < 100_000 else 2,  # a position has a logit for each token
         }
+
+    @classmethod
+    def hub_models(cls, options: Mapping[str, Any]) -> Mapping[str, str]:
+        return {"model": options["model"]}
 
     def forward(self, inputs: Inputs, window: slice) -> Tensor:
         columns = torch.arange(inputs.tokens.shape[1], device=inputs.tokens.device)[window]

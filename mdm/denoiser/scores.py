@@ -5,11 +5,14 @@ tie, and the leftmost would win: an order that the model never had. So each scor
 transform of its namesake that stays apart there.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
 from mdm.problem.noise import Noise
+from mdm.system.errors import UnfitDecoder
 
 
 def log_odds(logits: Tensor) -> Tensor:
@@ -47,6 +50,15 @@ SCORES = {
     "entropy": certainty,
     "rounded_probability": rounded_probability,
 }
+
+
+def quality_of(outputs: Mapping[str, Tensor]) -> Tensor:
+    """(batch, length), from `Denoiser.outputs`: the logit that the token at a position is right."""
+    if "quality" not in outputs:
+        raise UnfitDecoder(
+            "PRISM needs a model with a quality head. Tune it: mdm train --init-from RUN --masking prism"
+        )
+    return outputs["quality"]
 
 
 def rank_among_masked(scores: Tensor, masked: Tensor) -> Tensor:

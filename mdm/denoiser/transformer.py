@@ -39,6 +39,7 @@ class Transformer(Denoiser):
         geometry: the strength of the layout's distance penalties; 0 turns them off.
         bias: give the linear layers of each block a bias, which starts at zero.
         mask_logit: in training, the softmax has a logit for the mask token too. It is never decoded.
+        quality_head: also give `quality`, the logit that the token at a position is right. The masking `prism` trains it.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Transformer(Denoiser):
         geometry: Strength = 1.0,
         bias: bool = False,
         mask_logit: bool = False,
+        quality_head: bool = False,
     ) -> None:
         super().__init__(specification)
         if width % (2 * heads):
@@ -84,6 +86,7 @@ class Transformer(Denoiser):
                 nn.init.normal_(module.weight, std=0.02 if isinstance(module, nn.Linear) else scale)
             if isinstance(module, nn.Linear) and bias:
                 nn.init.zeros_(module.bias)
+        self.quality_head = nn.Linear(width, 1) if quality_head else None
 
     def forward(self, inputs: Inputs, window: Window) -> Tensor:
         relations, hidden = self._relations_of(inputs), self.embed(inputs)
@@ -94,6 +97,18 @@ class Transformer(Denoiser):
 
     def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
         return self(inputs, positions)
+
+    def outputs(self, inputs: Inputs) -> dict[str, Tensor]:
+        streams: list[Tensor] = []
+
+        def keep(_: int, hidden: Tensor) -> Tensor:
+            streams[:] = [hidden]
+            return hidden
+
+        outputs = {"logits": self.probe(inputs, keep)}
+        if self.quality_head is not None:
+            outputs["quality"] = self.quality_head(self.norm(streams[0]))[..., 0].float()
+        return outputs
 
     def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
         relations, hidden = self._relations_of(inputs), visit(0, self.embed(inputs))
@@ -174,7 +189,8 @@ class Block(nn.Module):
         return hidden + self.dropout(self.feed_forward(hidden))
 
     def attend(self, hidden: Tensor, relations: Relations, window: Window, cache: Cache | None) -> Tensor:
-        (bias, rotation), by_head = relations, (self.heads, -1)
+        bias, rotation = relations
+        by_head = (self.heads, -1)
         query = self.query_norm(self.query(within(hidden, window)).unflatten(-1, by_head)).transpose(1, 2)
         key = self.key_norm(self.key(hidden).unflatten(-1, by_head)).transpose(1, 2)
         value = self.value(hidden).unflatten(-1, by_head).transpose(1, 2)  # (batch, head, position, channel)
@@ -183,8 +199,8 @@ class Block(nn.Module):
             query, key = rotate(query, within(cos, window), within(sin, window)), rotate(key, cos, sin)
         if cache is not None:
             key, value = cache(key, value)
-        bias = bias if bias is None or bias.shape[2] == 1 else within(bias, window)
-        bias = bias if bias is None else bias.to(hidden.dtype)
+        if bias is not None:
+            bias = (bias if bias.shape[2] == 1 else within(bias, window)).to(hidden.dtype)
         attended = attention(query, key, value, bias, self.dropout)
         return self.mix(rearrange(attended, "batch head query channel -> batch query (head channel)"))
 

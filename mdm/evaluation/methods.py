@@ -12,13 +12,10 @@ from mdm.config.building import build_decoder, parse_decoder
 from mdm.config.settings import EvaluationSettings
 from mdm.decoding.base import Decoder
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.history import History
-from mdm.decoding.network import Network
-from mdm.decoding.state import DecodingState
 from mdm.denoiser.base import Denoiser, device_of
-from mdm.denoiser.calling import Predictor
 from mdm.evaluation.schemas import Role
-from mdm.problem.batch import Inputs
+from mdm.evaluation.solving import decode
+from mdm.problem.batch import Batch
 from mdm.problem.noise import Noise
 from mdm.problem.task import Task
 from mdm.system.errors import MissingAbility, UnfitDecoder, UserError, quote
@@ -101,7 +98,6 @@ class Methods:
         options |= {name: getattr(fitted, name) for name in changed if getattr(fitted, name) != getattr(decoder, name)}
         return Method(label, fitted, options)
 
-    @torch.no_grad()
     def _tried(self, method: Method) -> Method:
         """A causal model decodes a few blanks, so that an order which it cannot serve is refused before any work."""
         if not self.denoiser.is_causal:
@@ -109,13 +105,13 @@ class Methods:
         spec, device = self.denoiser.specification, device_of(self.denoiser)
         zeros = torch.zeros(4, min(spec.length, _TRIAL_POSITIONS), dtype=torch.long, device=device)
         context, coordinates = (zeros[..., None].expand(-1, -1, size) for size in (spec.context_size, len(spec.axes)))
-        inputs, masked = Inputs(zeros + spec.mask_token, zeros.bool(), context, coordinates), zeros == 0
-        ranks, noise = masked.cumsum(dim=-1).flip(-1), Noise(torch.arange(len(zeros), device=device) << 40)
-        state = DecodingState(inputs, masked, masked, ranks, noise, 0, spec.mask_token)
+        ranks, noise = (zeros + 1).cumsum(dim=-1).flip(-1), Noise(torch.arange(len(zeros), device=device) << 40)
+        blanks = Batch(
+            zeros, zeros == 0, zeros != 0, ranks, context, coordinates, zeros[:, 0], spec.mask_token, slice(None)
+        )
         try:
             with torch.random.fork_rng(devices=[]):
-                network = Network.of(Predictor(self.denoiser, slice(None)), state)
-                method.decoder.decode(state, network, History.of(len(zeros), spec.mask_token))
+                decode(self.denoiser, blanks, noise, method.decoder)
         except UnfitDecoder:
             raise UnfitDecoder(
                 f"{quote(method.label)} writes beyond the first mask, which a causal model cannot see past. "

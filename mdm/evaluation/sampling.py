@@ -22,6 +22,7 @@ from mdm.evaluation.schemas import Elbo, ResultRow
 from mdm.problem.batch import Batch
 from mdm.problem.noise import Noise
 from mdm.problem.strata import NATURAL
+from mdm.problem.task import Task
 from mdm.system.console import progress
 
 _ELBO_DRAWS = 16  # for each problem
@@ -32,10 +33,10 @@ def pass_at(k: int, samples: int, right: int) -> float:
     return 1 - math.comb(samples - right, k) / math.comb(samples, k)
 
 
-def majority_is_right(attempts: Sequence[Attempt]) -> float:
-    """Whether the commonest answer is right. A tie counts as the share of the tied answers that are."""
-    votes = Counter((each.answer, each.solved) for each in attempts)
-    return fmean(solved for (_, solved), count in votes.items() if count == max(votes.values()))
+def majority_is_right(task: Task, attempts: Sequence[Attempt]) -> float:
+    """Whether the commonest final value is right. A tie counts as the share of the tied values that are."""
+    votes = Counter((value, each.solved) for each in attempts if (value := task.final_value(each.answer)) is not None)
+    return fmean([solved for (_, solved), count in votes.items() if count == max(votes.values())] or [0])
 
 
 def add_sampled_measures(
@@ -54,7 +55,7 @@ def add_sampled_measures(
         own = [each for index, each in enumerate(by_problem) if held_out.counts_in(row["stratum"], index)]
         rights = [sum(attempt.solved for attempt in attempts) for attempts in own]
         row["pass_at"] = {str(k): fmean(pass_at(k, samples, right) for right in rights) for k in ks}
-        row["majority"] = fmean(map(majority_is_right, own))
+        row["majority"] = fmean(majority_is_right(evaluator.layout.task, attempts) for attempts in own)
 
 
 @torch.no_grad()

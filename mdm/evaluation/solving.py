@@ -5,13 +5,14 @@ from dataclasses import replace
 from numbers import Integral
 
 import torch
+from torch import Tensor
 
 from mdm.data.held_out_batches import problem_noise
 from mdm.decoding.base import Decoder
 from mdm.decoding.history import Detail, History
 from mdm.decoding.network import Network
 from mdm.decoding.oracle import ranked_for
-from mdm.decoding.state import DecodingState
+from mdm.decoding.state import Decoded, DecodingState
 from mdm.denoiser.base import Denoiser, device_of
 from mdm.denoiser.calling import Predictor
 from mdm.evaluation.solution import Solution, Step
@@ -20,12 +21,11 @@ from mdm.problem.layout import Layout
 from mdm.problem.noise import Noise
 from mdm.problem.task import Problem
 from mdm.problem.tokenizer import MASK
-from mdm.system.errors import UserError
+from mdm.system.errors import RunFailure, UserError
 
 Given = Mapping[int, str]  # by position in the answer, the tokens that are fixed before decoding
 
 
-@torch.no_grad()
 def solve(
     denoiser: Denoiser,
     layout: Layout,
@@ -45,17 +45,14 @@ def solve(
     prompts = [each if isinstance(each, str) else each.prompt for each in problems]
     batch = encode(layout, problems).to(device_of(denoiser)).select(slice(None))
     noise = problem_noise(layout.task, prompts, seed, batch.tokens.device, sample)
-    state = starting_state(with_given(ranked_for(decoder, layout, known, batch), layout, given), noise, decoder)
-    most_masked = int(batch.maskable.sum(dim=-1).max())
-    predictor = Predictor(denoiser, batch.window, only_masked=decoder.reads_only_masked, most_masked=most_masked)
-    network = Network.of(predictor, state, on_call)
+    asked = with_given(ranked_for(decoder, layout, known, batch), layout, given)
     history = History.of(len(batch), batch.mask_token, detail)
-    decoded = decoder.decode(state, network, history)
+    decoded, passes = decode(denoiser, asked, noise, decoder, history, on_call)
 
     names, solutions = layout.tokenizer.tokens, []
     tokens, slots, ranks = (tensor.cpu().numpy() for tensor in (decoded.tokens, batch.maskable, batch.ranks))
-    costs = zip(network.passes.tolist(), decoded.out_of_budget.tolist(), strict=True)
-    for row, (problem, timeline, cost) in enumerate(zip(problems, history.timelines, costs, strict=True)):
+    costs = zip(passes.tolist(), decoded.out_of_budget.tolist(), strict=True)
+    for row, (problem, timeline, cost) in enumerate(zip(problems, history.read(), costs, strict=True)):
         positions = (slots[row].cumsum() - 1).tolist()  # by column
         steps = [Step(step, positions[column], names[token], p) for step, column, token, p in timeline.events]
         written = layout.tokenizer.tokens_of(tokens[row, slots[row]].tolist())
@@ -64,12 +61,33 @@ def solve(
     return solutions
 
 
-def starting_state(batch: Batch, noise: Noise, decoder: Decoder) -> DecodingState:
-    """With every maskable position masked, so that nothing of the true answer is in it."""
+@torch.no_grad()
+def decode(
+    denoiser: Denoiser,
+    batch: Batch,
+    noise: Noise,
+    decoder: Decoder,
+    history: History | None = None,
+    on_call: Callable[[], None] = lambda: None,
+) -> tuple[Decoded, Tensor]:
+    """Masks every maskable position, so that nothing of the true answer is left, and has the decoder fill them.
+
+    It also returns the passes that each problem took.
+    """
     ranks = batch.ranks if decoder.needs_ranks else None
-    return DecodingState(
+    state = DecodingState(
         batch.inputs(batch.maskable), batch.maskable, batch.maskable, ranks, noise, 0, batch.mask_token
     )
+    most_masked = int(batch.maskable.sum(dim=-1).max())
+    predictor = Predictor(denoiser, batch.window, only_masked=decoder.reads_only_masked, most_masked=most_masked)
+    network = Network.of(predictor, state, on_call)
+    decoded = decoder.decode(state, network, history or History.of(len(batch), batch.mask_token))
+    if not network.highest.isfinite():
+        raise RunFailure(
+            "The model's logits are not finite, so it has no score. Its training has diverged: use an earlier "
+            "checkpoint, or train with a lower --optimizer.lr or --optimizer.muon_lr."
+        )
+    return decoded, network.passes
 
 
 def with_given(batch: Batch, layout: Layout, given: Sequence[Given]) -> Batch:

@@ -6,9 +6,9 @@ single batch. Shapes are (batch, length).
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
@@ -17,6 +17,7 @@ from mdm.denoiser.calling import Predictor
 from mdm.denoiser.scores import log_probs_of
 from mdm.problem.batch import Batch, Inputs
 from mdm.problem.noise import Noise
+from mdm.problem.task import Task
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,19 @@ class TrainingState:
         return log_probs_of(logits, self.batch.tokens)
 
 
+class Practice(Protocol):
+    """What a masking that `uses_verifier` can ask for, as `step.practice`."""
+
+    def sample(self, batch: Batch, step: "TrainingStep", decoder: str, count: int = 1) -> Batch:
+        """The model's own answers, `count` in a row for each problem. They hold nothing of the reference answer.
+
+        `decoder` is NAME:OPTION=VALUE,... It runs without dropout, and draws from `step.noise`.
+        """
+
+    def reward(self, batch: Batch) -> Tensor:
+        """(batch,): 1 where the task's verifier accepts the answer that a row holds, and 0 elsewhere."""
+
+
 @dataclass(frozen=True)
 class TrainingStep:
     """What a scheme may use during one step."""
@@ -63,6 +77,19 @@ class TrainingStep:
     progress: Tensor  # a scalar on the device: the share of training that is done, from 0 to 1
     noise: Noise  # draw from this, and a run is the same on any number of devices and after a resume
     predict: Predictor  # a forward pass of the denoiser in training: from inputs to logits
+    practice: Practice = None  # type: ignore[assignment]
+    reference: Predictor = None  # type: ignore[assignment]  # if it `needs_reference`: the weights that training began with
+    figures: dict[str, Tensor] = field(default_factory=dict)
+    losses: list[Tensor] = field(default_factory=list)
+
+    def log(self, name: str, values: Tensor) -> None:
+        """Logs the mean of `values` as train/NAME. Call it in every step."""
+        self.figures[name] = values.detach().float().mean()
+
+    def add_loss(self, name: str, values: Tensor) -> None:
+        """Adds the mean of `values` (batch,) to the step's loss, and logs it."""
+        self.log(name, values)
+        self.losses.append(values.mean())
 
     def advance(self, inputs: Inputs, carry: Carry, *, hint: Tensor | None = None) -> tuple[Tensor, Carry]:
         """A forward pass that starts from the denoiser's `carry`, and also returns the next one."""
@@ -78,6 +105,18 @@ class Masking(ABC):
     description: ClassVar[str | None] = None  # a sentence for reports; by default the docstring's first paragraph
     needs_causal: ClassVar[bool] = False  # true if it shows the tokens that it scores
     solver_supervised: ClassVar[bool] = False  # true if it reads the oracle's ranks; results then say so
+    uses_verifier = False  # true if it asks `step.practice`; results then say so
+    needs_reference: ClassVar[bool] = False  # true if it calls `step.reference`
+    shows_candidates: ClassVar[bool] = False  # true if its inputs always hold `candidates`
+    has_dropout: ClassVar[bool] = True  # false if the denoiser is to train without it
+
+    @classmethod
+    def implied_settings(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Dotted config keys that go with this masking. They replace a preset's, but not those set beside it."""
+        return {}
+
+    def fit_to(self, task: Task) -> None:  # noqa: B027
+        """Sees the task, before training begins."""
 
     @abstractmethod
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
@@ -110,3 +149,34 @@ class Masking(ABC):
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:  # noqa: B027
         """Takes back what `state_dict` gave."""
+
+
+class LastingMasking(Masking):
+    """A scheme in which a row of the batch keeps its problem across steps."""
+
+    rows: dict[str, Tensor] = {}  # noqa: RUF012  # the tensors of a `Batch`, and the scheme's own. It is only ever replaced
+
+    def renew(self, over: Tensor | None, fresh: Batch, **starting: Tensor) -> Batch:
+        """Rows that are `over` (batch,) take a fresh problem and these `starting` values; with None, all do.
+
+        It returns every row's problem.
+        """
+        new = fresh.tensors() | starting
+        if over is not None:
+            new = {
+                name: each.where(over.view(-1, *[1] * (each.ndim - 1)), self.rows.get(name, each))
+                for name, each in new.items()
+            }
+        self.rows = self.rows | new
+        return self.problems(fresh)
+
+    def problems(self, like: Batch) -> Batch:
+        """Those that the rows hold."""
+        held: dict[str, Any] = {name: self.rows[name] for name in like.tensors()}
+        return replace(like, **held)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.rows
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self.rows = state

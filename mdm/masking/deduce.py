@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from mdm.denoiser.deduction import among, candidates_of, dead_end, guessed, showing, struck
-from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm.masking.base import LastingMasking, TrainingState, TrainingStep
 from mdm.problem.batch import Batch, Inputs
+from mdm.problem.task import Task
 
 _SURELY_DEAD = 3.0  # the logit at which a row gives a dead end up
 
@@ -18,7 +19,8 @@ _SURELY_DEAD = 3.0  # the logit at which a row gives a dead end up
 @dataclass(frozen=True)
 class _Narrowed(TrainingState):
     alive: Tensor  # (batch, length, vocabulary)
-    is_dead: Tensor  # (batch,): the answer is no longer among the candidates
+    is_sound: Tensor  # (batch,): a right answer is known to be among the candidates
+    is_dead: Tensor  # (batch,): none is taken to be
 
     @property
     def inputs(self) -> Inputs:
@@ -26,12 +28,15 @@ class _Narrowed(TrainingState):
 
 
 @dataclass(kw_only=True)
-class Deduce(Masking):
+class Deduce(LastingMasking):
     """Each row keeps a problem and the tokens still possible, which the model's own passes strike out and guess among.
 
     loss = Σ ℓᵢ / N over the open positions, unless the answer has been struck out, + λ × the loss of saying whether
     it has. N is the answer's length, and ℓᵢ is taken among the candidates. From a dead end that the model has
     noticed, a row goes back to its last sound state, with one true token more. The decoder `deduce` runs such a model.
+
+    If a problem may have several answers, the verifier judges each full state. Once it has accepted another answer
+    than the reference in some row, that row no longer takes a partial state for dead because it has lost the reference.
 
     Options:
         strike: a candidate goes if its probability is below this share of the likeliest one's.
@@ -45,20 +50,28 @@ class Deduce(Masking):
     dead_weight: NonNegativeFloat = 0.2
     leave: Annotated[float, Field(ge=0, le=1)] = 0.02
 
-    def __post_init__(self) -> None:
-        self.rows: dict[str, Tensor] = {}  # a batch's tensors, and each row's `alive`, `last_sound` and `solved`
+    shows_candidates = True
+
+    def fit_to(self, task: Task) -> None:
+        self.uses_verifier = task.has_several_answers
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
+        """Beside its problem, a row keeps the tokens still `alive`, its `last_sound` state, and whether it is `solved`."""
         everything = candidates_of(fresh.inputs(fresh.maskable).tokens, fresh.mask_token)
-        starting = fresh.tensors() | {"alive": everything, "last_sound": everything}
-        held = self.rows or starting
-        over = (step.noise.uniform("leave")[:, 0] < self.leave) | held.get("solved", True)
-        rows: dict[str, Any] = {
-            name: new.where(over.view(-1, *[1] * (new.ndim - 1)), held[name]) for name, new in starting.items()
-        }
-        batch, alive = replace(fresh, **{name: rows[name] for name in fresh.tensors()}), rows["alive"]
-        self.rows, is_open, is_dead = rows, alive.sum(dim=-1) > 1, ~_holds_answer(alive, batch)
-        return _Narrowed(batch, is_open, alive, is_dead, scored=is_open & ~is_dead[:, None])
+        over = (step.noise.uniform("leave")[:, 0] < self.leave) | self.rows.get("solved", True)
+        batch = self.renew(over, fresh, alive=everything, last_sound=everything)
+        alive = self.rows["alive"]
+        is_open = alive.sum(dim=-1) > 1
+        is_sound = _holds_answer(alive, batch)
+        is_dead = ~is_sound
+        if self.uses_verifier:
+            is_full = ~is_open.any(dim=-1)
+            is_right = is_full & step.practice.reward(replace(batch, tokens=alive.byte().argmax(dim=-1))).bool()
+            ambiguous = self.rows.get("ambiguous", False) | (is_right & ~is_sound)
+            self.rows = self.rows | {"ambiguous": ambiguous}
+            is_sound = is_sound | is_right
+            is_dead = ~is_sound & (is_full | ~ambiguous)
+        return _Narrowed(batch, is_open, alive, is_sound, is_dead, scored=is_open & is_sound[:, None])
 
     def forward_passes(self, state: TrainingState, step: TrainingStep) -> Iterator[tuple[TrainingState, Tensor]]:
         """A denoiser with loops is scored on the `drafts` that it leaves in its carry too."""
@@ -73,23 +86,20 @@ class Deduce(Masking):
         maskable = state.batch.maskable
         wrong_token = -(state.true_log_probs(logits) * state.loss_positions).sum(dim=-1)
         noticing = binary_cross_entropy_with_logits(dead_end(logits, maskable), state.is_dead.float(), reduction="none")
-        return wrong_token / maskable.sum(dim=-1).clamp(min=1) + self.dead_weight * noticing
+        return wrong_token / maskable.sum(dim=-1).clamp(min=1) + self.dead_weight * noticing * (
+            state.is_sound | state.is_dead
+        )
 
     def observe(self, state: TrainingState, logits: Tensor, step: TrainingStep) -> None:
         assert isinstance(state, _Narrowed)
-        batch, is_full, left = state.batch, ~state.masked.any(dim=-1), state.alive & struck(logits, self.strike)
+        batch, is_full = state.batch, ~state.masked.any(dim=-1)
+        left = state.alive & struck(logits, self.strike)
         last_sound = left.where(_holds_answer(left, batch)[:, None, None], self.rows["last_sound"])
         gives_up = state.is_dead & (is_full | (dead_end(logits, batch.maskable) > _SURELY_DEAD))
         truth = candidates_of(batch.tokens, batch.mask_token).float()
         helped = guessed(last_sound, truth, step.noise, temperature=0)
         alive = helped.where(gives_up[:, None, None], guessed(left, logits, step.noise))
         self.rows = self.rows | {"alive": alive, "last_sound": last_sound, "solved": is_full & ~state.is_dead}
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return self.rows
-
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        self.rows = state
 
 
 def _holds_answer(alive: Tensor, batch: Batch) -> Tensor:

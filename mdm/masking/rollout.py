@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -12,13 +12,13 @@ from torch.nn.functional import one_hot
 
 from mdm.denoiser.carry import flatten_carry, start_afresh, unflatten_carry
 from mdm.denoiser.scores import doubtful_samples
-from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm.masking.base import LastingMasking, TrainingState, TrainingStep
 from mdm.problem.batch import Batch
 from mdm.system.errors import UserError
 
 
 @dataclass(kw_only=True)
-class Rollout(Masking):
+class Rollout(LastingMasking):
     """Each row keeps a problem, and the denoiser's carry, for an episode. Every pass is scored on the whole answer.
 
     A row takes a fresh problem when its episode is over, or after a step in which every pass was right.
@@ -47,20 +47,14 @@ class Rollout(Masking):
     def __post_init__(self) -> None:
         if self.longest < self.shortest:
             raise UserError(f"--masking.longest ({self.longest}) is below --masking.shortest ({self.shortest}).")
-        # A batch's tensors; each row's `shown` tokens, its episode's `age` and `length`; and the carry.
-        self.rows: dict[str, Tensor] = {}
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
-        hidden = fresh.inputs(fresh.maskable).tokens
+        """Beside its problem, a row keeps the tokens `shown`, its episode's `age` and `length`, and the carry."""
         length = self.shortest + step.noise.integers("episode", self.longest - self.shortest + 1)
-        starting = fresh.tensors() | {"shown": hidden, "age": torch.zeros_like(length), "length": length}
-        held = self.rows or starting
-        over = held["age"] >= held["length"]  # (batch,)
-        rows: dict[str, Any] = {
-            name: new.where(over.view(-1, *[1] * (new.ndim - 1)), held[name]) for name, new in starting.items()
-        }
-        self.rows = rows | flatten_carry(start_afresh(unflatten_carry(held, "carry"), over), "carry")
-        return _showing(replace(fresh, **{name: rows[name] for name in fresh.tensors()}), rows["shown"])
+        over = self.rows.get("age", length) >= self.rows.get("length", length)  # (batch,)
+        batch = self.renew(over, fresh, shown=fresh.inputs(fresh.maskable).tokens, age=0 * length, length=length)
+        self.rows = self.rows | flatten_carry(start_afresh(unflatten_carry(self.rows, "carry"), over), "carry")
+        return _showing(batch, self.rows["shown"])
 
     def forward_passes(self, state: TrainingState, step: TrainingStep) -> Iterator[tuple[TrainingState, Tensor]]:
         batch, age, length = state.batch, self.rows["age"], self.rows["length"]
@@ -78,12 +72,6 @@ class Rollout(Masking):
         self.rows = (
             self.rows | carried | {"shown": state.inputs.tokens, "age": length.where(all_right, age + self.passes)}
         )
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return self.rows
-
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        self.rows = state
 
     def _hint(self, batch: Batch, gone: Tensor, step: TrainingStep, index: int) -> Tensor:
         """(batch, length, vocabulary): pure noise at the start of an episode, and the answer at its end."""

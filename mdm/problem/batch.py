@@ -87,6 +87,10 @@ class Batch:
         keeps_type = (torch.bool, torch.float32)
         return self._map(lambda _, own: own[rows] if own.dtype in keeps_type else own[rows].long())
 
+    def repeated(self, count: int) -> Batch:
+        """Each row so many times in a row."""
+        return self._map(lambda _, own: own.repeat_interleave(count, dim=0))
+
     def to(self, device: torch.device) -> Batch:
         return self._map(lambda _, own: own.to(device))
 

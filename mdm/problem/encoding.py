@@ -16,6 +16,7 @@ class EncodingHooks(ABC):
     symbols: ClassVar[Sequence[str]]
     layouts: ClassVar[Mapping[str, type]] = {}  # the task's own subclasses of `Layout`, beside `sequence`
     decided_by_data: ClassVar[Sequence[str]] = ()  # the options that `options_from_data` fills in where they are None
+    private_options: ClassVar[Sequence[str]] = ()  # those that hold the user's text. Results have only their hashes
 
     @property
     @abstractmethod
@@ -54,8 +55,22 @@ class EncodingHooks(ABC):
 
     def options_from_data(self, read: Callable[..., Sequence[Problem]]) -> Mapping[str, Any]:
         """Options that the data decide, such as a vocabulary. `read()` gives the training file's problems, and
-        `read(path)` another file's.
+        `read(path)` another file's. One that the run will hold out has the key `held out` in its metadata.
 
         The task is built again with them before training, and they stay with the run.
         """
+        return {}
+
+    @classmethod
+    def options_to_evaluate(cls, options: Mapping[str, Any], trained: Mapping[str, Any] | None) -> Mapping[str, Any]:
+        """What changes in the options for an evaluation. `trained` are the run's, or None for a model as it is."""
+        return {}
+
+    def options_to_export(self, *, test_set: bool, examples: bool) -> Mapping[str, Any]:
+        """What changes in the options for an export, which takes the user's test rows and examples only on request."""
+        return {}
+
+    @classmethod
+    def hub_models(cls, options: Mapping[str, Any]) -> Mapping[str, str]:
+        """By option, the Hugging Face models or tokenizers that it loads. A run notices if one of them changes."""
         return {}

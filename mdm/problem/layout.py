@@ -53,6 +53,7 @@ class Specification:
     distances: Callable[[Tensor, Tensor], Sequence[Tensor]]  # see `Layout.distances`
     tokens: Sequence[str] = ()  # the vocabulary
     endings: Sequence[int] = ()  # see `Layout.endings`
+    fillers: Sequence[int] = ()  # see `Layout.fillers`
 
     @property
     def mask_token(self) -> int:
@@ -129,6 +130,10 @@ class Layout(ABC, Generic[TaskT]):
         """The tokens that end an answer, or follow its end."""
         return [END, *FILLERS]
 
+    def fillers(self) -> Sequence[str]:
+        """The tokens that follow an answer's end in a cycle, if that is all that can. A decoder writes them at once."""
+        return ()
+
     def permutation(self, symmetry: Symmetry) -> Sequence[int]:
         """For each position, the one whose token moves there under `symmetry`."""
         raise UserError("This layout cannot apply symmetries. Set --data.symmetries false.")
@@ -153,6 +158,7 @@ class Layout(ABC, Generic[TaskT]):
             self.distances,
             self.tokenizer.tokens[:-1],
             self.tokenizer.ids_of(token for token in self.endings() if token in self.token_ids),
+            self.tokenizer.ids_of(token for token in self.fillers() if token in self.token_ids),
         )
 
     def encode(self, problem: Problem) -> Encoded:
@@ -246,6 +252,9 @@ class SequenceLayout(Layout[TaskT]):
             return list(takewhile(lambda token: token != END, written))
         return super().read(prompt, written)
 
+    def fillers(self) -> Sequence[str]:
+        return FILLERS
+
     def permutation(self, symmetry: Symmetry) -> list[int]:
         equals = len(symmetry.prompt)
         return [*symmetry.prompt, equals, *(equals + 1 + unit for unit in symmetry.answer)]
@@ -274,7 +283,3 @@ class RelativeLayout(SequenceLayout[Task]):
         ends = np.array([*(p for p in range(equals) if tokens[p] in ("+", ",")), equals, len(tokens)])
         to_end = ends[ends.searchsorted(positions)] - positions
         return Frame(tokens, np.column_stack([positions, to_end, positions > equals]))
-
-
-# Every task has these.
-COMMON_LAYOUTS = {"sequence": SequenceLayout, "rotary": RotaryLayout, "relative": RelativeLayout}

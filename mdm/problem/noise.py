@@ -36,6 +36,10 @@ class Noise:
         """Noise for the same rows, independent of this one."""
         return Noise(self.integers(purpose, 2**62))
 
+    def repeated(self, count: int) -> Noise:
+        """For a batch in which each row stands so many times in a row. Each copy draws independently."""
+        return Noise(self._bits("copies", count).flatten())
+
     def _bits(self, purpose: str, columns: int) -> Tensor:
         # The large constants meet only the keys: a compiler would fold them into the 32-bit index of `arange`.
         start = self.keys[:, None] + (_number_of(purpose) << 24)

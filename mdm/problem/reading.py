@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import ClassVar, Literal
 
 from mdm.problem.problem import Problem
-from mdm.problem.records import Line, content_lines
+from mdm.problem.records import Line, column_name, content_lines
 from mdm.system.errors import InvalidProblem, quote
 
 
@@ -23,6 +23,11 @@ class ReadingHooks(ABC):
     # What users' files call the columns. Of several, the first counts.
     problem_columns: ClassVar[Sequence[str]] = ("problem", "question", "prompt", "input")
     answer_columns: ClassVar[Sequence[str]] = ("answer", "solution", "output")
+
+    # The user's own choice, by name or as `a.b` inside a nested column. Every task has these two as options.
+    problem_column: str | None = None
+    answer_column: str | None = None
+    chooses_columns: ClassVar[bool] = False  # true if its `prompt_from` and `answer_from` follow those themselves
 
     @abstractmethod
     def verify(self, problem: Problem, answer: str) -> bool: ...
@@ -48,6 +53,8 @@ class ReadingHooks(ABC):
 
     def is_header(self, names: Sequence[str]) -> bool:
         """Whether a row with these columns would hold a problem."""
+        if self.problem_column:
+            return column_name(self.problem_column.partition(".")[0]) in names
         return self.prompt_from(dict.fromkeys(names, "0")) is not None
 
     def prompt_from(self, fields: Mapping[str, str]) -> str | None:
@@ -61,18 +68,19 @@ class ReadingHooks(ABC):
 
     def columns_hint(self) -> str:
         """What to tell a user whose file has no column that `prompt_from` knows."""
-        return f"Call the problems' column one of: {', '.join(self.problem_columns)}"
+        return f"Call the problems' column one of: {', '.join(self.problem_columns)}; or name it with --task.problem_column"
 
     def describe_columns(self, names: Sequence[str]) -> str | None:
         """For a task that chooses among a file's columns: what to tell the user of its choice."""
         return None
 
-    def doubtful_columns(self, names: Sequence[str]) -> Sequence[str]:
+    def doubtful_columns(self, names: Sequence[str]) -> Mapping[str, str | None]:
         """Those that are left out, but may be part of the problem.
 
         A file is refused if two rows have one prompt and different answers, and one of these tells them apart.
+        Where a column comes with a remedy, the file is refused with it unless that column is the same in every row.
         """
-        return ()
+        return {}
 
     # From a row to its problem
 

@@ -1,6 +1,7 @@
 """What a task is handed from a user's file, once encodings and delimiters are dealt with."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,11 @@ from typing import NamedTuple
 class Line(NamedTuple):
     number: int  # counted from 1
     text: str  # without its line ending
+
+
+def column_name(text: str) -> str:
+    """The name by which a row's fields know a column: in lower case, and without punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def content_lines(lines: Iterable[Line]) -> Iterator[Line]:

@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Literal
 
 NATURAL, ALL = "natural", "all"  # the labels of the training distribution, and of a whole file
-# What a row of results covers: those two, a stratum, or one of `data.kinds`, which does not count in `all`.
-RowKind = Literal["natural", "all", "difficulty", "category"]
+# What a row of results covers: those two, a stratum, a group with no order, or one of `data.kinds`, which does not count in `all`.
+RowKind = Literal["natural", "all", "difficulty", "group", "category"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,11 @@ class Stratum:
     label: str
     low: float
     high: float = math.inf
+    is_ordered: bool = True  # false for a group, such as a subject, which is no harder than another
+
+    @property
+    def kind(self) -> RowKind:
+        return "difficulty" if self.is_ordered else "group"
 
     def __contains__(self, difficulty: float) -> bool:
         return self.low <= difficulty < self.high

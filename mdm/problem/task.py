@@ -5,7 +5,7 @@ a cell, a number. It never sees a token position; those belong to the `Layout`.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import ClassVar, Literal
 
 from numpy.random import Generator
@@ -63,6 +63,15 @@ class Task(EncodingHooks, SamplingHooks, ReadingHooks, DiagnosisHooks):
     def verify(self, problem: Problem, answer: str) -> bool:
         """Whether `answer`, which may be any text at all, is right."""
         return answer == problem.answer
+
+    def final_value(self, answer: str) -> Hashable | None:
+        """What an answer comes to, or None if it says nothing. Answers of equal value vote together."""
+        return answer
+
+    @property
+    def has_several_answers(self) -> bool:
+        """Whether `verify` may accept others than the reference. By default, whether the subclass overrides it."""
+        return type(self).verify is not Task.verify
 
     def order(self, problem: Problem) -> Sequence[int]:
         """The oracle's rank of each answer unit: from 0, lowest first, ties allowed."""

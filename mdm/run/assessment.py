@@ -3,14 +3,13 @@
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
 
 from mdm.config.building import decoder_plugins
-from mdm.config.identity import without_paths
+from mdm.config.identity import shareable_config
 from mdm.config.registry import description_of
 from mdm.data.held_out import HeldOut
 from mdm.decoding.base import Decoder
@@ -20,9 +19,11 @@ from mdm.evaluation.methods import Method
 from mdm.evaluation.replays import replays
 from mdm.evaluation.sampling import add_sampled_measures, elbo_of
 from mdm.evaluation.schemas import ORACLE, Replay
-from mdm.run.loading import LoadedCheckpoint, TrainedModel
+from mdm.run.experiment import Experiment
+from mdm.run.loading import at_snapshot
+from mdm.run.provenance import plugins_among
 from mdm.run.results import evaluation_output, keep_earlier, write_results
-from mdm.run.schemas import RESULTS_FORMAT, Results, TrainingSummary
+from mdm.run.schemas import RESULTS_FORMAT, Results
 from mdm.system.cluster import Cluster, explaining_failures
 from mdm.system.console import say, warn
 
@@ -31,8 +32,7 @@ _TELLING_KEYS = ("step", "weights", "decoders", "training_set", "test_set", "see
 
 
 def assess(
-    model: TrainedModel,
-    test_set: HeldOut,
+    model: Experiment,
     methods: Sequence[Method],
     cluster: Cluster,
     out: Path | None,
@@ -43,7 +43,7 @@ def assess(
     with cluster.fail_together():
         if out and cluster.is_first:
             evaluation_output(out).check(model.data_files)
-    held_out = test_set.marked(task, model.seen)
+        held_out = model.test_set().marked(task, model.seen)
     notes, has_unseen = model.notes_on(held_out), bool(held_out.unseen_ids)
     if not task.can("order"):
         notes.append("The task has no oracle order, so there is no oracle decoding, and failures are not diagnosed.")
@@ -81,24 +81,27 @@ def assess(
         "preset": settings.preset,
         "masking": settings.masking.name,
         "solver_supervised": model.record["solver_supervised"],
+        "verifier_used": model.record["verifier_used"],
+        "changes": model.record["changes"],
         "optimizer": _optimizer_of(model),
         "seed": settings.seed,
         "step": model.step,
         "shortened": settings.shortened,
-        "checkpoint": model.name,
+        "cut_short": model.is_cut_short,
+        "checkpoint": model.checkpoint.name if model.checkpoint else "memory",
         "weights": model.weights,
         "device": torch.cuda.get_device_name(cluster.device) if on_gpu else cluster.device.type,
         "processes": cluster.size,
         "versions": {"python": platform.python_version()}
         | {package: version(package) for package in ("mdm-reasoning", "torch", "lightning")},
-        "plugins": model.record["plugins"] | decoder_plugins(settings),
+        "plugins": plugins_among(model.record["contents"]) | decoder_plugins(settings.evaluation),
         "contents": model.record["contents"],
         "training_set": {
             "source": Path(model.record["source"]).name,
             "size": model.record["size"],
             "skipped": model.record["skipped"],
         },
-        "training": _training_summary(model),
+        "training": model.summary,
         "test_set": {
             "source": held_out.source,
             "hash": held_out.hash,
@@ -124,18 +127,18 @@ def assess(
         "diagnosis": diagnosis.rows(),
         "pooled": diagnosis.pooled(),
         "seconds": seconds,
-        "config": without_paths(settings.model_dump(mode="json")),
+        "config": shareable_config(settings),
     }
     if elbo is not None:
         results["elbo"] = elbo
-    if settings.evaluation.snapshots and isinstance(model, LoadedCheckpoint):
+    if settings.evaluation.snapshots and model.folder:
         results["snapshots"] = {model.step: results["rows"]}
-        earlier = [path for path in model.folder.snapshots() if int(path.stem[5:]) < model.step]
-        for path in earlier[-settings.evaluation.snapshots :]:
-            snapshot = LoadedCheckpoint(replace(model.run, checkpoint=path), model.weights, settings)
-            denoiser = snapshot.denoiser.to(cluster.device)
-            scored = [evaluator.score(denoiser, held_out, method) for method in methods]
-            results["snapshots"][snapshot.step] = [row for each in scored for row in each.rows]
+        earlier = [step for step in model.folder.snapshots() if step < model.step]
+        for step in earlier[-settings.evaluation.snapshots :]:
+            snapshot = at_snapshot(model, step).denoiser
+            results["snapshots"][step] = [
+                row for each in methods for row in evaluator.score(snapshot, held_out, each).rows
+            ]
     if out is None:
         return results
     with cluster.fail_together():
@@ -152,7 +155,7 @@ def assess(
 
 
 def _diagnose(
-    model: TrainedModel,
+    model: Experiment,
     evaluator: Evaluator,
     held_out: HeldOut,
     methods: Sequence[Method],
@@ -177,20 +180,8 @@ def _takes_back(decoder: Decoder) -> bool:
     return type(decoder).move is not Decoder.move or type(decoder).decode is not Decoder.decode
 
 
-def _optimizer_of(model: TrainedModel) -> str:
+def _optimizer_of(model: Experiment) -> str:
     """The one that ran. Muon leaves a denoiser without hidden matrices to AdamW."""
-    if model.settings.only_evaluates:
+    if not any(weight.requires_grad for weight in model.denoiser.parameters()):
         return "none"
     return model.settings.optimizer.name if model.denoiser.hidden_matrices() else "adamw"
-
-
-def _training_summary(model: TrainedModel) -> TrainingSummary | None:
-    if not (model.progress and (cost := model.progress["cost"])):
-        return None
-    sums = zip(cost["strata"], cost["coverage"].sum(dim=0).tolist(), strict=True)
-    return {
-        "steps": model.steps_trained,
-        "passes": cost["passes"],
-        "seconds": round(cost["seconds"], 2),
-        "coverage": {label: ready / weight for label, (ready, weight) in sums if weight},
-    }

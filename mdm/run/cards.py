@@ -8,17 +8,18 @@ import yaml
 
 from mdm.config.building import decoder_plugins
 from mdm.denoiser.pretrained import Pretrained
-from mdm.run.loading import LoadedCheckpoint
+from mdm.run.experiment import Experiment
+from mdm.run.provenance import plugins_among
 from mdm.system.hub import tokenizer_of
 
 
-def plugins_of(model: LoadedCheckpoint) -> list[str]:
+def plugins_of(model: Experiment) -> list[str]:
     """As "KIND NAME", the user's own classes that opening or evaluating the model takes. A masking is not one."""
-    needed = model.record["plugins"] | decoder_plugins(model.settings)
+    needed = plugins_among(model.record["contents"]) | decoder_plugins(model.settings.evaluation)
     return [name for name in needed if not name.startswith("masking ")]
 
 
-def export_card(model: LoadedCheckpoint) -> str:
+def export_card(model: Experiment) -> str:
     facts = _facts(model) | {"needs the plug-ins": plugins_of(model)}
     flags = " --plugin FILE.py" if plugins_of(model) else ""
     return (
@@ -27,7 +28,7 @@ def export_card(model: LoadedCheckpoint) -> str:
     )
 
 
-def model_card(model: LoadedCheckpoint, denoiser: Pretrained, *, as_adapter: bool) -> str:
+def model_card(model: Experiment, denoiser: Pretrained, *, as_adapter: bool) -> str:
     options, task = model.settings.denoiser.options, model.settings.task.options
     base, tokenizer = options["model"], tokenizer_of(options["model"], options.get("revision"))
     header: dict[str, Any] = {"library_name": "peft" if as_adapter else "transformers", "tags": ["masked-diffusion"]}
@@ -60,7 +61,7 @@ def model_card(model: LoadedCheckpoint, denoiser: Pretrained, *, as_adapter: boo
     )
 
 
-def _facts(model: LoadedCheckpoint) -> dict[str, Any]:
+def _facts(model: Experiment) -> dict[str, Any]:
     settings = model.settings
     return {
         "task": settings.task.name,
@@ -68,6 +69,7 @@ def _facts(model: LoadedCheckpoint) -> dict[str, Any]:
         "masking": settings.masking.name,
         "training problems": model.record["size"],
         "steps": model.step,
+        "training was cut short": model.is_cut_short,
         "weights": model.weights,
     }
 

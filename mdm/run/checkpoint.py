@@ -12,45 +12,15 @@ from typing import Any, NotRequired, TypedDict
 import torch
 from torch import Tensor
 
-from mdm.config.settings import Settings
-from mdm.problem.layout import Layout
 from mdm.run.export import load_export
-from mdm.run.migrations import fill_gaps, from_format_1
-from mdm.run.schemas import Weights
+from mdm.run.migrations import from_format_1, from_format_2
+from mdm.run.provenance import Provenance
+from mdm.run.schemas import TrainingSummary, Weights
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format, is_intact_zip, write_atomically
 
-FORMAT = 2
+FORMAT = 3
 PREFIXES: dict[Weights, str] = {"raw": "denoiser.", "ema": "ema."}  # of the keys of `state_dict`
-
-
-class RunMetadata(TypedDict):
-    """What is settled when a run begins."""
-
-    run_id: str
-    source: str  # "generated", or the training file
-    size: int  # training problems
-    skipped: int  # invalid problems in the training file
-    digest: str  # of the training problems
-    tiers: dict[str, Any] | None
-    solver_supervised: bool  # whether the masking reads the oracle's order
-    masking_description: str | None
-    plugins: dict[str, str]  # by "KIND NAME", a hash of the source of each class of the user's
-    contents: dict[str, str]  # those, and the hashes of the files: see `contents_of`
-
-
-UNTRAINED = RunMetadata(
-    run_id="",
-    source="none",
-    size=0,
-    skipped=0,
-    digest="",
-    tiers=None,
-    solver_supervised=False,
-    masking_description=None,
-    plugins={},
-    contents={},
-)
 
 
 class TrainingCost(TypedDict):
@@ -68,6 +38,7 @@ class TrainingProgress(TypedDict):
     masking: dict[str, Tensor]  # one row for each of the global batch
     pending_loss: float  # summed over the steps since the last logged one
     pending_steps: int
+    pending_figures: dict[str, float]  # the same sums, of what the masking logs
     hardware: dict[str, Any]  # whatever changes rounding or dropout
     cost: TrainingCost | None
 
@@ -76,9 +47,10 @@ class MdmMetadata(TypedDict):
     format: int
     settings: dict[str, Any] | None  # None only for a checkpoint of format 1 that has lost its run
     vocabulary: list[str]
-    record: RunMetadata
+    record: Provenance
     training: TrainingProgress | None  # None if it was not saved by `fit`
     seen: dict[str, Any]  # the problems that these weights were trained on; empty if only the run's folder knows them
+    summary: NotRequired[TrainingSummary | None]  # in an export, which has no `training`
     best_score: NotRequired[float | None]  # in a run folder: that of best.ckpt
 
 
@@ -88,19 +60,6 @@ class Checkpoint(TypedDict):
     global_step: int
     state_dict: dict[str, Tensor]
     mdm: MdmMetadata
-
-
-def metadata_of(
-    settings: Settings, layout: Layout, record: RunMetadata, seen: dict[str, Any], training: TrainingProgress | None
-) -> MdmMetadata:
-    return MdmMetadata(
-        format=FORMAT,
-        settings=settings.model_dump(mode="json"),
-        vocabulary=list(map(str, layout.token_ids)),
-        record=record,
-        training=training,
-        seen=seen,
-    )
 
 
 def weights_of(checkpoint: Checkpoint, which: Weights) -> dict[str, Tensor]:
@@ -124,10 +83,10 @@ def save_checkpoint(checkpoint: dict[str, Any], paths: Sequence[Path]) -> None:
         write_atomically(path, buffer.getvalue())
 
 
-def load_checkpoint(path: Path, *, again: bool = False) -> Checkpoint:
+def load_checkpoint(path: Path, *, is_checked: bool = False) -> Checkpoint:
     """In today's format, whichever it was written in. A weight is read from the file only when it is used.
 
-    `again` is for a resume, which has just checked the file, and takes all of it into memory.
+    `is_checked` spares reading the whole file for its checksums, if another call or process has just done so.
     """
     if not path.is_file():
         raise UserError(f"There is no checkpoint {path}.")
@@ -135,10 +94,10 @@ def load_checkpoint(path: Path, *, again: bool = False) -> Checkpoint:
         weights, about = load_export(path)
         state = {PREFIXES[about["weights"]] + name: value for name, value in weights.items()}
         return upgraded({"global_step": about["step"], "state_dict": state, "mdm": about["mdm"]}, path)
-    if not (again or is_intact_zip(path)):
+    if not (is_checked or is_intact_zip(path)):
         raise _unloadable(path, "it is cut off or damaged")
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=not again)
+        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except Exception as error:  # the unpickler raises all manner of things
         raise _unloadable(path, "it is no checkpoint, or holds more than tensors and plain values") from error
     checkpoint = upgraded(stored, path)
@@ -150,7 +109,8 @@ def upgraded(stored: Any, path: Path) -> Checkpoint:
     check_format(stored.get("mdm", stored) if isinstance(stored, dict) else stored, FORMAT, path)
     try:
         checkpoint = stored if "mdm" in stored else from_format_1(stored, path)
-        fill_gaps(checkpoint["mdm"])
+        if checkpoint["mdm"]["format"] == 2:
+            from_format_2(checkpoint["mdm"])
     except KeyError as error:
         raise UserError(f"{path} is not a checkpoint of mdm: it lacks {error.args[0]}.") from None
     missing = (Checkpoint.__required_keys__ - checkpoint.keys()) | (

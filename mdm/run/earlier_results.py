@@ -1,5 +1,6 @@
 """Brings the results and audits of earlier releases into today's form, in memory. Nothing else knows their gaps."""
 
+import math
 from typing import Any
 
 from mdm.config.identity import without_folder, without_paths
@@ -9,6 +10,12 @@ from mdm.problem.strata import ALL, kinds_of_rows
 
 
 def upgraded_results(stored: dict[str, Any]) -> dict[str, Any]:
+    steps = (stored.get("training") or {}).get("steps", math.inf)
+    stored = {
+        "verifier_used": False,
+        "changes": [],
+        "cut_short": steps < stored["config"]["trainer"]["max_steps"],
+    } | stored
     if "seen" in stored:
         return stored
     config = without_paths(validate(stored["config"]).model_dump(mode="json"))

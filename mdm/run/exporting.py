@@ -1,45 +1,54 @@
-"""Writes a run's export. It is made to be given away, so it names no folder and no account."""
+"""Writes a run's export. It is made to be given away, so it holds what the model needs and nothing else."""
 
+import json
 import shutil
 from pathlib import Path
 
 import yaml
 
-from mdm.config.building import pretrained_parts
+from mdm.config import registry
+from mdm.config.building import build_part, hub_models
 from mdm.config.identity import without_paths
+from mdm.config.resolve import override
 from mdm.config.settings import WandbSettings
-from mdm.data.held_out import HeldOut
-from mdm.denoiser.loading import copy_tokenizer_and_code
 from mdm.run.cards import export_card
-from mdm.run.checkpoint import RunMetadata, metadata_of
+from mdm.run.experiment import Experiment
 from mdm.run.export import PRETRAINED, save_export
 from mdm.run.folder import RunFolder
-from mdm.run.loading import LoadedCheckpoint
+from mdm.run.provenance import model_contents
+from mdm.system.hub import files_of
 from mdm.system.storage import write_atomically
 
 
-def write_export(model: LoadedCheckpoint, out: RunFolder, *, include_test_set: bool) -> None:
-    """Generated test problems are always included, and those from the user's files only on request."""
-    settings = model.settings.model_copy(update={"wandb": WandbSettings()})
-    record: RunMetadata = model.record | {"source": Path(model.record["source"]).name}
-    own = metadata_of(settings, model.layout, record, {"is_complete": model.seen.is_complete}, None)
-    own["settings"] = config = without_paths(settings.model_dump(mode="json"))
-    test_set = HeldOut.load(model.folder.test_set) if model.folder.test_set.exists() else None
+def write_export(model: Experiment, out: RunFolder, *, include_test_set: bool, include_examples: bool) -> None:
+    """Generated test problems are always included, and anything from the user's files only on request."""
+    changes = model.layout.task.options_to_export(test_set=include_test_set, examples=include_examples)
+    settings = override(model.settings, {"task": changes, "wandb": WandbSettings().model_dump()})
+    vocabulary = registry.build_layout(settings.layout, build_part("task", settings.task)).token_ids
+    config = without_paths(settings.model_dump(mode="json"))
     with out.written_once(last=out.config.name) as staging:
         new = RunFolder(staging)
-        save_export(new.export, model.denoiser.state_dict(), {"step": model.step, "weights": model.weights, "mdm": own})
+        for key, name in hub_models(settings):
+            if Path(name).is_dir():
+                copy_model(name, None, staging / PRETRAINED / Path(name).name, with_weights=key.startswith("denoiser."))
+        contents = model.record["contents"] | model_contents(new.located(settings))
+        own = model.metadata()
+        own["record"] = model.record | {"source": Path(model.record["source"]).name, "contents": contents}
+        own |= {"settings": config, "summary": model.summary, "vocabulary": list(vocabulary)}
+        new.save_training_keys(own["seen"].pop("keys").numpy())
+        about = {"step": model.step - model.record["steps_before"], "weights": model.weights, "mdm": own}
+        save_export(new.export, model.denoiser.state_dict(), about)
         write_atomically(new.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
-        new.save_training_keys(model.seen.keys)
-        if test_set is not None and (include_test_set or test_set.source == "generated"):
-            test_set.save(new.test_set)
-        for folder in filter(Path.is_absolute, map(Path, set(pretrained_parts(model.settings).values()))):
-            shutil.copytree(folder, staging / PRETRAINED / folder.name, ignore=_all_but_a_model)
-            copy_tokenizer_and_code(str(folder), None, staging / PRETRAINED / folder.name)
+        if include_test_set or (model.run_folder.test_set.exists() and not model.data_files):
+            model.test_set().save(new.test_set)
         write_atomically(staging / "README.md", export_card(model).encode())
 
 
-def _all_but_a_model(folder: str, names: list[str]) -> list[str]:
-    """The user may keep other files in a model's folder."""
-    ours = ("config.json", "token*", "special_tokens*", "added_tokens*", "vocab*", "merges.txt", "*.model", "*.jinja")
-    weights = ("model*.safetensors*", "pytorch_model*")
-    return [name for name in names if not any(map(Path(name).match, (*ours, *weights)))]
+def copy_model(name: str, revision: str | None, folder: Path, *, with_weights: bool) -> None:
+    """Copies the files as they are, since an earlier transformers cannot read a tokenizer that this one has saved."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, path in files_of(name, revision, with_weights=with_weights).items():
+        if file.endswith("config.json"):  # it may say where it was loaded from
+            write_atomically(folder / file, json.dumps(without_paths(json.loads(path.read_bytes())), indent=2).encode())
+        else:
+            shutil.copyfile(path, folder / file)

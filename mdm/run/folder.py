@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from mdm.config.building import pretrained_parts
+from mdm.config.building import hub_models
 from mdm.config.resolve import load_yaml, override, validate
 from mdm.config.settings import Settings, WandbSettings
 from mdm.data.fitting import with_kept_rows
@@ -41,8 +41,10 @@ class RunFolder:
 
     @classmethod
     def holding(cls, checkpoint: Path) -> "RunFolder | None":
-        """The run among whose checkpoints this file is, if any."""
+        """The run or the export that this file belongs to, if any."""
         folder = cls(checkpoint.absolute().parent.parent)
+        if checkpoint.name == EXPORT_FILE:
+            return cls(checkpoint.parent)
         return folder if checkpoint.absolute().parent.name == "checkpoints" and folder.config.is_file() else None
 
     @property
@@ -74,13 +76,15 @@ class RunFolder:
         for path in [*map(self.checkpoint, names), Path(wanted) if wanted else self.export]:
             if path.is_file():
                 return path
+        if not self.config.is_file():
+            self.settings()  # says that it is no run
         present = ", ".join(sorted(path.stem for path in self.path.glob("checkpoints/*.ckpt"))) or "none"
         raise UserError(f"{self.path} has no checkpoint named {names[0]}. It has: {present}.")
 
-    def snapshots(self) -> list[Path]:
-        """In the order of their steps."""
+    def snapshots(self) -> dict[int, Path]:
+        """By step, rising."""
         found = (path for path in self.path.glob("checkpoints/step-*.ckpt") if path.stem[5:].isdecimal())
-        return sorted(found, key=lambda path: int(path.stem[5:]))
+        return dict(sorted((int(path.stem[5:]), path) for path in found))
 
     def checkpoint_to_resume(self) -> Path | None:
         """last.ckpt, or None if there is no progress that starting from step 0 would destroy."""
@@ -96,16 +100,20 @@ class RunFolder:
         return None
 
     def settings(self) -> Settings:
+        """Those of config.yaml. That is a copy, which people may edit: what was trained is in the checkpoints."""
         if not self.config.is_file():
             cause = "it has no config.yaml" if self.path.is_dir() else "there is no such folder"
             raise UserError(f"{self.path} is not a run: {cause}. `mdm train --out` makes one.")
-        settings = with_kept_rows(validate(load_yaml(self.config)), self.test_set.parent)
-        for key, name in pretrained_parts(settings).items():  # an export holds those that were folders
-            if self.export.exists() and (self.path / PRETRAINED / name).is_dir():
-                settings = override(settings, {key: str((self.path / PRETRAINED / name).resolve())})
+        settings = self.located(validate(load_yaml(self.config)))
         # A run may have come from someone else, and must not log to their account.
         was_logged_here = self._logging_note.is_file() and self._logging_note.read_bytes() == self._user_and_place()
         return settings if was_logged_here else settings.model_copy(update={"wandb": WandbSettings()})
+
+    def located(self, settings: Settings) -> Settings:
+        """The settings, naming the rows and the Hugging Face folders that this folder holds, wherever it has moved."""
+        copies = {key: self.path / PRETRAINED / Path(name).name for key, name in hub_models(settings)}
+        held = {key: copy.resolve() for key, copy in copies.items() if copy.is_dir()}
+        return with_kept_rows(override(settings, held), self.test_set.parent)
 
     def note_logging(self) -> None:
         """So that a resume goes on logging: for this user, and in this place."""
@@ -173,7 +181,7 @@ class RunFolder:
 
     def _check_is_run(self) -> None:
         """A config.yaml alone may be the user's own, which a resume would write over."""
-        if not any(path.exists() for path in (self.path / _LOCK, self.checkpoint("last"), self.training_keys_file)):
+        if not any(path.exists() for path in (self.path / _LOCK, self.checkpoint("last"), self.test_set)):
             raise UserError(
                 f"{self.path} is not a run that mdm began, so there is nothing to resume. "
                 f"To train with its config, pass --config {self.config} and another --out."

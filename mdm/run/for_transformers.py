@@ -1,23 +1,22 @@
 """Writes a fine-tuned pretrained model as a folder that the library transformers opens by itself."""
 
-import json
 from copy import copy
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 
-from mdm.config.identity import without_paths
-from mdm.denoiser.loading import OWN_CODE, copy_tokenizer_and_code
+from mdm.denoiser.loading import OWN_CODE
 from mdm.denoiser.pretrained import Pretrained
 from mdm.run.cards import model_card
+from mdm.run.experiment import Experiment
+from mdm.run.exporting import copy_model
 from mdm.run.folder import RunFolder
-from mdm.run.loading import LoadedCheckpoint
 from mdm.system.errors import UserError
 from mdm.system.storage import write_atomically
 
 
-def write_for_transformers(model: LoadedCheckpoint, out: RunFolder, *, as_adapter: bool) -> None:
+def write_for_transformers(model: Experiment, out: RunFolder, *, as_adapter: bool) -> None:
     """Merging the adapters changes the model's denoiser."""
     denoiser, options = model.denoiser, model.settings.denoiser.options
     if not isinstance(denoiser, Pretrained):
@@ -29,13 +28,12 @@ def write_for_transformers(model: LoadedCheckpoint, out: RunFolder, *, as_adapte
         raise UserError("This run trained no adapters. Use --format transformers.")
     name, revision = options["model"], options.get("revision")
     with out.written_once(last="README.md") as staging:
+        copy_model(name, revision, staging, with_weights=False)
+        (staging / "config.json").unlink()
         if as_adapter:
             _save_adapter(denoiser.network, name, revision, staging)
         else:
             _save_whole(denoiser.network, staging, has_own_code=denoiser.convention in OWN_CODE)
-        copy_tokenizer_and_code(name, revision, staging)
-        for config in staging.glob("tokenizer_config.json"):  # it may say where it was loaded from
-            write_atomically(config, json.dumps(without_paths(json.loads(config.read_bytes())), indent=2).encode())
         write_atomically(staging / "README.md", model_card(model, denoiser, as_adapter=as_adapter).encode())
 
 

@@ -1,20 +1,40 @@
 """Brings a checkpoint of an earlier format up to today's, in memory. The file is left as it is."""
 
+import ast
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from mdm.config.code import code_digest
 from mdm.config.registry import BUILT_IN, description_of, lookup
 from mdm.run.folder import RunFolder
+from mdm.run.provenance import new_provenance
+from mdm.system.errors import UserError
 
 
-def fill_gaps(own: dict[str, Any]) -> None:
-    """Adds what earlier releases did not record under the key `mdm`. Nothing else knows those gaps."""
+def from_format_2(own: dict[str, Any]) -> None:
+    """Adds to the key `mdm` what format 2 did not record. Nothing else knows those gaps."""
+    masking = own["settings"] and own["settings"]["masking"]["name"]
+    gaps = new_provenance() | {"shows_candidates": masking == "deduce"}
+    if masking in BUILT_IN["masking"]:
+        gaps["masking_description"] = description_of(lookup("masking", masking))
+    record = own["record"] = gaps | own["record"]
+    record["contents"] |= todays_digests(record.pop("plugins", {}))
     own.setdefault("seen", {})
-    record = own["record"] = {"solver_supervised": False, "plugins": {}, "contents": {}} | own["record"]
-    if "masking_description" not in record:
-        name = own["settings"] and own["settings"]["masking"]["name"]
-        is_known = name in BUILT_IN["masking"]
-        record["masking_description"] = description_of(lookup("masking", name)) if is_known else None
+    own["best_score"] = own.get("best_score") or None  # with nothing solved, today's score is minus the loss
+    if own["training"]:
+        own["training"]["pending_figures"] = {}
+
+
+def todays_digests(plugins: dict[str, str]) -> dict[str, str]:
+    """Format 2 hashed a plug-in's code as `ast.unparse` writes it. One that is still the same gets today's hash."""
+    digests = dict(plugins)
+    for key, digest in plugins.items():
+        with suppress(UserError):  # it is not loaded
+            cls = lookup(*key.split(" ", 1))
+            if digest == code_digest(cls, with_built_in=False, spell=ast.unparse):
+                digests[key] = str(code_digest(cls, with_built_in=False))
+    return digests
 
 
 def from_format_1(old: dict[str, Any], path: Path) -> dict[str, Any]:

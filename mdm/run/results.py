@@ -54,7 +54,9 @@ def write_results(folder: Path, results: Results, **files: Iterable[Mapping[str,
     """Each further argument becomes NAME.jsonl. results.json comes last: it marks the evaluation as finished."""
     for name, lines in files.items():
         write_json_lines(folder / f"{name}.jsonl", lines, RESULTS_FORMAT)
-    write_atomically(folder / "results.json", f"{json.dumps(results, indent=2, default=float)}\n".encode())
+    write_atomically(
+        folder / "results.json", f"{json.dumps(results, indent=2, default=float, allow_nan=False)}\n".encode()
+    )
 
 
 def read_results(folder: Path) -> Results:

@@ -62,10 +62,13 @@ class Results(TypedDict):
     preset: str
     masking: str
     solver_supervised: bool
+    verifier_used: bool  # in training
+    changes: list[str]  # those that --allow-changes accepted
     optimizer: str  # the one that ran
     seed: int
     step: int
     shortened: bool
+    cut_short: bool  # training stopped before its last step
     checkpoint: str
     weights: Weights
     device: str

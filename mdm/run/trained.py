@@ -15,11 +15,10 @@ from mdm.evaluation.solution import Solution
 from mdm.evaluation.solving import Given, solve, with_given
 from mdm.problem.batch import encode
 from mdm.problem.task import Task
-from mdm.run.loading import LoadedCheckpoint, TrainedModel
+from mdm.run.experiment import Experiment
 from mdm.run.results import read_results
 from mdm.run.schemas import Results
 from mdm.system.console import warn
-from mdm.system.errors import UserError
 
 
 class Run:
@@ -29,7 +28,7 @@ class Run:
         vocabulary: the tokens that the model can write.
     """
 
-    def __init__(self, model: TrainedModel) -> None:
+    def __init__(self, model: Experiment) -> None:
         self._model = model
         self.config: dict[str, Any] = model.settings.model_dump(mode="json")
         self.step: int = model.step
@@ -40,9 +39,10 @@ class Run:
     @property
     def path(self) -> Path:
         """The run's folder."""
-        if not isinstance(self._model, LoadedCheckpoint):
-            raise UserError("This run is a module in memory, and has no folder. Save a checkpoint, and open that.")
-        return self._model.folder.path
+        return self._model.run_folder.path
+
+    def as_experiment(self) -> Experiment:
+        return self._model
 
     @overload
     def solve(self, problem: str, *, decoder: str | Decoder | None = None, seed: int | None = None) -> str: ...
@@ -96,7 +96,7 @@ class Run:
         return read_results(self.path / name)
 
     def __repr__(self) -> str:
-        place = repr(str(self.path)) if isinstance(self._model, LoadedCheckpoint) else "in memory"
+        place = repr(str(self.path)) if self._model.folder else "in memory"
         return f"Run({place}, step={self.step})"
 
     def _solutions(

@@ -132,7 +132,7 @@ def _swept(study: Study, label: str, arm: Overrides) -> Iterator[tuple[str, Over
 
 def jobs_of(study: Study, flags: Mapping[str, Any], out: Path = Path()) -> list[Job]:
     """The runs, seed by seed. `flags` override everything, and `out` is the study's folder."""
-    jobs = []
+    jobs: list[Job] = []
     for seed, task in product(dict.fromkeys(study.seeds), study.tasks):
         arms: dict[str, Job] = {}
         for arm in study.arms:

@@ -8,27 +8,28 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from mdm.config.building import decoder_plugins, training_plugins
-from mdm.config.identity import changed_settings, differing_keys, dotted_keys
-from mdm.config.resolve import to_yaml
+from mdm.config.building import decoder_plugins
+from mdm.config.identity import dotted_keys
+from mdm.config.resolve import to_yaml, validate
 from mdm.config.settings import Mark, Settings, keys_marked
 from mdm.report.page import report_output
 from mdm.report.sources import STUDY_FILE
-from mdm.run.contents import data_contents
+from mdm.run.checkpoint import load_checkpoint
 from mdm.run.folder import RunFolder
-from mdm.run.metrics import read_metrics
+from mdm.run.loading import settings_of
+from mdm.run.provenance import compare, data_contents, model_contents
 from mdm.run.results import read_results
 from mdm.run.schemas import Results
 from mdm.study.design import Job
 from mdm.study.launch import Command
 from mdm.system.errors import UserError
+from mdm.system.permissions import allows_changes, trusts_remote_code
 from mdm.system.storage import Output, inside, write_atomically
-from mdm.system.trust import trusts_remote_code
 
 _LOCK = ".study.lock"
 
-# A run that is `trained` needs only a new evaluation. A `stale` one was trained by a plug-in that has changed since.
-State = Literal["new", "begun", "trained", "finished", "stale"]
+# A run that is `trained` needs only a new evaluation.
+State = Literal["new", "begun", "trained", "finished"]
 
 
 @dataclass(frozen=True)
@@ -42,17 +43,20 @@ class StudyFolder:
         run = self.run(job)
         if not run.config.exists():
             return "new"
-        if changes := changed_settings(run.settings(), job.settings):
-            raise UserError(f"{run.path} began with other settings: {changes}. Undo that, or choose another --out.")
+        if not run.checkpoint("last").exists():
+            return "begun"
+        stored = load_checkpoint(run.checkpoint("last"), is_checked=True)
+        began, contents = settings_of(stored, run.path), stored["mdm"]["record"]["contents"]
+        before, now = (began, contents), (job.settings, model_contents(job.settings))
+        changes = compare(run.path, before, now)
+        if stored["global_step"] < job.settings.trainer.max_steps:
+            return "begun"
         try:
             results = read_results(run.path / "eval")
         except UserError:
-            steps = [row["step"] for row in read_metrics(run.metrics)]
-            return "trained" if job.settings.trainer.max_steps in steps else "begun"
-        if results["training"] is None or results["training"]["steps"] != job.settings.trainer.max_steps:
-            return "begun"
-        if differing_keys(results["contents"], training_plugins(job.settings)):
-            return "stale"
+            return "trained"
+        if results["cut_short"] or not set(changes) <= set(results["changes"]):
+            return "trained"
         changed_files = dict(data_contents(job.settings).items() - results["contents"].items())
         if "data.train_file" in changed_files:
             return "begun"  # the resume finds out whether its training problems have changed too
@@ -62,7 +66,9 @@ class StudyFolder:
         config = inside(self.path.absolute(), f"jobs/{job.name}.yaml")
         write_atomically(config, to_yaml(job.settings).encode())
         log = inside(config.parent, config.with_suffix(".log").name)
-        return Command(config, self.run(job).path.absolute(), log, plugins, trusts_remote_code())
+        flags = [f"--plugin={plugin}" for plugin in plugins]
+        flags += ["--trust-remote-code"] * trusts_remote_code() + ["--allow-changes"] * allows_changes()
+        return Command(config, self.run(job).path.absolute(), log, tuple(flags))
 
     @property
     def summary(self) -> Output:
@@ -90,10 +96,14 @@ class StudyFolder:
 
 def _is_evaluated_as_planned(results: Results, settings: Settings) -> bool:
     """`mdm evaluate` may have written the results, for other weights, decoders or measures."""
-    planned, done = dotted_keys(settings.model_dump(mode="json")), dotted_keys(results["config"])
+    planned, done = (
+        dotted_keys(settings.model_dump(mode="json")),
+        dotted_keys(validate(results["config"]).model_dump(mode="json")),
+    )
     keys = [key for key in keys_marked(Mark.NEW_RESULTS) if key != "evaluation.report"]
+    keys += ["data.test_size", "data.stratum_size"]
     return (
         (results["checkpoint"], results["weights"]) == ("best.ckpt", "ema" if settings.optimizer.ema_decay else "raw")
         and all(done.get(key) == planned[key] for key in keys)
-        and decoder_plugins(settings).items() <= results["plugins"].items()
+        and decoder_plugins(settings.evaluation).items() <= results["plugins"].items()
     )

@@ -28,15 +28,11 @@ class Command:
     config: Path
     run: Path
     log: Path
-    plugins: Sequence[Path]
-    trust_remote_code: bool = False
+    flags: Sequence[str]
 
     def start(self, environment: Environment) -> subprocess.Popen[bytes]:
         """Resumes the run, if it has begun."""
-        words = [sys.executable, "-m", "mdm", "train", f"--config={self.config}", f"--out={self.run}"]
-        words += [f"--plugin={plugin}" for plugin in self.plugins]
-        if self.trust_remote_code:
-            words.append("--trust-remote-code")
+        words = [sys.executable, "-m", "mdm", "train", f"--config={self.config}", f"--out={self.run}", *self.flags]
         if (self.run / "config.yaml").exists():
             words.append("--resume")
         with self.log.open("ab") as log:

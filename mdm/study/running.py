@@ -22,6 +22,7 @@ from mdm.report.section import Section
 from mdm.report.sources import STUDY_FILE, study_entry
 from mdm.run.folder import RunFolder
 from mdm.run.schemas import STUDY_FORMAT, FailedRun, StudySummary
+from mdm.run.starting import build_experiment, check_hardware, stored_settings
 from mdm.study.design import Job, Study, jobs_of, load_study, naming
 from mdm.study.folder import StudyFolder
 from mdm.study.launch import Command, gpus_to_use, local_slots, run_locally, run_on_slurm
@@ -29,7 +30,6 @@ from mdm.system.cluster import hardware
 from mdm.system.console import progress, say, warn
 from mdm.system.errors import RunFailure, UserError, quote
 from mdm.system.storage import file_name, write_atomically
-from mdm.training.setup import TrainingSetup
 
 _BAR = 1000  # the steps of the progress bar
 
@@ -61,7 +61,10 @@ def plan(
     study = load_study(config, **({"seeds": list(seeds)} if seeds else {}))
     study.slurm |= {} if isinstance(slurm, bool) else slurm
     folder = StudyFolder(Path(out or Path("runs", f"study-{file_name(study.name)}")))
-    return study, jobs_of(study, overrides, folder.path), folder
+    jobs = jobs_of(study, overrides, folder.path)
+    for job in {(job.task, job.arm): job for job in jobs}.values():
+        _check(job, slurm is not False)
+    return study, jobs, folder
 
 
 def run_and_report(
@@ -74,16 +77,8 @@ def run_and_report(
     show: Callable[[list[Section]], None] = lambda _: None,
 ) -> None:
     """Writes study.json and the report. `show` is handed the report's sections, even if some runs have failed."""
-    for job in {(job.task, job.arm): job for job in jobs}.values():
-        _check(job, machines.slurm)
     with folder.claim():
-        states = [folder.state(job) for job in jobs]
-        if stale := [str(folder.run(job).path) for job, state in zip(jobs, states, strict=True) if state == "stale"]:
-            raise UserError(
-                f"The source of a plug-in has changed since it trained {', '.join(stale)}. Put the source back, "
-                "delete those runs so that they are trained again, or choose another --out."
-            )
-        left = [job for job, state in zip(jobs, states, strict=True) if state != "finished"]
+        left = [job for job in jobs if folder.state(job) != "finished"]
         say(f"Study {study.name} in {folder.path}: {len(jobs)} runs, of which {len(jobs) - len(left)} are finished.")
         failed: list[FailedRun] = []
         try:
@@ -91,7 +86,7 @@ def run_and_report(
                 for job, cause in _launch(study, list(wave), folder, machines, plugins):
                     failed.append({"task": job.task, "arm": job.arm, "seed": job.settings.seed, "cause": cause})
         finally:  # a study that is stopped can be reported on as far as it got
-            if finished := [job for job in jobs if folder.state(job) == "finished"]:
+            if finished := [job for job in jobs if job not in left or folder.state(job) == "finished"]:
                 _write_summary(study, folder, finished, failed)
     if len(failed) < len(jobs):
         say("Writing the report.")
@@ -155,8 +150,10 @@ def _check(job: Job, slurm: bool) -> None:
     with naming(job.task, job.arm):
         for label in job.settings.evaluation.decoders:
             build_decoder(label, job.settings.evaluation.decoder_options)
+        if job.settings.init_from and not job.start:
+            stored_settings(job.settings.init_from)
         if not slurm:
-            TrainingSetup(job.settings).check_hardware()
+            check_hardware(build_experiment(job.settings, has_begun=bool(job.start)))
         if job.settings.trainer.num_nodes > 1:
             raise UserError("A study gives each run one node. Leave trainer.num_nodes at 1.")
 

@@ -7,9 +7,11 @@ with one message. Lightning's Trainer later joins the same process group.
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import logging
 import os
 import re
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ import torch
 import torch.distributed as distributed
 
 from mdm.system.errors import RunFailure, UserError
+from mdm.system.workers import end_with_parent
 
 if TYPE_CHECKING:
     from lightning import Trainer
@@ -29,7 +32,8 @@ T = TypeVar("T")
 
 _LAUNCHER = "MDM_LAUNCHER_PID"
 _LONGEST_WAIT = timedelta(hours=24)  # for another process, which may decode for hours longer than this one
-_LOST_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|NCCL (error|communicator)|remote process exited")
+_SECONDS_TO_LEAVE = 10
+_LOST_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|remote process exited")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory")
 
 
@@ -126,11 +130,7 @@ def hardware(settings: Hardware) -> tuple[str, int]:
 
 def _current(kind: str) -> torch.device:
     """A GPU has its index, as Lightning's has: without one the two would not be equal."""
-    return (
-        torch.device(kind)
-        if kind == "cpu"
-        else torch.device(kind, torch.cuda.current_device() if kind == "cuda" else 0)
-    )
+    return torch.empty(0, device=kind).device
 
 
 def device_named(name: str | None, settings: Hardware) -> torch.device:
@@ -162,7 +162,7 @@ def explaining_failures(memory_flag: str) -> Iterator[None]:
             raise RunFailure(f"Out of memory. Lower {memory_flag}.") from error
         if distributed.is_initialized() and _LOST_PEER.search(str(error)):
             raise RunFailure(
-                "Another process of this run has died. The last checkpoint is intact: go on with --resume."
+                f"Another process of this run has died. The last checkpoint is intact: go on with --resume. ({error})"
             ) from error
         raise
 
@@ -211,12 +211,20 @@ def _launch(kind: str, devices: int, nodes: int) -> None:
         environment.validate_settings(devices, nodes)
     except (ValueError, RuntimeError) as error:
         raise UserError(f"--trainer.devices and --trainer.num_nodes do not match the launch: {error}") from None
+    if os.environ[_LAUNCHER] == str(os.getppid()):
+        end_with_parent(signal.SIGKILL)  # under NCCL, a process whose launcher has failed would wait for it
     strategy = DDPStrategy(timeout=_LONGEST_WAIT)
     Fabric(accelerator=kind, devices=devices, num_nodes=nodes, strategy=strategy, plugins=environment).launch()
     atexit.register(_leave)
 
 
 def _leave() -> None:
-    """Stops the group's threads. One that still holds a tensor while Python shuts down aborts the process."""
+    """Stops the group's threads. One that still holds a tensor while Python shuts down aborts the process.
+
+    Under NCCL, stopping waits for the other processes. If this one has failed alone, they are waiting for it in turn,
+    so a watchdog ends it with status 1.
+    """
     if distributed.is_initialized():
+        faulthandler.dump_traceback_later(_SECONDS_TO_LEAVE, exit=True, file=os.open(os.devnull, os.O_WRONLY))
         distributed.destroy_process_group()
+        faulthandler.cancel_dump_traceback_later()

@@ -1,16 +1,29 @@
 """Loading a model with the library transformers, which is an extra."""
 
-import hashlib
+import json
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from mdm.system.console import stderr
 from mdm.system.errors import UserError, quote
-from mdm.system.trust import trusts_remote_code
+from mdm.system.permissions import trusts_remote_code
+
+_TOKENIZER_FILES = (
+    *("tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
+    *("vocab.txt", "vocab.json", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
+)
+_WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 
 
 @contextmanager
@@ -33,7 +46,8 @@ def loading(name: str, kind: str, *, about_own_code: str = "runs only with --tru
         raise UserError(f"Cannot load {quote(name, 200)} as a {kind}: {cause}") from None
 
 
-def tokenizer_of(name: str, revision: str | None) -> Any:
+def tokenizer_of(name: str, revision: str | None = None) -> Any:
+    """A Hugging Face tokenizer, by its name or its folder. Raises `UserError` if it cannot be loaded."""
     with loading(name, "tokenizer") as transformers:
         return transformers.AutoTokenizer.from_pretrained(
             name, revision=revision, trust_remote_code=trusts_remote_code()
@@ -51,6 +65,8 @@ def file_of(name: str, revision: str | None, file: str) -> Path | None:
 @cache
 def commit_of(name: str, revision: str | None) -> str | None:
     """The commit that a branch of a model on the Hub is at. A folder has none."""
+    if Path(name, "adapter_config.json").is_file():
+        raise UserError(f"{name} holds only adapters. Name their base model, or export with --format transformers.")
     if Path(name).is_dir():
         return None
     with loading(name, "model"):
@@ -58,9 +74,29 @@ def commit_of(name: str, revision: str | None) -> str | None:
     return config.parent.name if config else None  # the cache keeps each commit's files in a folder of that name
 
 
-def vocabulary_digest(name: str, revision: str | None) -> str:
-    """A hash of a tokenizer's tokens and their ids."""
-    return hashlib.sha256(ascii(sorted(tokenizer_of(name, revision).get_vocab().items())).encode()).hexdigest()[:16]
+def files_of(name: str, revision: str | None, *, with_weights: bool) -> dict[str, Path]:
+    """By name, the files that loading a model and its tokenizer reads. A folder may hold others of the user's."""
+    from transformers.dynamic_module_utils import get_relative_imports
+
+    waiting, files = [*_TOKENIZER_FILES, "config.json", "generation_config.json"], {}
+    if with_weights:
+        waiting += islice((file for file in _WEIGHT_FILES if file_of(name, revision, file)), 1)
+    while waiting:
+        if (file := waiting.pop()) in files or not (path := file_of(name, revision, file)):
+            continue
+        files[file] = path
+        if file.endswith(("config.json", "index.json")):
+            config = json.loads(path.read_bytes())
+            waiting += [f"{module}.py" for module in re.findall(r"'(\w+)\.\w+'", str(config.get("auto_map")))]
+            waiting += {Path(shard).name for shard in config.get("weight_map", {}).values()}
+        elif file.endswith(".py"):
+            waiting += [f"{module}.py" for module in get_relative_imports(path) if module.isidentifier()]
+    return files
+
+
+def found_from_anywhere(name: str) -> str:
+    """The absolute path of a model or a tokenizer that is a folder, so that a stored config works from any other."""
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
 def require_all_weights(loading_info: Mapping[str, Any]) -> None:

@@ -93,7 +93,7 @@ class Output:
 
         def is_ours(path: Path) -> bool:
             if (digest := listed.get(self._name_of(path))) is not None:
-                return digest == file_digest(path) or (path == last and _is_record(last))
+                return digest == file_digest(path) or (path == last and _is_damaged(last))
             return bool(is_earlier) and (path.parent == self.folder or _is_earlier_figure(path))
 
         return [path for path in files if not path.is_symlink() and is_ours(path)]
@@ -179,13 +179,9 @@ def _head_of(path: Path) -> bytes:
         return file.read(2000)
 
 
-def _is_record(path: Path) -> bool:
-    """Whether a file such as results.json is still ours after a change: it is damaged, or has our format number."""
-    try:
-        stored = json.loads(path.read_bytes())
-    except ValueError:
-        return path.suffix == ".json"
-    return isinstance(stored, dict) and "format" in stored
+def _is_damaged(path: Path) -> bool:
+    """Whether a file such as results.json was cut off. That may be replaced, and one that the user edited may not."""
+    return path.suffix == ".json" and not path.read_bytes().rstrip().endswith(b"}")
 
 
 def _is_earlier_figure(path: Path) -> bool:

@@ -54,7 +54,8 @@ def _start_worker(work: Callable[[Any], Any]) -> None:
 def end_with_parent(number: int) -> None:
     """On Linux: this process gets that signal when its parent ends, even by being killed."""
     set_parent_death_signal = 1  # from prctl.h
-    ctypes.CDLL(None).prctl(set_parent_death_signal, number)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(set_parent_death_signal, number)
 
 
 def _do(part: Any) -> Any:

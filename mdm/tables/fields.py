@@ -2,11 +2,11 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from mdm.problem.records import column_name
 from mdm.problem.task import Task
 from mdm.system.errors import InvalidProblem
 from mdm.system.text import is_decoded, require_decoded, to_text
@@ -32,10 +32,6 @@ class Numeral(str):
 def fold(text: str) -> str:
     """Full-width characters as their plain forms."""
     return text if text.isascii() else text.translate(_FULL_WIDTH)
-
-
-def column_name(cell: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).casefold())
 
 
 @lru_cache(maxsize=16)  # every row of a JSON file asks again
@@ -93,7 +89,7 @@ class _PartlyDecoded(Mapping[str, str]):
 def _as_lines(value: Any) -> str:
     """A list has an item a line. In a list of lists, which is a grid, cells of one character are joined."""
     if not isinstance(value, list | tuple):
-        return "" if value is None else _as_json(value) if isinstance(value, dict) else str(value)
+        return "" if value is None else _as_json(value) if isinstance(value, dict | bool) else str(value)
 
     def line(items: Iterable[Any]) -> str:
         cells = ["." if item is None else whole_number(_as_lines(item)) for item in items]

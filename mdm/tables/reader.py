@@ -17,6 +17,7 @@ from mdm.problem.task import Problem, Task
 from mdm.system.console import progress, say, warn
 from mdm.system.errors import InvalidProblem, UserError, quote
 from mdm.system.workers import on_all_cores
+from mdm.tables.columns import problem_in
 from mdm.tables.fields import Row, refusing_undecoded
 from mdm.tables.rows import read_rows
 
@@ -24,6 +25,9 @@ _RATING_COLUMNS = ("rating", "difficulty")
 _BAR = 1000  # the steps of the progress bar
 _PART = 1000  # rows
 _MOST_NOTES = 5  # each row of a JSON file may have other columns
+_ENOUGH_FAULTS = 50  # to tell whether the rows are at fault, or the file
+
+Doubts = dict[str, tuple[int, str | None]]  # by column, the hash of a row's cell, and the column's remedy
 
 
 class Skipped(NamedTuple):
@@ -65,24 +69,6 @@ class ProblemFile:
         return [problems[row] for row in rows] if isinstance(problems, list) else problems.take(rows)
 
 
-def _problem_from(task: Task, fields: Mapping[str, str]) -> Problem:
-    prompt = task.prompt_from(fields)
-    if prompt is None:
-        raise InvalidProblem(f"none of the fields {quote(', '.join(fields))} holds the problem. {task.columns_hint()}")
-    if not prompt.strip():
-        raise InvalidProblem("the problem is empty")
-    answer = task.answer_from(fields)
-    if not task.can("solve"):
-        if answer is None:
-            names = " or ".join(task.answer_columns)
-            raise InvalidProblem(f"the row has no answer under {names}, and the task cannot solve")
-        if not answer.strip():
-            raise InvalidProblem("the answer is empty")
-        return task.given_problem(prompt, answer, fields)
-    problem = task.solve(prompt)
-    return task.with_answer(problem, answer) if answer and answer.strip() else problem
-
-
 def read_problems(
     task: Task,
     path: Path,
@@ -93,14 +79,13 @@ def read_problems(
     by_rating: bool = False,
     quiet: bool = False,
     most_warnings: int | None = 20,
-    parse: Callable[[Task, Mapping[str, str]], Problem] = _problem_from,
     keep: Callable[[Callable[[], Iterable[ProblemFile]]], ProblemFile] = lambda read: ProblemFile.joined(list(read())),
 ) -> ProblemFile:
     """Solves every problem and verifies any given answer. With a layout, each must also fit the model.
 
     `keep` makes the whole from the parts, which it need not ask for if it has them from an earlier time.
     """
-    solver = _RowSolver(task, layout, parse, skip_invalid, rated=None if by_rating else False)
+    solver = _RowSolver(task, layout, skip_invalid, rated=None if by_rating else False)
     file = keep(lambda: _parts(solver, path, encoding))
     if quiet and file.problems:  # the file will be read again
         return file
@@ -124,15 +109,14 @@ def read_problems(
 class _RowSolver:
     task: Task
     layout: Layout | None
-    parse: Callable[[Task, Mapping[str, str]], Problem]
     skip_invalid: bool
     rated: bool | None  # None until the first problem has shown whether there are ratings
 
-    def __call__(self, rows: Sequence[Row]) -> tuple[ProblemFile, list[dict[str, int]]]:
-        """The problems, and for each a hash of each of its `Task.doubtful_columns`."""
-        problems, lines, skipped, left_out, doubtful = [], [], [], defaultdict(list), []
+    def __call__(self, rows: Sequence[Row]) -> tuple[ProblemFile, list[Doubts]]:
+        """The problems, and for each what its `Task.doubtful_columns` hold."""
+        problems, lines, skipped, left_out, doubts = [], [], [], defaultdict(list), []
         notes = [row.note for row in rows if row.note]
-        doubtful_among: dict[tuple[str, ...], Sequence[str]] = {}
+        doubtful_among: dict[tuple[str, ...], Mapping[str, str | None]] = {}
         for line, cells, left_out_as, _ in rows:
             if cells is None:
                 if left_out_as:
@@ -141,7 +125,7 @@ class _RowSolver:
             try:
                 if isinstance(cells, InvalidProblem):
                     raise cells
-                problem = self.parse(self.task, fields := refusing_undecoded(cells))
+                problem = problem_in(self.task, fields := refusing_undecoded(cells))
                 left_out_as = None  # it is a problem, so whatever else is wrong with it is an error
                 if self.layout is not None:
                     self.layout.check(problem)
@@ -152,46 +136,60 @@ class _RowSolver:
                 if (names := tuple(cells)) not in doubtful_among:
                     doubtful_among[names] = self.task.doubtful_columns(names)
                     notes += filter(None, [self.task.describe_columns(names)])
-                doubtful.append({name: hash(cells[name]) for name in doubtful_among[names] if cells[name]})
+                doubts.append(
+                    {name: (hash(cells[name]), remedy) for name, remedy in doubtful_among[names].items() if cells[name]}
+                )
             except InvalidProblem as error:
                 if left_out_as:
                     left_out[left_out_as].append(line)
                     continue
                 skipped.append(Skipped(line, str(error)))
-                if not self.skip_invalid:
+                if len(skipped) == _ENOUGH_FAULTS and not self.skip_invalid:
                     break
         arrays = (
             np.array(lines, np.int64),
             keys_of(self.task, problems),
             np.array([p.difficulty for p in problems], float),
         )
-        return ProblemFile(problems, *arrays, skipped, dict(left_out), bool(self.rated), notes[:_MOST_NOTES]), doubtful
+        return ProblemFile(problems, *arrays, skipped, dict(left_out), bool(self.rated), notes[:_MOST_NOTES]), doubts
 
 
 def _parts(solver: _RowSolver, path: Path, encoding: str | None) -> Iterator[ProblemFile]:
-    first_rows = _FirstRows(path, solver.task)
+    account, read = _ColumnAccount(path, solver.task), 0
     with progress(f"Reading {path.name}", _BAR) as update:
         rows = read_rows(solver.task, path, encoding, lambda share: update(int(share * _BAR)))
         chunks = chain([list(islice(rows, _PART))], iter(lambda: list(islice(rows, _PART)), []))
-        for part, doubtful in on_all_cores(solver, chunks):
+        for part, doubts in on_all_cores(solver, chunks):
+            read += len(part.problems)
             if part.skipped and not solver.skip_invalid:
-                line, cause = part.skipped[0]
-                raise InvalidProblem(f"{path}, line {line}: {cause}. Fix it, or pass --skip-invalid.")
-            first_rows.check(part, doubtful)
+                (line, cause), failed = part.skipped[0], len(part.skipped)
+                remedy = "Fix it, or pass --skip-invalid."
+                if failed > max(read, 1):
+                    remedy = (
+                        f"{failed} of the first {failed + read} rows fail, so the cause is the file's form, or the "
+                        "task's options. --task.problem_column and --task.answer_column choose its columns."
+                    )
+                raise InvalidProblem(f"{path}, line {line}: {cause}. {remedy}")
+            account.check(part, doubts)
             yield part
 
 
-class _FirstRows:
-    """Refuses a file in which a column that is left out tells two rows of one prompt apart."""
+class _ColumnAccount:
+    """Refuses a file in which a column that is left out may be part of the problem: see `Task.doubtful_columns`."""
 
     def __init__(self, path: Path, task: Task) -> None:
         self.path, self.task = path, task
-        self.by_key: dict[int, tuple[int, int, dict[str, int]]] = {}  # the line, and hashes of the answer and the rest
+        self.by_key: dict[int, tuple[int, int, Doubts]] = {}  # a prompt's first row: its line, its answer's hash, ...
+        self.first: Doubts | None = None
 
-    def check(self, part: ProblemFile, doubtful: Sequence[dict[str, int]]) -> None:
-        if not (self.by_key or any(doubtful)):
-            return
-        for key, line, problem, cells in zip(part.keys.tolist(), part.lines, part.problems, doubtful, strict=True):
+    def check(self, part: ProblemFile, doubts: Sequence[Doubts]) -> None:
+        for key, line, problem, cells in zip(part.keys.tolist(), part.lines, part.problems, doubts, strict=True):
+            self.first = cells if self.first is None else self.first
+            for name, (_, remedy) in sorted(cells.items() ^ self.first.items(), key=str):
+                if remedy:
+                    raise UserError(f"{self.path}, line {line}: the column {quote(name)} {remedy}.")
+            if not (cells or self.by_key):
+                continue
             first_line, answer, first = self.by_key.setdefault(key, (line, hash(problem.answer), cells))
             if answer != hash(problem.answer) and cells != first:
                 differing = ", ".join(name for name in first | cells if first.get(name) != cells.get(name))

@@ -52,7 +52,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             self.failure = error
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return dict(load_checkpoint(Path(path), again=True))
+        return dict(load_checkpoint(Path(path), is_checked=True))
 
 
 class RunFolderCallback(Callback):
@@ -83,6 +83,23 @@ class RunFolderCallback(Callback):
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["mdm"] = {"best_score": self._best_score}
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        """By now a checkpoint is loaded, and known to be of this experiment. Only then is anything written."""
+        experiment, sets, step = pl_module.experiment, trainer.datamodule.sets, trainer.global_step
+        with self.cluster.fail_together():
+            if self.cluster.is_first:
+                self.run_log.begin(experiment, sets.test)
+        if step >= self.settings.max_steps:
+            say(f"{self.folder.path} has done all its {step:,} steps.")
+            return
+        parameters = sum(weight.numel() for weight in pl_module.parameters() if weight.requires_grad)
+        say(
+            f"Training {experiment.settings.preset} with {experiment.settings.masking.name} masking in "
+            f"{self.folder.path}: {self.settings.max_steps:,} steps{f' from step {step:,}' if step else ''}, "
+            f"{parameters:,} parameters, {len(sets.training):,} problems, "
+            f"{self.cluster.size} × {self.cluster.device.type}, {'fp32' if '32' in trainer.precision else 'bf16'}"
+        )
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._listen()  # Lightning has just put in its own handler, which can hang several processes
@@ -129,8 +146,9 @@ class RunFolderCallback(Callback):
             self.cluster.end_with(Interrupted(128 + stopped_by))
 
     def _is_best(self, validated: dict[str, float], step: int) -> bool:
-        """Of equal scores, the one that has trained longer is better."""
-        scores = {"solved": validated[self._solved_key], "loss": -validated["val/loss"], "step": step}
+        """Of equal scores, the one that has trained longer is better. While nothing is solved, the loss decides."""
+        fit = -validated["val/loss"]
+        scores = {"solved": validated[self._solved_key] or fit, "loss": fit, "step": step}
         score = scores[self.settings.select_by]
         if self._best_score is not None and np.float32(score) < np.float32(self._best_score):
             return False

@@ -5,6 +5,8 @@ only reweighs shows too. A table for every problem would outgrow the training se
 first few hundred of each stratum are watched.
 """
 
+from itertools import zip_longest
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,6 +18,7 @@ from mdm.masking.base import TrainingState
 from mdm.system.cluster import Cluster
 
 _WATCHED = 500  # problems of each stratum
+_MOST_ENTRIES = 2**23  # of the table of their dependencies
 
 
 class Coverage:
@@ -25,19 +28,24 @@ class Coverage:
         self.cluster, self.labels = cluster, [stratum.label for stratum in sets.strata]
         difficulties = [problem.difficulty for problem in sets.training]
         strata = np.searchsorted([stratum.low for stratum in sets.strata], difficulties, side="right") - 1
-        watched = np.concatenate([np.flatnonzero(strata == index)[:_WATCHED] for index in range(len(self.labels))])
+        members = (np.flatnonzero(strata == index)[:_WATCHED] for index in range(len(self.labels)))
+        watched = [index for turn in zip_longest(*members) for index in turn if index is not None]
 
-        # A row of `needs` is (length, most dependencies), filled up with a position that is never masked.
-        # The last row stands for every problem that is not watched.
+        # A row of `needs` is (length, most dependencies), filled up with a position that is never masked. The last
+        # row stands for every problem that is not watched.
         maskable = data.problems.maskable.cpu().numpy()
-        length = maskable.shape[1]
-        dependencies = [sets.layout.dependencies(sets.training[index]) for index in watched]
-        most = max((len(needed) for problem in dependencies for needed in problem), default=0)
-        needs = np.full((len(watched) + 1, length, max(most, 1)), length, np.min_scalar_type(-length - 1))
+        length, dependencies, most = maskable.shape[1], list[list[list[int]]](), 1
+        for index in watched:  # a problem of each stratum in turn
+            dependencies.append(sets.layout.dependencies(sets.training[index]))
+            most = max([most, *map(len, dependencies[-1])])
+            if len(dependencies) * length * most > _MOST_ENTRIES:
+                break
+        watched = watched[: len(dependencies)]
+        needs = np.full((len(watched) + 1, length, most), length, np.min_scalar_type(-length - 1))
         for row, (index, problem) in enumerate(zip(watched, dependencies, strict=True)):
-            positions = np.append(np.flatnonzero(maskable[index]), length)
-            table = np.array([needed + [-1] * (needs.shape[2] - len(needed)) for needed in problem], int)
-            needs[row, positions[:-1]] = positions[table.reshape(-1, needs.shape[2])]
+            positions = np.flatnonzero(maskable[index])
+            for position, needed in zip(positions, problem, strict=True):
+                needs[row, position, : len(needed)] = positions[needed]
         rows = np.full(len(strata), len(watched))
         rows[watched] = np.arange(len(watched))
 
@@ -56,17 +64,24 @@ class Coverage:
         if self.moved_from is not None:
             sources = self.moved_from[state.batch.origin[:, 1]]
             masked, weights = masked.scatter(1, sources, masked), weights.scatter(1, sources, weights)
-        needs = self.needs[rows].long()
-        waiting = pad(masked, (0, 1)).gather(1, needs.flatten(1)).view_as(needs).any(dim=-1)
-        weights = weights * (needs[..., 0] < masked.shape[1])
+        needs, masked = self.needs[rows], pad(masked, (0, 1))
+        waiting = torch.zeros_like(state.masked)
+        for some in needs.split(16, dim=-1):  # an index has to be int64, so all at once could take much memory
+            waiting |= masked.gather(1, some.flatten(1).long()).view_as(some).any(dim=-1)
+        weights = weights * (needs[..., 0] < waiting.shape[1])
         return self.member[rows].T @ torch.stack([weights * ~waiting, weights], dim=-1).sum(dim=1)
 
-    def flush(self) -> list[float]:
-        """Each stratum's share since the last call; NaN if it was not met. Every process must call this."""
+    def flush(self) -> dict[str, float]:
+        """Each stratum's share since the last call. Every process must call this.
+
+        One that was not met has NaN, or Lightning would repeat its last value.
+        """
         sums = self.cluster.total(self.pending).cpu().double()
         self.logged += sums
         self.pending.zero_()
-        return (sums[:, 0] / sums[:, 1]).tolist()
+        return {
+            f"coverage/{label}": float(ready / weight) for label, (ready, weight) in zip(self.labels, sums, strict=True)
+        }
 
     def state(self) -> Tensor:
         """Every process must call this."""

@@ -4,14 +4,18 @@ import csv
 import io
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from lightning.pytorch.loggers import Logger, WandbLogger
 
+from mdm.config.resolve import to_yaml
 from mdm.config.settings import Settings
+from mdm.data.fitting import keep_rows
+from mdm.data.held_out import HeldOut
+from mdm.run.experiment import Experiment
 from mdm.run.metrics import read_columns_and_rows, read_metrics
 from mdm.run.schemas import Results
 from mdm.system.console import say
@@ -34,10 +38,37 @@ class RunLog(Logger):
         self.pending: dict[str, float] = {}
         self.wandb: WandbLogger | None = None
 
-    def cut_back_to(self, step: int) -> None:
-        """Later rows are from steps that will be done again."""
+    def begin(self, experiment: Experiment, test_set: HeldOut) -> None:
+        """Writes the run's config and test set, and opens its logs at the experiment's step."""
+        folder, settings = experiment.run_folder, experiment.settings
+        write_atomically(folder.config, to_yaml(keep_rows(settings, folder.test_set.parent)).encode())
+        test_set.save(folder.test_set)
         self.columns, rows = read_columns_and_rows(self.path)
-        self._rewrite([row for row in rows if row["step"] <= step])
+        self._rewrite([row for row in rows if row["step"] <= experiment.step])  # later steps will be done again
+        if settings.wandb.enabled:
+            folder.note_logging()
+            self.wandb = start_wandb(settings, folder.path, experiment.record["run_id"])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type | None, *_: object) -> None:
+        if self.wandb is not None:
+            self.wandb.experiment.finish(exit_code=int(failure is not None))
+
+    def log_results(self, results: Results, others: Sequence[Logger]) -> None:
+        rows = results["rows"]
+        for logger in others:
+            logger.log_metrics(
+                {f"test/{row['stratum']}/{row['decoder']}": row["solved"] for row in rows}, results["step"]
+            )
+            logger.save()
+        if self.wandb is not None:
+            columns = list(dict.fromkeys(name for row in rows for name in row))
+            self.wandb.log_table("test/strata", columns, [[row.get(name) for name in columns] for row in rows])
+            self.wandb.experiment.summary.update(
+                {f"test/{row['decoder']}/{row['stratum']}": row["solved"] for row in rows}
+            )
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         # Lightning hands on float32 values, whose further digits are noise.
@@ -89,6 +120,7 @@ def start_wandb(settings: Settings, folder: Path, run_id: str) -> WandbLogger:
             dir=folder,
             config=settings.model_dump(mode="json"),
             allow_val_change=True,
+            reinit="create_new",  # a run that the user has open stays theirs
             resume="allow",  # offline too: `wandb sync` then adds this stretch to the last, instead of replacing it
             settings=wandb.Settings(mode=mode, console="off"),  # type: ignore[arg-type]
         )
@@ -96,13 +128,6 @@ def start_wandb(settings: Settings, folder: Path, run_id: str) -> WandbLogger:
         raise RunFailure(f"W&B could not start: {error}. Set WANDB_MODE=offline, and go on with --resume.") from error
     run.define_metric("*", step_metric="trainer/global_step")
     return WandbLogger(experiment=run)
-
-
-def log_results(logger: WandbLogger, results: Results) -> None:
-    rows = results["rows"]
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    logger.log_table("test/strata", columns=columns, data=[[row.get(name) for name in columns] for row in rows])
-    logger.experiment.summary.update({f"test/{row['decoder']}/{row['stratum']}": row["solved"] for row in rows})
 
 
 def wandb_mode() -> str:

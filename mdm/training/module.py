@@ -8,7 +8,7 @@ masking's rows and the running sums. So no step waits for the host, and a step c
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -18,8 +18,8 @@ from lightning import Callback, LightningModule
 from torch import Tensor
 
 from mdm.config import registry
-from mdm.config.building import build_denoiser, build_layout, build_masking
-from mdm.config.resolve import resolve_for_objects
+from mdm.config.building import build_part
+from mdm.config.resolve import nested, override, validate
 from mdm.config.settings import Settings
 from mdm.data.held_out_batches import HeldOutBatch
 from mdm.data.module import TaskDataModule
@@ -29,24 +29,21 @@ from mdm.decoding.base import Decoder
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import Predictor
 from mdm.denoiser.frozen import copy_sharing_frozen
-from mdm.evaluation.methods import Methods
 from mdm.evaluation.schemas import Prediction
 from mdm.masking.base import Masking, TrainingState, TrainingStep
-from mdm.masking.deduce import Deduce
 from mdm.problem.batch import Batch
 from mdm.problem.layout import Layout
 from mdm.problem.task import Task
-from mdm.run.checkpoint import UNTRAINED, load_checkpoint, metadata_of
-from mdm.run.contents import check_vocabularies
-from mdm.run.loading import TrainedModel, seen_by_checkpoint, settings_of
+from mdm.run.checkpoint import load_checkpoint
+from mdm.run.experiment import Experiment, check_fit
+from mdm.run.loading import continue_from, load_experiment
+from mdm.system.cluster import Cluster
 from mdm.system.errors import UserError
-from mdm.system.trust import trusting
 from mdm.training import trainer_rules
-from mdm.training.fit import Fit
+from mdm.training.fit import FitState
 from mdm.training.optimizer import Optimizer
 from mdm.training.replay import ReplayedStep
 from mdm.training.scoring import Scoring
-from mdm.training.setup import check_masking
 from mdm.training.sharding import ShardedDenoiser, ShardedStrategy
 
 
@@ -56,7 +53,7 @@ def masked_loss(masking: Masking, fresh: Batch, step: TrainingStep) -> tuple[Ten
     loss = torch.stack([masking.loss(state, logits).mean() for state, logits in passes]).mean()
     state, logits = passes[-1]
     masking.observe(state, logits.detach()[..., : fresh.mask_token], step)  # less any logit for the mask itself
-    return loss, state, logits.detach()
+    return sum(step.losses, loss), state, logits.detach()
 
 
 class DiffusionModule(LightningModule):
@@ -76,7 +73,7 @@ class DiffusionModule(LightningModule):
         seen: the problems that the weights have been trained on. No score covers them.
     """
 
-    _fit: Fit  # from the start of `Trainer.fit` on
+    _fit: FitState  # from the start of `Trainer.fit` on
 
     def __init__(
         self,
@@ -85,22 +82,36 @@ class DiffusionModule(LightningModule):
         masking: Masking,
         *,
         decoders: Mapping[str, Decoder] | None = None,
-        config: Mapping[str, Any] | Settings | None = None,
+        config: Mapping[str, Any] | Experiment | None = None,
     ) -> None:
         super().__init__()
-        check_masking(masking, layout.task, denoiser)
-        denoiser.expects_candidates = isinstance(masking, Deduce)
-        if not isinstance(config, Settings):
-            config = resolve_for_objects(layout, denoiser, masking, config or {})
-        self.layout, self.denoiser, self.masking, self.settings = layout, denoiser, masking, config
+        if not isinstance(config, Experiment):
+            keys = nested(config or {})
+            for key in keys.keys() - {"optimizer", "trainer", "evaluation", "preset"}:
+                raise UserError(
+                    f"A module's config takes keys of optimizer, trainer and evaluation, and {key} is not one. "
+                    "The parts are passed as objects, and data keys go to the TaskDataModule."
+                )
+            named = _names_of(layout, task=layout.task, denoiser=denoiser, masking=masking)
+            config = Experiment.of(validate(keys | named), layout=layout, denoiser=denoiser)
+        config.train_under(masking)
+        config.decoders = decoders
+        self.experiment, self.layout, self.denoiser, self.masking = config, layout, denoiser, masking
         # The average is a network of its own, so validation never swaps weights in and out.
-        self.ema = copy_sharing_frozen(denoiser).requires_grad_(False) if config.optimizer.ema_decay else None
+        self.ema = _frozen_copy(denoiser) if self.settings.optimizer.ema_decay else None
+        self.reference = _frozen_copy(denoiser) if masking.needs_reference else None
         self._sharded: dict[Denoiser, ShardedDenoiser] = {}  # a plain dictionary, so that they are no submodules
-        self._validating = ExitStack()
-        self.seen, self.record, self._step, self._decoders = SeenProblems(), UNTRAINED, 0, decoders
-        methods = Methods(layout.task, denoiser, vars(masking), config.evaluation)
-        self.validation_methods = methods.of(decoders) if decoders else methods.for_validation()
-        self.test_methods = methods.for_test(decoders)
+        self._validating, self._during_step = ExitStack(), ExitStack()
+        self.validation_methods = config.methods.of(decoders) if decoders else config.methods.for_validation()
+        self.test_methods = config.methods.for_test(decoders)
+
+    @property
+    def settings(self) -> Settings:
+        return self.experiment.settings
+
+    @property
+    def seen(self) -> SeenProblems:
+        return self.experiment.seen
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -115,6 +126,7 @@ class DiffusionModule(LightningModule):
         masking: Masking | None = None,
         decoders: Mapping[str, Decoder] | None = None,
         trust_remote_code: bool = False,
+        allow_changes: bool = False,
         strict: bool | None = None,
         weights_only: bool | None = None,
     ) -> Self:
@@ -122,16 +134,15 @@ class DiffusionModule(LightningModule):
 
         No code is run from the file, whatever `weights_only` is.
         """
-        registry.load_plugins(plugins)
-        checkpoint = load_checkpoint(Path(checkpoint_path))
-        settings = settings_of(checkpoint, Path(checkpoint_path))
-        with trusting(trust_remote_code), torch.random.fork_rng(devices=[]):
-            layout = layout or (registry.build_layout(settings.layout, task) if task else build_layout(settings))
-            denoiser = build_denoiser(settings, layout) if denoiser is None else denoiser
-        module = cls(layout, denoiser, masking or build_masking(settings), decoders=decoders, config=settings)
-        module._take_over(checkpoint, Path(checkpoint_path))  # type: ignore[arg-type]
-        module.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
-        return module.to(map_location or "cpu")
+        with registry.with_users_code(plugins, trust_remote_code, allow_changes):
+            experiment = load_experiment(checkpoint_path, weights="raw", task=task, layout=layout, denoiser=denoiser)
+        if masking is not None:
+            experiment.settings = override(experiment.settings, _names_of(experiment.layout, masking=masking))
+        masking = masking or build_part("masking", experiment.settings.masking)
+        module = cls(experiment.layout, experiment.denoiser, masking, decoders=decoders, config=experiment)
+        state = module.state_dict() | load_checkpoint(Path(checkpoint_path), is_checked=True)["state_dict"]
+        module.load_state_dict(state, strict=strict is not False)
+        return module.train().to(map_location or "cpu")
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy takes no part in the training that is going on."""
@@ -149,9 +160,15 @@ class DiffusionModule(LightningModule):
     def _loss(self, batch: StepBatch) -> Tensor:
         fit, masking = self._fit, self._fit.maskings[batch.part]
         fresh = batch.fresh if self.settings.trainer.fillers == "pooled" else replace(batch.fresh, filler=None)
-        step = TrainingStep(fit.share_done(), batch.noise, Predictor(self.denoiser, fresh.window, fit.autocast))
+        if not masking.has_dropout:
+            self.denoiser.eval()
+        predict = Predictor(self.denoiser, fresh.window, fit.autocast)
+        reference: Any = self.reference and replace(predict, denoiser=self.reference.eval())
+        step = TrainingStep(fit.share_done(), batch.noise, predict, fit.practice, reference)
         loss, state, logits = fit.compiled(masked_loss)(masking, fresh, step)
-        fit.count(batch.part, loss, state, logits, passes=step.predict.calls)
+        fit.count(batch.part, loss, state, logits, step)
+        if fit.cluster.size > 1 and not self._sharded:  # DDP expects a gradient even for a weight that had no part
+            loss = loss + 0 * sum(each.flatten()[0] for each in self.denoiser.parameters() if each.requires_grad)
         return loss
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
@@ -170,8 +187,8 @@ class DiffusionModule(LightningModule):
             pairs = zip(self.ema.parameters(), self.denoiser.parameters(), strict=True)
             averages, weights = zip(*(pair for pair in pairs if pair[1].requires_grad), strict=True)
             torch._foreach_lerp_(averages, weights, 1 - self.settings.optimizer.ema_decay)
-            for copy, buffer in zip(self.ema.buffers(), self.denoiser.buffers(), strict=True):
-                copy.copy_(buffer)
+            for own, buffer in zip(self.ema.buffers(), self.denoiser.buffers(), strict=True):
+                own.copy_(buffer)
         self._fit.step += 1
 
     def _whole_step(self, batch: StepBatch) -> Tensor:
@@ -198,16 +215,13 @@ class DiffusionModule(LightningModule):
     # Before and after the steps
 
     def configure_callbacks(self) -> list[Callback]:
-        trainer_rules.adapt(self.trainer, self.settings.trainer)  # Lightning's earliest hook, before any `setup`
+        trainer_rules.adapt(self.trainer, self.experiment)  # Lightning's earliest hook, before any `setup`
         return []
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
-            self._fit = Fit(self.trainer, self.layout, self.masking, self.settings, self.record["run_id"])
-            self.settings = self._fit.settings
-            self._add_seen(self._fit.data.sets.seen_in_training)
-        else:
-            self._add_seen(SeenProblems())
+            self._fit = FitState(self.trainer, self.experiment, self.masking)
+        self._share_seen()
 
     def configure_model(self) -> None:
         strategy = getattr(self._trainer, "strategy", None)
@@ -216,52 +230,46 @@ class DiffusionModule(LightningModule):
             self._sharded = {each: ShardedDenoiser(each, strategy.device_mesh["data_parallel"]) for each in networks}
 
     def configure_optimizers(self) -> Optimizer:
-        fit = self._fit
-        fit.begin(self.denoiser, self.masking)
-        self.record, self._replayed = fit.record, ReplayedStep(self._whole_step, fit.optimizer, self.masking)
-        return fit.optimizer
+        self._fit.begin()
+        self._replayed = ReplayedStep(self._whole_step, self._fit.optimizer, self.masking)
+        return self._fit.optimizer
 
     def on_train_batch_start(self, batch: StepBatch, batch_idx: int) -> None:
         if self.settings.trainer.precision == "tf32":
-            trainer_rules.allow_tf32(True)
+            self._during_step.enter_context(trainer_rules.tf32())  # and not in decoding, which is exact
 
     def on_train_batch_end(self, *_: Any) -> None:
-        if self.settings.trainer.precision == "tf32":
-            trainer_rules.allow_tf32(False)  # decoding is exact
+        self._during_step.close()
 
     def on_train_end(self) -> None:
         self._fit.end()
-        self._step = self.global_step
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         progress = self._fit.progress() if hasattr(self, "_fit") else None
-        own = metadata_of(self.settings, self.layout, self.record, self.seen.state_dict(), progress)
+        own = self.experiment.metadata(progress)
+        own["record"] = own["record"] | {"steps_before": self.experiment.step - checkpoint["global_step"]}
         checkpoint["mdm"] = {**checkpoint.get("mdm", {}), **own}  # a run folder's callback has added its best score
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._take_over(checkpoint, Path(str(self.trainer.ckpt_path)))
-        if self.trainer.state.fn == "fit":
-            self._fit.resume_from(checkpoint)
+    def on_load_checkpoint(self, checkpoint: Any) -> None:
+        trains = self.trainer.state.fn == "fit"
+        with Cluster.of(self.trainer).fail_together():
+            changes = continue_from(self.experiment, checkpoint, Path(str(self.trainer.ckpt_path)), trains=trains)
+            check_fit(checkpoint["state_dict"], self.state_dict(), self.trainer.ckpt_path)
+        self._share_seen()
+        if trains:
+            self._fit.resume_from(checkpoint, changes)
 
-    def _take_over(self, checkpoint: dict[str, Any], path: Path) -> None:
-        """What a checkpoint says of its weights."""
-        if checkpoint["mdm"]["vocabulary"] != list(self.layout.token_ids):
-            raise UserError("The checkpoint has another vocabulary than this module's task and layout.")
-        self.record, self._step = checkpoint["mdm"]["record"], checkpoint["global_step"]
-        check_vocabularies(self.record["contents"], self.settings)
-        self._add_seen(seen_by_checkpoint(checkpoint, path))  # type: ignore[arg-type]
-
-    def _add_seen(self, more: SeenProblems) -> None:
-        self.seen |= more
+    def _share_seen(self) -> None:
         if isinstance(data := getattr(self._trainer, "datamodule", None), TaskDataModule):
             data.sets.seen = self.seen
 
-    def as_trained_model(self) -> TrainedModel:
+    def as_experiment(self) -> Experiment:
         """For `mdm.load_run`. It has a copy of the weights, so that it and further training leave each other alone."""
-        weights: Any = "raw" if self.ema is None else "ema"
-        denoiser, step = deepcopy(self._evaluated).eval(), max(self._step, self.global_step)
-        options: dict[str, Any] = {"progress": None, "masking_options": vars(self.masking), "decoders": self._decoders}
-        return TrainedModel(self.settings, self.layout, denoiser, weights, step, self.record, self.seen, **options)
+        experiment = copy(self.experiment)
+        experiment.denoiser = deepcopy(self._evaluated).eval()
+        experiment.weights = "raw" if self.ema is None else "ema"
+        experiment.checkpoint = experiment.folder = experiment.summary = None
+        return experiment
 
     # Validating, testing and predicting. No masking takes part.
 
@@ -303,3 +311,13 @@ class DiffusionModule(LightningModule):
     def _loss_batches(self) -> list[HeldOutBatch]:
         data = getattr(self.trainer, "datamodule", None)
         return data.loss_batches if isinstance(data, TaskDataModule) else []
+
+
+def _frozen_copy(denoiser: Denoiser) -> Denoiser:
+    return copy_sharing_frozen(denoiser).requires_grad_(False)
+
+
+def _names_of(layout: Layout, **parts: Any) -> dict[str, Any]:
+    """The sections of a config that stand for these objects."""
+    named = {kind: registry.describe(kind, part) for kind, part in parts.items()}
+    return named | {"layout": registry.describe_layout(layout)}

@@ -40,6 +40,12 @@ class Optimizer(torch.optim.AdamW):
         self.muon_dtype = torch.bfloat16 if bf16 else torch.float32
         self._step_supports_amp_scaling = False  # Muon and clipping need gradients that are already unscaled
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Only the moments are taken. The rates are the settings', which a resume may have been allowed to change."""
+        groups = self.state_dict()["param_groups"]
+        fits = [group["params"] for group in groups] == [group["params"] for group in state_dict["param_groups"]]
+        super().load_state_dict({"state": state_dict["state"] if fits else {}, "param_groups": groups})
+
     def scale_rates(self, factor: Tensor) -> None:
         for group in self.param_groups:
             group["lr"] = group["peak_lr"] * factor

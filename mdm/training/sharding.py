@@ -47,6 +47,7 @@ class ShardedDenoiser(nn.Module):
         for part in parts:
             part.set_reshard_after_forward(part is not parts[0], recurse=False)
             part.reshard()
+        self(lambda: None)  # FSDP prefetches from a list of the passes so far, which differs between the processes
 
 
 class ShardedStrategy(ModelParallelStrategy):

@@ -7,15 +7,27 @@ from typing import Any
 
 import torch
 from lightning import Trainer
+from lightning.pytorch import callbacks
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.strategies import ModelParallelStrategy
 
-from mdm.config.settings import TrainerSettings
 from mdm.data.module import TaskDataModule
 from mdm.problem.layout import Layout
 from mdm.run.checkpoint import upgraded
+from mdm.run.experiment import Experiment
 from mdm.system.errors import UserError
 from mdm.system.storage import is_intact_zip
-from mdm.training.setup import check_replay
+
+_BY_EPOCHS = "it acts between epochs, and the whole run is one epoch."
+_REFUSED = {
+    callbacks.LearningRateFinder: "the schedule sets the rates at every step. Sweep optimizer.lr in a study instead.",
+    callbacks.BatchSizeFinder: "data.batch_size is part of the experiment. To save memory, accumulate gradients.",
+    callbacks.StochasticWeightAveraging: f"{_BY_EPOCHS} Set optimizer.ema_decay instead.",
+    callbacks.WeightAveraging: "a checkpoint would not say which weights it holds. Set optimizer.ema_decay instead.",
+    callbacks.GradientAccumulationScheduler: f"{_BY_EPOCHS} Pass accumulate_grad_batches to the Trainer instead.",
+    callbacks.BaseFinetuning: _BY_EPOCHS,
+    callbacks.ModelPruning: _BY_EPOCHS,
+}
 
 
 class MigratingCheckpointIO(TorchCheckpointIO):
@@ -27,16 +39,21 @@ class MigratingCheckpointIO(TorchCheckpointIO):
         return dict(upgraded(super().load_checkpoint(path, *args, **kwargs), Path(path)))
 
 
-def adapt(trainer: Trainer, settings: TrainerSettings) -> None:
-    """Fills in from the config what the Trainer was not given: how long to train, and when to validate."""
+def adapt(trainer: Trainer, experiment: Experiment) -> None:
+    """Refuses what cannot work, and fills in from the config how long to train and when to validate."""
+    settings = experiment.settings.trainer
     if type(trainer.strategy._checkpoint_io) in (type(None), TorchCheckpointIO):
         trainer.strategy.checkpoint_io = MigratingCheckpointIO()
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        for kind, reason in _REFUSED.items():
+            if isinstance(callback, kind):
+                raise UserError(f"A DiffusionModule cannot work with {kind.__name__}: {reason}")
     if trainer.state.fn != "fit":
         return
     if trainer.max_steps == -1:
         trainer.fit_loop.epoch_loop.max_steps = settings.max_steps
-    if settings.replay:
-        check_replay(trainer.world_size, trainer.accumulate_grad_batches, trainer.precision)
+    is_sharded = isinstance(trainer.strategy, ModelParallelStrategy)
+    experiment.check_trainer(trainer.world_size, trainer.accumulate_grad_batches, trainer.precision, is_sharded)
     data = getattr(trainer, "datamodule", None)
     if isinstance(data, TaskDataModule) and not data.sets.data.validation_size:
         trainer.limit_val_batches = 0
@@ -66,9 +83,13 @@ def stop_polling_for_signals(trainer: Trainer) -> None:
     trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
 
-def allow_tf32(allowed: bool) -> None:
-    """Whether a GPU's float32 products may round their inputs to ten bits. The setting is the whole process's."""
-    torch.backends.cuda.matmul.allow_tf32 = allowed
+@contextmanager
+def tf32() -> Iterator[None]:
+    """Lets a GPU's float32 products round their inputs to ten bits. The setting is the whole process's."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    yield
+    torch.set_float32_matmul_precision(before)
 
 
 def seed_dropout(seed: int, device: torch.device) -> None:

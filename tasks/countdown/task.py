@@ -19,6 +19,7 @@ from pydantic import Field, NonNegativeInt
 from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, UserError, quote
 
 from ..paper_layout import PaperLayout
+from .expressions import is_expression_for
 from .solver import MAX_NUMBERS, OPERATORS, fault_in, search
 
 if TYPE_CHECKING:
@@ -287,8 +288,13 @@ class Countdown(Task):
             return None
         if not target:
             raise InvalidProblem("the target is missing")
-        if numbers is None and "target" in fields and re.search(rf"[\s,]{re.escape(target)}\W*$", whole or ""):
-            raise InvalidProblem(f"the final {target} may be a number or the target; put the numbers under `nums`")
+        if numbers is None and re.search(rf"[\s,]{re.escape(target)}\W*$", whole or ""):
+            if self.problem_column:
+                return whole
+            raise InvalidProblem(
+                f"the final {target} may be a number or the target; put the numbers under `nums`, or name a column "
+                "that ends with the target as --task.problem_column"
+            )
         return f"{whole if numbers is None else numbers},{target}"
 
     def columns_hint(self) -> str:
@@ -298,6 +304,8 @@ class Countdown(Task):
         if re.fullmatch(rf"=?\s*0*{_split(problem.prompt)[1]}", answer.strip()):
             return problem  # the target, and no chain
         spelled = answer.strip().translate(str.maketrans("×xX÷−;\n", "***/-,,"))
+        if is_expression_for(spelled, *_split(problem.prompt)):
+            return problem  # it may pass through fractions or below zero, so the solver's chain stands for it
         chain = ",".join(re.sub(r"\s*([-+*/=,])\s*", r"\1", spelled).split())
         if fault := fault_in(chain, *_split(problem.prompt)):
             raise InvalidProblem(f"the given answer {quote(answer)} is wrong: {fault.message}")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from math import isqrt
+from textwrap import dedent
 
 from mdm import InvalidProblem, Line, quote
 
@@ -17,7 +18,7 @@ _END_LETTERS = "".join(sorted(set("".join(_ENDS))))
 
 def drawings(lines: Iterable[Line]) -> Iterator[Line]:
     """Mazes are parted by empty lines, or by a title: `Maze 3`, or `# ` and a word."""
-    for is_drawing, group in groupby(lines, lambda line: bool(line.text) and not _is_title(line.text)):
+    for is_drawing, group in groupby(_within_limits(lines), lambda line: bool(line.text) and not _is_title(line.text)):
         rows = list(group) if is_drawing else []
         # A line of spaces is a row of open cells, unless there are several mazes for it to part.
         several = sum(len(re.findall(f"[{_END_LETTERS}]", row.text.upper())) for row in rows) > 2
@@ -36,7 +37,7 @@ def tidy(text: str) -> str:
         rows = _folded(rows[0])
     if len(rows) > MAX_SIDE or max(len(row.rstrip()) for row in rows) > MAX_SIDE:
         raise InvalidProblem(f"the maze is beyond the limit of {MAX_SIDE} characters a side")
-    rows = "\n".join(rows).translate(str.maketrans(_ends_of(rows), "SE")).split("\n")
+    rows = "\n".join(_without_gaps(rows)).translate(str.maketrans(_ends_of(rows), "SE")).split("\n")
     for number, row in enumerate(rows, 1):
         if stray := re.search(rf"[^# .SE{_PATH_MARKS}]", row.strip()):
             raise InvalidProblem(f"row {number} holds {quote(stray[0])}; a maze is made of #, space, S, E and X")
@@ -62,6 +63,25 @@ def is_walled(maze: str) -> bool:
     """Whether no open cell lies on its border."""
     rows = maze.split("\n")
     return not {OPEN, PATH} & {*rows[0], *rows[-1], *(row[0] for row in rows), *(row[-1] for row in rows)}
+
+
+def _within_limits(lines: Iterable[Line]) -> Iterator[Line]:
+    """Of a maze that is too large, only as many lines as show that. The others would take long to look at."""
+    height, is_too_large = 0, False
+    for line in lines:
+        if not line.text.strip() or _is_title(line.text[:MAX_SIDE]):
+            height, is_too_large = -1, False
+        if not is_too_large:
+            height += 1
+            is_too_large = max(height, len(line.text.rstrip())) > MAX_SIDE and not _is_flat(line.text.upper())
+            yield line
+
+
+def _without_gaps(rows: list[str]) -> list[str]:
+    """Some files put a space between every two cells. Those have dots for open cells, or a whole wall at the top."""
+    cells = dedent("\n".join(rows)).split("\n")
+    has_gaps = not any(row[1::2].strip() for row in cells)
+    return [row[::2] for row in cells] if has_gaps and re.search(r"\.|\A#( #){2,} *\n", "\n".join(cells)) else rows
 
 
 def _is_title(text: str) -> bool:

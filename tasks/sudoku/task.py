@@ -147,6 +147,10 @@ class Sudoku(Task):
             raise InvalidProblem(f"{('row', 'column', 'box')[unit // size]} {unit % size + 1} holds two {digit}s")
         return (_solved if size == 9 else _solved_small)(grid, limit=1 if self.several_solutions else 2)
 
+    @property
+    def has_several_answers(self) -> bool:
+        return self.several_solutions
+
     def verify(self, problem: Problem, answer: str) -> bool:
         if not self.several_solutions or not re.fullmatch(problem.prompt.replace(".", "[1-9]"), answer):
             return answer == problem.answer

@@ -6,14 +6,13 @@ A list or an object comes as JSON, whether the file nests it or holds it in a ce
 import csv
 import json
 import re
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
 
-from mdm import InvalidProblem, quote
+from mdm import InvalidProblem, column_name, quote
 
 CHATS = ("messages", "conversations", "conversation")
 _WHOLE_PROMPTS = ("problem", "question", "prompt", "query", *CHATS)  # of two such, either could be the prompt
@@ -25,12 +24,19 @@ _PARTS = (
 )
 PROMPTS = ("prompt", *_PARTS, "text", "source")
 ANSWERS = ("answer", "solution", "output", "target", "completion", "response", "label")
-# Columns that differ between two rows without making them different problems.
-BOOKKEEPING = re.compile(r"|(row|task|example|sample|uu?)?id|idx|index|no|unnamed\d+|split|source|difficulty|stratum")
-
-
-def plain_name(column: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", column).casefold())
+# The kinds of column that are known to be no part of a problem.
+_BOOKKEEPING = re.compile(
+    r"|(?!.*grid)\w*(id|idx|index)|no|unnamed\d+|split|(data)?(source|set)(dataset)?|src|origin|url|licen[cs]e|year"
+    r"|difficulty|level|rating|stratum|meta(data)?|extrainfo"
+    r"|solutions?|rationale|explanation|reasoning|cot|steps|equations?|working|rejected"
+)
+_SUBJECTS = re.compile(
+    r"(sub)?(subject|category|topic|field)|(question|problem|answer)?type|kind|domain|ability|tags?|lang(uage)?"
+)
+_OPTION = re.compile(
+    r"(?:choice|option|opt|op|ending|answer|sol)?([a-j])|(?:choice|option|opt|op|ending|answer|sol)(\d\d?)"
+)
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,7 @@ class Template:
             from_right[:1] = from_right[0].rsplit(separator, 1)
         if from_left != from_right:
             raise InvalidProblem("the line fits --task.line_format in more than one way")
-        return dict(zip(map(plain_name, self.columns), from_left, strict=True))
+        return dict(zip(map(column_name, self.columns), from_left, strict=True))
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,8 @@ class Columns:
     prompt: Template | None
     answer: Template | None
     others: tuple[str, ...]  # of the difficulty and the order
+    ignored: tuple[str, ...]
+    keeps_roles: bool
 
     @property
     def named(self) -> list[str]:
@@ -108,12 +116,30 @@ class Columns:
         used = _fields_behind(names, [*prompt, *answer, *self.others])
         return [name for name in names if name not in used]
 
+    def doubtful(self, names: Sequence[str]) -> dict[str, str | None]:
+        """See `Task.doubtful_columns`. With the prompt's columns named, the user has accounted for the others."""
+        ignored = (*ANSWERS, *map(column_name, self.ignored))
+        left = [name for name in self.left_out(names) if not (name in ignored or _BOOKKEEPING.fullmatch(name))]
+        unknown = [name for name in left if not (_SUBJECTS.fullmatch(name) or "*" in self.ignored)]
+        template = r"\n".join(f"{{{name}}}" for name in (*self.among(names)[0], *unknown))
+        remedy = (
+            f"may be part of the problem. To use it, pass --task.prompt_template '{template}'; to leave it out, "
+            f"--task.ignore_columns {' '.join(unknown)}; and if it is the answer, --task.answer_column"
+        )
+        return {} if self.prompt else {name: remedy if name in unknown else None for name in left}
+
     def prompt_of(self, fields: Mapping[str, str]) -> str | None:
+        """A chat that is more than one turn of the user's stays a JSON list of messages, if it `keeps_roles`."""
         columns = self.among(fields)[0]
         if not columns:
             return None
-        texts = [_prompt_text(fields, column) for column in columns]
-        return self.prompt.fill(texts) if self.prompt else _joined(dict(zip(columns, texts, strict=True)))
+        texts = {column: _prompt_text(fields, column) for column in columns}
+        if self.keeps_roles and not (self.prompt and any(self.prompt.literals)):
+            system = [{"role": "system", "content": text} for text in [texts.pop("system", "")] if text]
+            turns = _turns(fields, *texts) if len(texts) == 1 else []
+            turns = system + (turns or [{"role": "user", "content": _joined(texts)}])
+            return json.dumps(turns, ensure_ascii=False) if len(turns) > 1 else turns[0]["content"]
+        return self.prompt.fill([texts[column] for column in columns]) if self.prompt else _joined(texts)
 
     def answer_of(self, fields: Mapping[str, str]) -> str | None:
         prompt_columns, columns = self.among(fields)
@@ -122,7 +148,7 @@ class Columns:
         texts = [_answer_text(fields, column) for column in columns]
         if self.answer:
             return self.answer.fill(texts) if any(texts) else ""
-        for chat in (name for name in prompt_columns if name in CHATS and _messages(fields[name])):
+        for chat in (name for name in prompt_columns if name in CHATS and messages_in(fields[name])):
             if _answer_text(fields, chat) not in ("", texts[0]):
                 raise InvalidProblem(
                     f"both {columns[0]} and the last of {chat} could be the answer; choose with --task.answer_column"
@@ -150,8 +176,11 @@ def _choose(choice: Columns, names: tuple[str, ...]) -> tuple[Sequence[str], Seq
     is_single = all(len(each.columns) == 1 for each in (choice.prompt, choice.answer) if each)
     if names == ("1", "2") and is_single and not any(map(is_number, choice.named)):
         return ["1"], ["2"]
-    taken = _fields_behind(names, [*choice.named, *choice.others]) - set(CHATS)
+    taken = _fields_behind(names, [*choice.named, *choice.others, *choice.ignored]) - set(CHATS)
     prompt, answer = _usual_columns([name for name in names if name not in taken])
+    options = [name for name in names if name not in taken and _OPTION.fullmatch(name)]
+    if prompt and len(options) > 1 and "*" not in choice.ignored:
+        prompt = [*prompt, *options]
     return choice.prompt.columns if choice.prompt else prompt, choice.answer.columns if choice.answer else answer
 
 
@@ -179,15 +208,16 @@ def _joined(texts: dict[str, str]) -> str:
                 f"both {rivals[0]} and {other} could be the prompt; choose one with --task.problem_column, "
                 "or join them with --task.prompt_template"
             )
-    return "\n".join(text for text in texts.values() if text.strip())
+    labels = {name: f"{match[match.lastindex or 0].upper()}. " for name in texts if (match := _OPTION.fullmatch(name))}
+    return "\n".join(labels.get(name, "") + text for name, text in texts.items() if text.strip())
 
 
 def _find(names: Collection[str], column: str) -> tuple[str, Sequence[str]] | None:
     """The field that a name, a number from 1 or `a.b` means, and the keys that lead on into its value."""
     root, *keys = column.split(".")
     for name, inner in ((column, []), (root, keys)):
-        if plain_name(name) in names:
-            return plain_name(name), inner
+        if column_name(name) in names:
+            return column_name(name), inner
         if is_number(name) and 0 < int(name) <= len(names):
             return list(names)[int(name) - 1], inner
     return None
@@ -209,20 +239,29 @@ def cell(fields: Mapping[str, str], column: str) -> str:
     return "" if value is None else str(value)
 
 
+def _turns(fields: Mapping[str, str], column: str) -> list[dict[str, str]]:
+    """The messages of a prompt. The reply that ends a whole conversation is its answer."""
+    messages, is_whole = messages_in(cell(fields, column)), column_name(column.rpartition(".")[2]) in CHATS
+    return messages[:-1] if messages and is_whole and messages[-1]["role"] == "assistant" else messages
+
+
 def _prompt_text(fields: Mapping[str, str], column: str) -> str:
-    """Chat messages and options have a line each. The reply that ends a whole conversation is its answer."""
-    text, name = cell(fields, column), plain_name(column.rpartition(".")[2])
-    if messages := _messages(text):
-        return "\n".join(content for _, content in (messages[:-1] if name in CHATS and messages[-1][0] else messages))
+    """Chat messages and options have a line each."""
+    text, name = cell(fields, column), column_name(column.rpartition(".")[2])
+    if messages_in(text):
+        return "\n".join(turn["content"] for turn in _turns(fields, column))
     options = _parsed(text, parse_int=str, parse_float=str) if name in _OPTIONS else None
     return "\n".join(options) if isinstance(options, list) and all(isinstance(each, str) for each in options) else text
 
 
 def _answer_text(fields: Mapping[str, str], column: str) -> str:
+    """Of messages it is the last reply, and of a list of one text, that text."""
     text = cell(fields, column)
-    if messages := _messages(text):
-        is_reply, content = messages[-1]
-        return content if is_reply else ""
+    if messages := messages_in(text):
+        return messages[-1]["content"] if messages[-1]["role"] == "assistant" else ""
+    match _parsed(text):
+        case [str(only)]:
+            return only
     return "" if column in CHATS else text
 
 
@@ -236,19 +275,22 @@ def _parsed(text: str, **options: Any) -> Any:
 def _inside(value: Any, keys: Sequence[str], column: str) -> Any:
     for key in keys:
         members = dict(enumerate(value, 1)) if isinstance(value, list) else value if isinstance(value, dict) else {}
-        by_name = {plain_name(str(name)): member for name, member in members.items()}
-        if plain_name(key) not in by_name:
+        by_name = {column_name(str(name)): member for name, member in members.items()}
+        if column_name(key) not in by_name:
             raise InvalidProblem(f"the row has nothing under {quote(column)}")
-        value = by_name[plain_name(key)]
+        value = by_name[column_name(key)]
     return value
 
 
-def _messages(text: str) -> list[tuple[bool, str]]:
-    """For each chat message, whether it is the model's reply, and its text. There are none if this is no chat."""
+def messages_in(text: str) -> list[dict[str, str]]:
+    """The `role` and the `content` of each chat message in a cell. There are none if this is no chat."""
     value = _parsed(text, parse_int=str, parse_float=str)
+    items = value if isinstance(value, list) else [value]
     for role, content in (("role", "content"), ("from", "value")):  # OpenAI's keys, and ShareGPT's
-        if isinstance(value, list) and all(isinstance(each, dict) and {role, content} <= each.keys() for each in value):
-            return [(each[role] in ("assistant", "gpt", "model"), _content(each[content])) for each in value]
+        if all(isinstance(each, dict) and {role, content} <= each.keys() for each in items):
+            return [
+                {"role": _ROLES.get(str(each[role]), each[role]), "content": _content(each[content])} for each in items
+            ]
     return []
 
 

@@ -4,12 +4,13 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from mdm import InvalidProblem, Problem, quote
 
-_MOST_STRATA, _MOST_LEVELS = 8, 50
+_MOST_STRATA, _MOST_LEVELS = 8, 200
 _EASY_TO_HARD = (
     *("trivial", "very easy", "beginner", "simple", "easy", "low", "normal", "moderate", "intermediate", "medium"),
     *("hard", "difficult", "high", "advanced", "very hard", "expert", "extreme"),
@@ -34,19 +35,31 @@ def rank_of(name: str, levels: Sequence[str]) -> int:
     return plain.index(_plain(name))
 
 
-def levels_of(problems: Sequence[Problem]) -> list[str]:
-    """Their names of difficulties, easiest first: by meaning if all are known words, or else as they first appear."""
-    spellings: dict[str, str] = {}
-    for name in (problem.metadata["level"] for problem in problems if "level" in problem.metadata):
-        spellings.setdefault(_plain(name), name)
-    names = list(spellings.values())
-    if names and not (len(names) <= _MOST_LEVELS and all("level" in problem.metadata for problem in problems)):
-        raise InvalidProblem(
-            f"The difficulties should be all numbers, or all names, of which there may be {_MOST_LEVELS}. "
-            f"{quote(names[0])} is no number."
-        )
-    are_known = set(spellings) <= set(_EASY_TO_HARD)
-    return sorted(names, key=lambda name: _EASY_TO_HARD.index(_plain(name))) if are_known else names
+def strata_options(problems: Sequence[Problem], levels: list[str] | None) -> dict[str, Any]:
+    """The task's options that the difficulties decide. They are names, unless most are numbers."""
+    names = [problem.metadata["level"] for problem in problems if "level" in problem.metadata]
+    numbers = [problem.metadata.get("number", "") for problem in problems]
+    if any("," in number for number in numbers):
+        for number in filter(re.compile(r"\d{1,3}\.\d{3}").fullmatch, numbers):
+            raise InvalidProblem(f"The point in the difficulty {number} may mark thousands, as others have commas.")
+    found: dict[str, Any] = {"difficulty_is": "column" if "rated" in problems[0].metadata else "length"}
+    if not levels and 2 * len(names) > len(problems):
+        levels = list({_plain(name): name for name in dict.fromkeys(names)}.values())
+        if len(levels) > _MOST_LEVELS:
+            raise InvalidProblem(f"The difficulties have {len(levels):,} names, and the limit is {_MOST_LEVELS}.")
+        ranks = list(map(_rank_by_meaning, levels))
+        found["ordered"] = None not in ranks
+        if found["ordered"]:
+            levels = [name for _, name in sorted(zip(ranks, levels, strict=True))]
+    rated = [problem.difficulty for problem in problems if "level" not in problem.metadata]
+    return found | {"levels": levels, "difficulty_edges": list(range(len(levels))) if levels else edges_of(rated)}
+
+
+def _rank_by_meaning(name: str) -> int | None:
+    """For a known word such as `hard`, or a numbered one such as `Level 3`."""
+    if numbered := re.fullmatch(r"(?:level|grade|tier|difficulty|depth|l)\W*(\d{1,9})", _plain(name)):
+        return int(numbered[1])
+    return _EASY_TO_HARD.index(_plain(name)) if _plain(name) in _EASY_TO_HARD else None
 
 
 def edges_of(difficulties: Sequence[float]) -> list[float]:

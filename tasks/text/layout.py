@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -47,6 +48,20 @@ class TextLayout(Layout["Text"]):
         endings = self.endings()
         return list(takewhile(lambda token: token not in endings, written))
 
+    def fillers(self) -> Sequence[str]:
+        return [END]
+
     def endings(self) -> Sequence[str]:
         """A pretrained model may end its reply with any of its special tokens."""
         return [END, *self.task.special_tokens]
+
+
+class RotaryTextLayout(TextLayout):
+    """The same tokens, which know only their distances."""
+
+    def axes(self) -> list[Axis]:
+        return super().axes()[-1:]
+
+    def frame(self, prompt: str) -> Frame:
+        frame = super().frame(prompt)
+        return replace(frame, coordinates=np.arange(len(frame.tokens))[:, None])

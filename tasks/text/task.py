@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
+from os.path import commonprefix
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -21,14 +23,16 @@ from mdm import (
     Task,
     Tokenizer,
     UserError,
+    column_name,
     quote,
 )
 
-from .columns import ANSWERS, BOOKKEEPING, CHATS, PROMPTS, Columns, Template, cell, is_number, plain_name
-from .difficulty import edges_of, levels_of, number_in, rank_of
-from .layout import TextLayout
+from .columns import ANSWERS, CHATS, PROMPTS, Columns, Template, cell, is_number
+from .difficulty import number_in, rank_of, strata_options
+from .layout import RotaryTextLayout, TextLayout
 from .prompts import SEPARATOR, Style, tokens_before_answer
 from .tokenizers import HuggingFace, Words
+from .values import ignoring_spacing, last_match, mathematics_in, plain_number, without_spacing
 
 MAX_TOKENS = 16_384  # of a prompt, or of an answer
 
@@ -69,31 +73,38 @@ class Text(Task):
         problem_column, answer_column: a name, `a.b` for a nested value, or a number from 1. By default the prompt
             joins `instruction`, `context`, `question`, `input`, ... and the answer is `answer`, `output`, ...
         prompt_template, answer_template: in their place, text with columns in it, such as `{title}: {body}`.
-        line_format: what a line of plain text looks like, such as `IN: {prompt} OUT: {answer}`.
+        ignore_columns: those that are no part of the problem. A file with a column of an unknown kind needs this.
+        line_format: what a row of plain text looks like, such as `IN: {prompt} OUT: {answer}`. It may span lines.
         answer_pattern: a regular expression. An answer is right if the group of its last match is the reference's.
-        difficulty_column: numbers, or names such as `easy`. By default a column called `difficulty`, and without
-            one the prompt's length.
+        scoring: `exact` compares text, and with a pattern numbers. `math` compares mathematics, through math-verify.
+        stop: a reply ends at the first of these texts. By default, where the next few-shot example would begin.
+        difficulty_column: numbers, names such as `easy`, or groups with no order, such as subjects. By default a
+            column called `difficulty`, and without one the prompt's length.
         order_column: the oracle's rank of each token of the answer, such as `2 1 0`.
         tokens: `characters`, `words`, or the name or folder of a Hugging Face tokenizer.
         revision: of that tokenizer on the Hub.
         prompt_style: the prompt is followed by a `separator` token; or is `plain` text with a line feed; or is the
-            user's turn in the tokenizer's `chat` template.
+            user's turn in the tokenizer's `chat` template; or is `raw`, with nothing added.
         shots, examples_file: so many solved examples go before each prompt: the first rows of that file, or of the
             training file. `examples` keeps them with the run. None is shown before its own prompt.
         max_length: the positions that a pretrained model holds. Prompts may take all that the answer leaves.
         cut_references: accept a row whose answer is longer than `max_answer`. It is for scoring by `answer_pattern`.
         whole_vocabulary: take all of that tokenizer's tokens, and not only those that the file uses.
         extra_text: text whose tokens join the vocabulary, for test files that have more than the training file.
-        vocabulary, max_prompt, max_answer, levels, difficulty_edges, difficulty_is: these are taken from the
-            training file unless they are given, and stay with the run. `levels` names the difficulties, easiest first.
+        vocabulary, max_prompt, max_answer, levels, ordered, difficulty_edges, difficulty_is, held_out_words: these are
+            taken from the training file unless they are given, and stay with the run. `levels` names the
+            difficulties, easiest first unless `ordered` is false. An export leaves out the `held_out_words`.
     """
 
     problem_column: str | None = None
     answer_column: str | None = None
     prompt_template: Annotated[str, AfterValidator(_valid_template)] | None = None
     answer_template: Annotated[str, AfterValidator(_valid_template)] | None = None
+    ignore_columns: list[str] = field(default_factory=list)
     line_format: Annotated[str, AfterValidator(_valid_line_format)] | None = None
     answer_pattern: Annotated[str, AfterValidator(_valid_pattern)] | None = None
+    scoring: Literal["exact", "math"] = "exact"
+    stop: list[Annotated[str, Field(min_length=1)]] | None = None
     difficulty_column: str | None = None
     order_column: str | None = None
     tokens: Annotated[str, AfterValidator(_found_from_anywhere)] = "characters"
@@ -110,26 +121,32 @@ class Text(Task):
     max_prompt: Length | None = None
     max_answer: Length | None = None
     levels: list[str] | None = None
+    ordered: bool | None = None
+    held_out_words: list[str] | None = None
     difficulty_edges: list[float] | None = None
     difficulty_is: Literal["length", "column"] | None = None
 
     reads = "exactly"
+    chooses_columns = True
     decided_by_data: ClassVar[Sequence[str]] = (
         "examples",
         "vocabulary",
         "max_prompt",
         "max_answer",
         "levels",
+        "ordered",
+        "held_out_words",
         "difficulty_edges",
         "difficulty_is",
     )
-    layouts: ClassVar = {"sequence": TextLayout}
+    private_options: ClassVar[Sequence[str]] = ("examples", "vocabulary", "extra_text", "held_out_words")
+    layouts: ClassVar = {"sequence": TextLayout, "rotary": RotaryTextLayout}
 
     def __post_init__(self) -> None:
         prompt = _template("problem_column", self.problem_column, "prompt_template", self.prompt_template)
         answer = _template("answer_column", self.answer_column, "answer_template", self.answer_template)
         others = (self.difficulty_column or "difficulty", *filter(None, [self.order_column]))
-        self._columns = Columns(prompt, answer, others)
+        self._columns = Columns(prompt, answer, others, tuple(self.ignore_columns), self.prompt_style == "chat")
         self._line_format = Template.parse(self.line_format) if self.line_format else None
         counts = "the file's own" if self.difficulty_is == "column" else "the length of the prompt"
         matched = f" Only what {self.answer_pattern} matches last in it must agree." if self.answer_pattern else ""
@@ -143,6 +160,39 @@ class Text(Task):
             vars(self)["caveat"] = f"An answer is right if {name} cuts it into the same tokens as the file's."
 
     # What the training file decides
+
+    @classmethod
+    def hub_models(cls, options: Mapping[str, Any]) -> Mapping[str, str]:
+        return {} if options["tokens"] in ("characters", "words") else {"tokens": options["tokens"]}
+
+    @classmethod
+    def options_to_evaluate(cls, options: Mapping[str, Any], trained: Mapping[str, Any] | None) -> Mapping[str, Any]:
+        """Where only a final answer is scored, a reference of any length will do. Examples follow their file."""
+        has_final_value = options.get("answer_pattern") or options.get("scoring") == "math"
+        changes: dict[str, Any] = {"cut_references": True} if has_final_value else {}
+        before = trained or {}
+        has_examples = options.get("examples") and options["examples_file"] == before.get("examples_file")
+        if options.get("ignore_columns") == ["*"]:  # as an earlier release read the run's own file
+            changes["ignore_columns"] = []
+        if options.get("shots") and not has_examples:
+            if not options["examples_file"] and (trained is None or trained["shots"]):
+                raise UserError("--task.shots needs --task.examples_file, since this model has no examples with it.")
+            changes["examples"] = None
+        elif options.get("shots") != before.get("shots"):
+            changes["shots"] = options["shots"]
+        return changes
+
+    def options_to_export(self, *, test_set: bool, examples: bool) -> Mapping[str, Any]:
+        """The words that only held-out rows have keep their places in the vocabulary, under other names."""
+        changes: dict[str, Any] = {} if examples else {"examples": None}
+        if self.held_out_words and not test_set:
+            names = {word: f"<withheld {number}>" for number, word in enumerate(self.held_out_words)}
+            changes |= {
+                "vocabulary": [names.get(word, word) for word in self.symbols],
+                "held_out_words": None,
+                "extra_text": "",
+            }
+        return changes
 
     def options_from_data(self, read: Callable[..., Sequence[Problem]]) -> Mapping[str, Any]:
         if self.examples_file and not self.shots and self.examples is None:
@@ -160,15 +210,18 @@ class Text(Task):
         prompts = [self.before_answer(problem.prompt) for problem in problems]
         answers = [self.units(problem) for problem in problems]
         used = {token for tokens in (*prompts, *answers, self._cutter.split(self.extra_text)) for token in tokens}
-        levels, max_answer = self.levels or levels_of(problems), self.max_answer or max(map(len, answers))
-        found = {
+        found = strata_options(problems, self.levels) | {
             "vocabulary": [] if self.whole_vocabulary else sorted(used - {SEPARATOR}),
             "max_prompt": None if self.max_length else max(map(len, prompts)) - 1,
-            "max_answer": max_answer,
-            "levels": levels or None,
-            "difficulty_edges": list(range(len(levels))) or edges_of([problem.difficulty for problem in problems]),
-            "difficulty_is": "column" if any("rated" in problem.metadata for problem in problems) else "length",
+            "max_answer": max(map(len, answers)),
         }
+        if self.tokens != "characters" and not self.whole_vocabulary:
+            trained = (
+                (*self.before_answer(each.prompt), *self.units(each))
+                for each in problems
+                if "held out" not in each.metadata
+            )
+            found["held_out_words"] = sorted(used.difference(*trained))
         return {name: value for name, value in found.items() if getattr(self, name) is None}
 
     @cached_property
@@ -205,7 +258,7 @@ class Text(Task):
     def strata(self) -> list[Stratum]:
         if self.levels:  # `all` and `natural` are the names of rows in every table
             labels = [f"“{name}”" if name in ("all", "natural") else name for name in self.levels]
-            return [Stratum(label, rank, rank + 1) for rank, label in enumerate(labels)]
+            return [Stratum(label, rank, rank + 1, self.ordered is not False) for rank, label in enumerate(labels)]
         if all(float(edge).is_integer() for edge in self.edges):
             return super().strata()
         return [Stratum(f"[{s.low:g}, {s.high:g})", s.low, s.high) for s in super().strata()]
@@ -227,8 +280,11 @@ class Text(Task):
             metadata["order"] = list(map(int, ranks))
         if self.difficulty_is is None and max(length, len(units)) > MAX_TOKENS:
             raise InvalidProblem(f"the row has {max(length, len(units)):,} tokens, beyond the limit of {MAX_TOKENS:,}")
-        if self.answer_pattern and self._last_match(answer) is None:
-            raise InvalidProblem(f"--task.answer_pattern finds nothing in the answer {quote(answer)}")
+        if self.answer_pattern and len(answer.split()) > 1 and last_match(self.answer_pattern, answer) is None:
+            raise InvalidProblem(
+                f"--task.answer_pattern finds nothing in the answer {quote(answer)}; "
+                "--task.answer_template can put the pattern's words round it"
+            )
         return Problem(prompt, answer, difficulty, metadata)
 
     def canonical(self, prompt: str) -> str:
@@ -239,35 +295,61 @@ class Text(Task):
         return problem.metadata["order"]
 
     def verify(self, problem: Problem, answer: str) -> bool:
-        """A Hugging Face tokenizer may be unable to write the answer's case or spaces."""
-        references = (problem.answer, self._cutter.join(self.units(problem)))
-        found, *wanted = (self._last_match(self._respelled(each, problem.answer)) for each in (answer, references[1]))
-        return answer in references or (found is not None and found in (*wanted, self._last_match(problem.answer)))
+        reference = self._cutter.join(self.units(problem))  # a tokenizer may be unable to write its case or spaces
+        if answer in (problem.answer, reference):
+            return True
+        wanted = self._value_of(reference, is_reference=True)
+        return wanted is not None and wanted == self.final_value(answer)
 
-    def _respelled(self, answer: str, reference: str) -> str:
-        """BERT writes `#### 1,000` as `# # # # 1, 000`. This puts the pattern's own words back as the file has them."""
-        *_, last = None, *re.finditer(self.answer_pattern or "(?!)", reference)
-        if last is None or self._cutter.join(self._cutter.split(reference)) == reference:
-            return answer
-        marker = reference[last.start() : max(last.start(last.re.groups), last.start())]
-        if spelled := self._cutter.join(self._cutter.split(marker)).strip():
-            answer = re.sub(rf"{re.escape(spelled)}\s*", lambda _: marker, answer)
-        return re.sub(r"(?<=\d[.,]) (?=\d)|(?<=[-$]) (?=\d)", "", answer)
+    def final_value(self, answer: str) -> Hashable | None:
+        for stop in self._stops:
+            answer = answer.lstrip("\n").partition(stop)[0]
+        return self._value_of(answer)
 
-    def _last_match(self, answer: str) -> str | None:
-        matches = re.findall(self.answer_pattern, answer) if self.answer_pattern else []
-        found = filter(None, reversed(matches))  # a pattern such as `\d*` also matches nothing at the end
-        return next(map(_plain_number, found), None)
+    def _value_of(self, text: str, *, is_reference: bool = False) -> Hashable | None:
+        """A reference of one word may stand without the pattern round it."""
+        pattern = self.answer_pattern
+        if not (pattern or self.scoring == "math"):
+            return text
+        if self._changes_spacing:
+            text, pattern = without_spacing(text), pattern and ignoring_spacing(pattern)
+        found = last_match(pattern, text) if pattern else text
+        if found is None and not (is_reference and len(text.split()) == 1):
+            return None
+        if self.scoring == "exact":
+            return plain_number(found or text)
+        words = re.search(r"[$#]|\\boxed|\\[(\[]|(?<![\\\w{])[^\W\d]{2,}[\s.:,]", found or text)
+        return mathematics_in(found or text, is_bare=not words)
+
+    @cached_property
+    def _changes_spacing(self) -> bool:
+        return isinstance(self._cutter, HuggingFace) and self._cutter.join(self._cutter.theirs.tokenize("a#a")) != "a#a"
+
+    @cached_property
+    def _stops(self) -> Sequence[str]:
+        """By default a reply ends where the next example would begin, unless the examples' own answers go on there."""
+        if self.stop is not None or not self._shown or self.prompt_style == "chat":
+            return self.stop or ()
+        prompts, answers = zip(*self._shown, strict=True)
+        stops = ("\n\n", "\n\n" + commonprefix(prompts))  # noqa: RUF071
+        return [stop for stop in stops if not any(stop in answer for answer in answers)]
 
     # Files
 
     def records(self, lines: Iterable[Line]) -> Iterator[Line]:
-        return (line for line in lines if line.text.strip())
+        filled = (line for line in lines if line.text.strip())
+        for number, text in filled:
+            yield Line(number, "\n".join([text, *(line.text for line in islice(filled, self._further_lines))]))
 
     def is_record(self, first_line: str) -> bool:
         if self._line_format is None or (first_line.startswith('{"') and first_line.endswith("}")):
             return False
-        return self._line_format.fits(first_line)
+        return self._further_lines > 0 or self._line_format.fits(first_line)
+
+    @property
+    def _further_lines(self) -> int:
+        """Of a row of plain text, after its first."""
+        return "".join(self._line_format.literals).count("\n") if self._line_format else 0
 
     def parse_record(self, text: str) -> dict[str, str]:
         if self._line_format is None:
@@ -290,6 +372,8 @@ class Text(Task):
                 f"the row has no answer under {' or '.join(ANSWERS)}; choose one of {quote(', '.join(fields), 200)} "
                 "with --task.answer_column"
             )
+        if not answer.strip() and any(fields[name].strip() for name in ANSWERS if name in fields):
+            raise InvalidProblem("the answer is empty, and another column has one; choose it with --task.answer_column")
         return answer
 
     def columns_hint(self) -> str:
@@ -301,10 +385,8 @@ class Text(Task):
         rest = f"; left out: {quote(', '.join(left_out), 200)}" if left_out else ""
         return f"{kind}the prompt is from column {' + '.join(prompt)}, and the answer from {' + '.join(answer)}{rest}"
 
-    def doubtful_columns(self, names: Sequence[str]) -> list[str]:
-        if self._columns.prompt:
-            return []
-        return [name for name in self._columns.left_out(names) if not (name in ANSWERS or BOOKKEEPING.fullmatch(name))]
+    def doubtful_columns(self, names: Sequence[str]) -> Mapping[str, str | None]:
+        return self._columns.doubtful(names)
 
     # Tokens
 
@@ -371,7 +453,7 @@ class Text(Task):
         if self.levels:
             return rank_of(text, self.levels), {"rated": True}
         if (number := number_in(text)) is not None:
-            return number, {"rated": True}
+            return number, {"rated": True} | ({"number": text} if self.difficulty_edges is None else {})
         if self.difficulty_edges is not None:
             raise InvalidProblem(f"the difficulty {quote(text)} is not a number")
         return 0, {"rated": True, "level": text}
@@ -386,10 +468,4 @@ def _template(column_flag: str, column: str | None, template_flag: str, template
 def _header_names(template: Template | None) -> list[str]:
     """The names by which a header would show these columns. `a.b` may be one column, or a value inside `a`."""
     names = (name for column in (template.columns if template else ()) for name in (column, column.partition(".")[0]))
-    return [plain_name(name) for name in names if not is_number(name.partition(".")[0])]
-
-
-def _plain_number(text: str) -> str:
-    """`$1,250.` is `1250`, as GSM8K is usually scored. Any other text stays as it is."""
-    found = re.fullmatch(r"\s*(-?)\$?(\d{1,3}(?:,\d{3})+|\d+)(\.\d+)?[.,]?\s*", text)
-    return "".join(found.groups("")).replace(",", "") if found else text
+    return [column_name(name) for name in names if not is_number(name.partition(".")[0])]

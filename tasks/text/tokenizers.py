@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
-from itertools import cycle, pairwise
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
-from mdm import InvalidProblem, Tokenizer, UserError, quote, trusts_remote_code
+from mdm import InvalidProblem, Tokenizer, UserError, quote, tokenizer_of
 
 _LOOKS_SPECIAL = r"\\*<(mask|end|sep|pad\d+)>"
 
@@ -36,9 +36,9 @@ class HuggingFace(Tokenizer):
         super().__init__(vocabulary)
         self.name, self.revision = name, revision
 
-    @property
+    @cached_property
     def theirs(self) -> Any:
-        return load_tokenizer(self.name, self.revision)
+        return tokenizer_of(self.name, self.revision)
 
     def split(self, text: str) -> list[str]:
         return self._known(self.theirs.tokenize(text, split_special_tokens=True), text)
@@ -49,15 +49,15 @@ class HuggingFace(Tokenizer):
     def spell(self, unit: str) -> list[str]:
         return [unit]
 
-    def chat(self, turns: Sequence[str]) -> list[str]:
-        """Its chat template round the user's and the assistant's turns, up to where the next reply begins."""
+    def chat(self, messages: list[dict[str, str]]) -> list[str]:
+        """Its chat template round the messages, up to where the next reply begins."""
         if not self.theirs.chat_template:
             raise UserError(f"The tokenizer {self.name} has no chat template. Use --task.prompt_style plain.")
-        for token in (token for token in self.special_tokens for turn in turns if _unescaped(token) in turn):
+        said = "\n".join(message["content"] for message in messages)
+        for token in (token for token in self.special_tokens if _unescaped(token) in said):
             raise InvalidProblem(f"the text holds {quote(token)}, which in a chat is a special token of {self.name}")
-        messages = [{"role": role, "content": turn} for role, turn in zip(cycle(("user", "assistant")), turns)]
         text = self.theirs.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-        return self._known(self.theirs.tokenize(text), "".join(turns))
+        return self._known(self.theirs.tokenize(text), said)
 
     def opening(self) -> list[str]:
         """The token that it puts before any text, if there is one."""
@@ -81,24 +81,6 @@ class HuggingFace(Tokenizer):
                 f"the tokenizer {self.name} has no token for {quote(unknown)}; choose another --task.tokens"
             )
         return list(map(_escaped, tokens))
-
-
-@cache
-def load_tokenizer(name: str, revision: str | None = None) -> Any:
-    try:
-        from transformers import AutoTokenizer
-    except ImportError:
-        raise UserError(f"--task.tokens {name} needs the extra: pip install '.[transformers]'") from None
-    try:
-        return AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=trusts_remote_code())
-    except Exception as error:  # the hub, the file system and each format raise their own
-        cause = " ".join(str(error).split())[:300]
-        if "trust_remote_code" in str(error):
-            cause = "it needs code from its repository, which runs only with --trust-remote-code."
-        raise UserError(
-            f"--task.tokens is characters, words or a Hugging Face tokenizer, "
-            f"and {quote(name, 200)} cannot be loaded: {cause}"
-        ) from None
 
 
 def _escaped(token: str) -> str:
