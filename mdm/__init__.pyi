@@ -1,16 +1,13 @@
 # The public names. `__init__.py` reads this list, and so do editors and type checkers.
 
-from .api import (
-    build as build,
-    evaluate as evaluate,
-    export as export,
-    harness as harness,
-    load_run as load_run,
+from .api.evaluating import evaluate as evaluate, export as export, harness as harness, load_run as load_run
+from .api.studying import (
+    compare as compare,
     run_audit as run_audit,
     run_study as run_study,
-    train as train,
     write_report as write_report,
 )
+from .api.training import build as build, train as train
 from .config.registry import register as register
 from .data.module import TaskDataModule as TaskDataModule
 from .decoding.base import Decoder as Decoder
@@ -19,6 +16,7 @@ from .decoding.state import DecodingState as DecodingState, Move as Move
 from .denoiser.base import Denoiser as Denoiser
 from .evaluation.metrics import MeanLoss as MeanLoss, SolvedByStratum as SolvedByStratum, TokenAccuracy as TokenAccuracy
 from .evaluation.solution import Solution as Solution, Step as Step
+from .findings.finding import Finding as Finding
 from .masking.base import (
     LastingMasking as LastingMasking,
     Masking as Masking,

@@ -140,7 +140,8 @@ class Program(Task):
         """The lines in an order in which they can be worked out, each beside its value."""
         texts, depths = prompt.split(), _depths(parse(prompt))
         in_order = sorted(range(len(texts)), key=depths.__getitem__)
-        return Drawing([[Cell(f"{texts[i]:<6}→ "), Cell("".join(units[i : i + 1]), i)] for i in in_order])
+        lines = [[Cell(f"{texts[i]:<6}→ "), Cell("".join(units[i : i + 1]), i)] for i in in_order]
+        return Drawing([[Cell(f"modulo {self.modulus}")], *lines])
 
     def _grow(self, random: Random, chain: int) -> Problem:
         """Each line reads earlier ones, and the first `chain` of them the one before. Then they are shuffled."""

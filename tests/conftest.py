@@ -83,3 +83,9 @@ def inspect(cli):
         return status, [(line["problem"], line["answer"]) for line in json_lines(out)], err
 
     return run
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    """Drawing takes nearly all of a report's time."""
+    monkeypatch.setattr("mdm.report.figure.Figure.images", (b"", b"", b""))

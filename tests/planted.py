@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tiny import ROOT
 
-from mdm.evaluation.statistics import paired_difference, wilson_interval
-from mdm.report.comparison import comparisons
-from mdm.report.sources import read_sources
+from mdm.evaluation.statistics import wilson_interval
+from mdm.findings.comparison import comparisons
+from mdm.findings.sources import read_sources
 
 N = 1000  # test problems in each stratum
 HARDEST = "4+"
@@ -21,20 +21,20 @@ def _template():
 
 
 def planted_results(masking="uniform", seed=0, natural=1.0, **shares):
-    """By decoder, the share of the hardest problems that it solves. Of the others, each solves `natural`."""
+    """By decoder, the share of the hardest problems that it solves, or a share by stratum. Else it solves `natural`."""
     results, shares = deepcopy(_template()), {"oracle": 1.0} | shares
     decoders = sorted(shares, key="oracle".__eq__)
     kinds = {row["stratum"]: row["kind"] for row in results["rows"]}
+    by_stratum = {name: each if isinstance(each, dict) else {HARDEST: each} for name, each in shares.items()}
     rows, diagnosis = [], []
     for decoder in decoders:
         for stratum, kind in kinds.items():
-            right, by_oracle = (round(N * (shares[d] if stratum == HARDEST else natural)) for d in (decoder, "oracle"))
-            both, cell = min(right, by_oracle), {"decoder": decoder, "stratum": stratum, "n": N}
+            right, by_oracle = (round(N * by_stratum[each].get(stratum, natural)) for each in (decoder, "oracle"))
+            cell = {"decoder": decoder, "stratum": stratum, "n": N}
             scores = dict(zip(("ci_low", "ci_high"), wilson_interval(right, N), strict=True))
             rows.append(results["rows"][0] | cell | scores | {"kind": kind, "solved": right / N})
-            gap = paired_difference(both, by_oracle - both, right - both, N - max(right, by_oracle))
-            found = dict(zip(("oracle_gap", "gap_low", "gap_high"), gap, strict=True))
-            found |= {"trajectory_failures": by_oracle - both, "representation_failures": N - max(right, by_oracle)}
+            found = {"oracle_gap": (by_oracle - right) / N, "trajectory_failures": max(by_oracle - right, 0)}
+            found["representation_failures"] = N - max(right, by_oracle)
             diagnosis.append(results["diagnosis"][0] | cell | found)
     results["config"] |= {"masking": {"name": masking}, "seed": seed}
     results["roles"] = {decoder: "oracle" if decoder == "oracle" else "solver_free" for decoder in decoders}
@@ -51,7 +51,7 @@ def arm(masking="uniform", **shares):
     ]
 
 
-def write_study(arms, folder=".", failed=(), **of_each_run):
+def write_study(arms, folder=".", failed=(), learned=None, **of_each_run):
     """`arms` holds the results of each arm by its label. `of_each_run` holds, by key of study.json, a value an arm."""
     runs = [
         {"task": "sums", "arm": label, "run": "gone", "results": results, "curves": {}}
@@ -60,7 +60,8 @@ def write_study(arms, folder=".", failed=(), **of_each_run):
         for results in seeds
     ]
     path = Path(folder, "study.json")
-    path.write_text(json.dumps({"format": 1, "name": "planted", "failed": list(failed), "runs": runs}))
+    study = {"format": 1, "name": "planted", "learned": learned, "failed": list(failed), "runs": runs}
+    path.write_text(json.dumps(study))
     return path
 
 

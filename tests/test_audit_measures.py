@@ -91,8 +91,6 @@ def test_compression():
     assert measures.similarity(first, second) == pytest.approx(550 / sqrt(584 * 521))
     scale = np.array([[10, 20], [1, 2]])  # standardised, they are (0, 1) and (1, 0)
     assert measures.similarity(first, second, [scale, scale]) == 0
-    verdicts = [measures.compression_verdict(share) for share in (0.75, 0.5, 0.49, None)]
-    assert verdicts == ["supported", "undecided", "rejected", None]
 
 
 def test_auroc_is_the_rank_statistic_and_is_near_a_half_for_shuffled_labels():

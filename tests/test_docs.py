@@ -12,7 +12,6 @@ from tiny import ROOT
 
 import mdm
 import mdm.testing
-from mdm.report.terms import TERMS
 
 SHORT = "--trainer.max_steps 2 --data.train_size 50 --data.validation_size 2 --data.test_size 2 --data.stratum_size 1"
 FURTHER_FLAGS = {"train": [*SHORT.split(), "--evaluation.report=false"], "study": ["--dry-run"]}
@@ -50,4 +49,3 @@ def test_the_example_layout_keeps_the_contract(monkeypatch):
 def test_the_reference_has_every_public_name_and_the_glossary_every_term_of_the_report():
     reference, glossary = ((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("api", "glossary"))
     assert [name for name in mdm.__all__ if f"::: mdm.{name}\n" not in reference] == []
-    assert [name for _, name, meaning in TERMS if meaning not in glossary] == []

@@ -19,8 +19,6 @@ from mdm.data.sets import ProblemSets
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import Methods
 from mdm.evaluation.statistics import wilson_interval
-from mdm.report.comparison import comparisons
-from mdm.report.sources import read_sources
 from mdm.run.folder import RunFolder
 from mdm.system.cluster import Cluster
 from mdm.tables.reader import ProblemFile
@@ -133,10 +131,8 @@ def test_a_problem_in_two_rows_counts_once_among_the_pooled_failures():
     failed = [
         line["problem"] for line in json_lines((run.path / "eval/predictions.jsonl").read_text()) if not line["solved"]
     ]
-    (compared,) = comparisons(read_sources([run.path]).entries)
-    pooled = sum(
-        compared.total("uniform", "confidence", f"{kind}_failures") for kind in ("trajectory", "representation")
-    )
+    (row,) = run.results["pooled"]
+    pooled = row["trajectory_failures"] + row["representation_failures"]
     assert pooled == len(set(failed)) < len(failed)
 
 

@@ -18,9 +18,9 @@ from mdm.config.resolve import resolve
 from mdm.decoding.confidence import Confidence
 from mdm.denoiser.calling import Predictor
 from mdm.evaluation.schemas import Failure, Prediction, Replay
+from mdm.findings.comparison import comparisons
+from mdm.findings.sources import read_sources
 from mdm.masking.uniform import Uniform
-from mdm.report.comparison import comparisons
-from mdm.report.sources import read_sources
 from mdm.run.audit_schemas import Audit, ProblemRecord
 from mdm.run.schemas import Results
 from mdm.training.module import masked_loss
@@ -99,7 +99,7 @@ def test_a_decoders_role_comes_from_its_class_and_not_from_its_label(tiny_run):
     assert list(results["roles"].values()) == ["oracle", "oracle", "solver_free", "solver_free", "diagnostic"]
     (new,) = comparisons(read_sources([Path("e")]).entries)
     (old,) = comparisons(read_sources([Path(__file__).parent / "fixtures/release-1/puma/eval"]).entries)
-    assert (new.decoder, new.remedies) == (old.decoder, old.remedies) == ("confidence", ["remask"])
+    assert new.entries[0].decoders == old.entries[0].decoders == ["confidence", "remask"]
 
 
 def test_a_masking_chooses_what_is_shown_and_what_is_scored():

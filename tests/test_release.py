@@ -13,8 +13,8 @@ from processes import Job
 from tiny import ROOT, TINY, assert_same_predictions, assert_same_weights, checkpoint_of, metrics_of, text_of_page
 
 import mdm
-from mdm.report.comparison import comparisons
-from mdm.report.sources import read_sources
+from mdm.findings.comparison import comparisons
+from mdm.findings.sources import read_sources
 
 FIRST, SECOND, THIRD = (ROOT / f"tests/fixtures/release-{number}" for number in (1, 2, 3))
 PLUGINS = [FIRST / "plugins.py", THIRD / "plugins.py"]

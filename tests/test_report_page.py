@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 from playwright.sync_api import sync_playwright
-from tiny import HOSTILE, json_lines
+from tiny import HOSTILE, ROOT, json_lines
 
 import mdm
-from mdm.report.terms import TERMS
 
 pytestmark = pytest.mark.skipif(shutil.which("chromium") is None, reason="Chromium is not installed")
 
@@ -45,12 +44,12 @@ def opened(browser, run):
     """Opens the page offline. No test may see an error in it, or a request."""
     pages, trouble = [], []
 
-    def open_page(**options):
+    def open_page(path=run.parent / "report.html", **options):
         pages.append(page := browser.new_page(offline=True, **options))
         page.on("pageerror", trouble.append)
         page.on("console", lambda message: trouble.append(message.text))
         page.on("request", lambda request: request.url.startswith(("data:", "file:")) or trouble.append(request.url))
-        page.goto((run.parent / "report.html").as_uri())
+        page.goto(path.absolute().as_uri())
         return page
 
     yield open_page
@@ -65,42 +64,43 @@ def replay_shown(page):
     ]
 
 
-def test_it_opens_with_the_task_and_its_figure_and_keeps_text_as_text(opened):
-    page = opened(viewport={"width": 1200, "height": 700})
-    assert (page.title(), page.locator("h2").all_inner_texts()) == ("Report", [HOSTILE])
-    assert "Difficulty is the longest run of columns" in page.locator("section p").first.inner_text()
-    assert re.search(rf"{re.escape(HOSTILE)}.* solves [\d.]+%", page.locator(".headline").inner_text())
-    tops = [
-        page.locator(part).first.bounding_box()["y"] for part in ("img", ".headline", "table", ".replay", ".answer")
-    ]
-    assert tops == sorted(tops)
-    assert tops[1] < 700
+def test_users_text_stays_text(opened):
+    page = opened()
+    assert (page.title(), page.locator("section h2").all_inner_texts()) == ("Report", [f"addition-{HOSTILE}"])
+    assert HOSTILE in page.locator("td").first.inner_text()
     assert HOSTILE in page.locator(".replay script").evaluate(
         "s => JSON.parse(s.textContent).map(r => r.reference[0][0][0])"
     )
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert page.locator("figure h3").first.inner_text() == "Accuracy against difficulty"
 
 
-def test_terms_and_names_explain_themselves_where_they_stand(opened):
-    page = opened()
-    meanings = {meaning for _, _, meaning in TERMS}
-    titles = page.locator("abbr").evaluate_all("terms => terms.map(term => term.title)")
-    assert len(set(titles)) > 8
-    assert set(titles) <= meanings
-    arm, decoder = page.locator(".headline code").all()
-    assert (arm.inner_text(), decoder.inner_text()) == (HOSTILE, "confidence")
-    decoder.click()  # as on a touch screen
-    assert decoder.get_attribute("title") in decoder.evaluate("name => getComputedStyle(name, '::after').content")
+def test_the_demos_page_opens_with_its_findings_and_prints_to_twelve_pages(opened):
+    demo = ROOT / "docs/results/demo.json"
+    path, findings = mdm.write_report(demo), mdm.compare(demo)
+    for width, height, count in ((1280, 900, len(findings)), (390, 844, 1)):
+        page = opened(path, viewport={"width": width, "height": height})
+        shown = page.locator(".findings li")
+        assert [each.get_attribute("data-verdict") for each in shown.all()] == [each.verdict for each in findings]
+        assert max(each.bounding_box()["y"] + each.bounding_box()["height"] for each in shown.all()[:count]) < height
+        assert "confidence shortcut" in page.locator("header dfn").all_inner_texts()
+    assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 12
+
+
+def test_an_audits_page_opens_with_its_verdict_and_lists_the_answers_to_review(opened):
+    audit = next((ROOT / "tests/fixtures/release-1").rglob("audit.json"))
+    page = opened(mdm.write_report(audit.parent.parent))
+    assert "give its wrong answers away?" in page.locator(".findings li").first.inner_text()
+    listed = page.locator("[data-table=review] td:first-child").all_inner_texts()
+    assert listed == [line["problem"] for line in json_lines(audit.with_name("review.jsonl").read_text())]
 
 
 def test_each_file_downloads_as_it_is_in_the_folder(opened, run):
     page = opened()
     names = page.locator("a[download]").evaluate_all("links => links.map(link => link.download)")
-    assert sorted(names) == sorted(path.name for path in run.parent.glob("report-files/*/*"))
+    assert sorted(names) == sorted(path.name for path in run.parent.glob("report-files/*"))
     with page.expect_download() as started:
-        page.get_by_role("link", name="summary.csv").click()
-    assert Path(started.value.path()).read_bytes() == next(run.parent.glob("report-files/*/summary.csv")).read_bytes()
+        page.locator("[data-table=scores] a", has_text="CSV").click()
+    assert Path(started.value.path()).read_bytes() == next(run.parent.glob("report-files/*-scores.csv")).read_bytes()
 
 
 def test_the_replay_counts_steps_as_the_files_do_and_ends_at_the_answers(opened, run):
@@ -110,9 +110,10 @@ def test_the_replay_counts_steps_as_the_files_do_and_ends_at_the_answers(opened,
         json_lines((run / f"eval/{name}.jsonl").read_text()) for name in ("failures", "predictions")
     )
     wrong = next(line["first_wrong"] for line in failures if line["id"] == replay["id"])
-    assert f"First wrong commit, at step {wrong['step']}: blank {wrong['position']} " in board.inner_text()
+    assert f"The first mistake that stays is at step {wrong['step']}: blank {wrong['position']} " in board.inner_text()
     assert board.locator(".wrong").all_inner_texts() == [wrong["token"]]
-    page.get_by_label("One step back").click()
+    board.click()
+    page.keyboard.press("ArrowLeft")
     assert board.locator(".wrong").count() == 0
     page.get_by_role("button", name="Play").click()
     page.get_by_text("Step 5:").first.wait_for()
@@ -155,7 +156,8 @@ def test_on_a_phone_nothing_is_cut_off_and_the_figures_can_be_read(opened):
     table = page.locator(".scroll").first
     table.evaluate("table => table.scrollTo(10000, 0)")
     assert table.evaluate("table => table.scrollLeft") > 0
-    assert table.locator("tbody .names").first.bounding_box()["x"] >= 0
+    assert table.locator("tbody td").first.bounding_box()["x"] >= 0
+    page.get_by_text("Scroll the table sideways").first.wait_for()
 
 
 def test_on_a_desk_no_table_is_cut_off(opened):
@@ -179,9 +181,8 @@ def test_there_is_a_dark_theme(opened):
 
 def test_in_print_every_table_is_whole_and_the_marks_stay(opened):
     page = opened(viewport={"width": 700, "height": 1000}, color_scheme="dark")  # A4, less its margins
-    assert page.locator("details:not([open])").count() > 0
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
     page.emulate_media(media="print")
-    page.evaluate("dispatchEvent(new Event('beforeprint'))")
     for table in page.locator("table").all():
         box = table.bounding_box()
         assert table.is_visible()

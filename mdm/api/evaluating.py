@@ -170,8 +170,8 @@ def export(
 
 def assess_and_report(model: Experiment, methods: list[Method], cluster: Cluster, out: Path | None) -> Results:
     def add_report(folder: Path) -> None:
+        from mdm.findings.sources import sources_of_evaluation
         from mdm.report.page import write_page
-        from mdm.report.sources import sources_of_evaluation
 
         write_page(sources_of_evaluation(folder, model.folder.path if model.folder else folder), folder / "report.html")
 

@@ -1,8 +1,9 @@
-"""`mdm.run_study`, `mdm.run_audit` and `mdm.write_report`."""
+"""`mdm.run_study`, `mdm.run_audit`, `mdm.compare` and `mdm.write_report`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from mdm.api.arguments import Plugins, file_key, listed
 from mdm.config.registry import with_users_code
 from mdm.config.resolve import checked_section, flatten
 from mdm.config.settings import DataSettings, TrainerSettings
+from mdm.findings.finding import Finding
 from mdm.run.audit_schemas import Audit
 from mdm.run.loading import load_experiment
 from mdm.run.results import folder_for
@@ -18,6 +20,8 @@ from mdm.run.trained import Run
 from mdm.system.cluster import device_named
 from mdm.system.errors import UserError
 from mdm.system.storage import file_name
+
+Folders = Run | str | Path | Sequence[Run | str | Path]
 
 
 def run_study(
@@ -94,9 +98,25 @@ def run_audit(
     return found
 
 
-def write_report(folders: Run | str | Path | Sequence[Run | str | Path], out: str | Path = "report.html") -> Path:
+def write_report(folders: Folders, out: str | Path = "report.html") -> Path:
     """Makes one HTML page from runs, evaluations, studies and audits, and returns its path."""
     from mdm.report import page
 
-    page.write_report([each.path if isinstance(each, Run) else Path(each) for each in listed(folders)], Path(out))
+    page.write_report(_paths(folders), Path(out))
     return Path(out)
+
+
+def compare(folders: Folders) -> list[Finding]:
+    """What runs, evaluations, studies and audits show: the findings that `mdm report` prints, as data."""
+    from mdm.findings.audits import findings_of_audit
+    from mdm.findings.comparison import comparisons
+    from mdm.findings.questions import findings_of
+    from mdm.findings.sources import read_sources
+
+    sources = read_sources(_paths(folders))
+    found = [findings_of_audit(audit) for audit, _ in sources.audits]
+    return [*chain(*found, *map(findings_of, comparisons(sources.entries)))]
+
+
+def _paths(folders: Folders) -> list[Path]:
+    return [each.path if isinstance(each, Run) else Path(each) for each in listed(folders)]

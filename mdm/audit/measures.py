@@ -113,12 +113,6 @@ def similarity(first: np.ndarray, second: np.ndarray, scales: Sequence[np.ndarra
     return cosine(first, second)
 
 
-def compression_verdict(share_alike: float | None) -> str | None:
-    if share_alike is None:
-        return None
-    return "supported" if share_alike >= 0.75 else "rejected" if share_alike < 0.5 else "undecided"
-
-
 def cosine(first: np.ndarray, second: np.ndarray) -> float | None:
     lengths = float(np.linalg.norm(first) * np.linalg.norm(second))
     return float(np.vdot(first, second)) / lengths if 1e-8 < lengths < math.inf else None

@@ -141,7 +141,6 @@ def reasoning_modes(records: Sequence[ProblemRecord], calibration: Calibration) 
             "alike": share["mean"],
             "undefined": share["undefined"],
             "mismatched": alike(mode, form, shift=1)["mean"],
-            "verdict": measures.compression_verdict(share["mean"]),
         }
 
     return {

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    from mdm.api import run_audit
+    from mdm.api.studying import run_audit
     from mdm.report.audit import audit_sections
     from mdm.report.terminal import findings_text
 
@@ -44,4 +44,4 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         overrides=given(data__skip_invalid=arguments.skip_invalid) | overrides,
         **given(**{name: getattr(arguments, name) for name in names}),
     )
-    stdout.print(findings_text(audit_sections([found], with_plots=False)))
+    stdout.print(findings_text(audit_sections([(found, [])])))

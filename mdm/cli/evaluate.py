@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    from mdm.api import evaluate
+    from mdm.api.evaluating import evaluate
 
     results = evaluate(
         arguments.run,

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    from mdm.api import export
+    from mdm.api.evaluating import export
 
     refuse_overrides(arguments, overrides, "denoiser.model", "task.tokens")
     export(

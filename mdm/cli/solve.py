@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    from mdm.api import load_run
+    from mdm.api.evaluating import load_run
     from mdm.cli.frames import replay
     from mdm.system.text import require_decoded, to_text
 

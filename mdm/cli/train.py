@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         _print_config(arguments, overrides)
         return
 
-    from mdm.api import train
+    from mdm.api.training import train
 
     trained = train(
         arguments.config,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -12,18 +12,11 @@ class Estimate(NamedTuple):
     """The ends are None where there is no interval."""
 
     value: float
-    low: float | None
-    high: float | None
-
-    @property
-    def sign(self) -> int:
-        """1 or -1 if the interval excludes zero, and otherwise 0."""
-        if self.low is None or self.high is None:
-            return 0
-        return (self.low > 0) - (self.high < 0)
+    low: float | None = None
+    high: float | None = None
 
 
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     """The score interval, which stays honest at 0% and 100%."""
     z = NormalDist().inv_cdf(0.975)
     centre = (successes + z**2 / 2) / (trials + z**2)
@@ -46,17 +39,6 @@ def paired_difference(both: int, first_only: int, second_only: int, neither: int
 
     p, q = first / n, second / n
     return Estimate(p - q, p - q - reach(p - low_1, high_2 - q), p - q + reach(high_1 - p, q - low_2))
-
-
-def mean_over_seeds(values: Sequence[float], least_spread: float = 0.0) -> Estimate:
-    """With Student's interval, for a standard deviation of at least `least_spread`. One seed has none."""
-    from scipy.special import stdtrit
-
-    mean = fmean(values)
-    if len(values) < 2:
-        return Estimate(mean, None, None)
-    reach = float(stdtrit(len(values) - 1, 0.975)) * max(stdev(values), least_spread) / math.sqrt(len(values))
-    return Estimate(mean, mean - reach, mean + reach)
 
 
 def kendall_tau(first: Sequence[int], second: Sequence[int]) -> float | None:

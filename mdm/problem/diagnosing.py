@@ -12,7 +12,7 @@ class DiagnosisHooks:
     """A diagnosis needs only `Task.order`. Each of these makes it say more."""
 
     description: ClassVar[str | None] = None  # a sentence for reports: what the task is, and what difficulty counts
-    caveat: ClassVar[str | None] = None  # what a reader of the oracle's scores must know; shown beside them
+    caveat: ClassVar[str | None] = None  # why the oracle's scores are no evidence; no verdict then rests on them
     error_facts: ClassVar[Mapping[str, str]] = {}  # for reports: what each fact of `describe_error` means
 
     def other_order(self, problem: Problem, name: str) -> Sequence[int]:

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from mdm.findings.comparison import comparisons
+from mdm.findings.sources import Sources, read_sources, reading
 from mdm.report.audit import audit_sections
-from mdm.report.comparison import comparisons
-from mdm.report.section import Section, comparison_section, snapshots_section
-from mdm.report.sources import Sources, read_sources, reading
-from mdm.report.terms import Glossary
+from mdm.report.comparison import comparison_section, snapshots_section
+from mdm.report.figure import Figure
+from mdm.report.section import Section
+from mdm.report.table import Table
 from mdm.system.console import say
 from mdm.system.errors import UserError
 from mdm.system.storage import Output, file_name, write_atomically
@@ -43,24 +45,23 @@ def report_output(out: Path) -> Output:
 
 
 def write_page(sources: Sources, out: Path, sections: Sequence[Section] = ()) -> list[Section]:
-    sections = [*sections] or [*map(comparison_section, comparisons(sources.entries)), *audit_sections(sources.audits)]
+    sections = [*sections] or [*audit_sections(sources.audits), *map(comparison_section, comparisons(sources.entries))]
     folder = out.with_name(f"{out.stem}-files")
-    for section in sections:
-        tables = [*section.main_tables, *section.tables]
-        for files in [plot.files for plot in section.plots] + [table.files for table in tables]:
-            for name, content in files.items():
-                write_atomically(folder / file_name(section.title) / name, content)
 
-    environment = Environment(
-        extensions=["jinja2.ext.do"], autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    def files_of(section: Section, part: Figure | Table) -> dict[str, bytes]:
+        """Their names and captions name the task, so that a paper can hold those of several."""
+        files = part.files(f"{file_name(section.title)}-{part.name}", f"{section.title}. {part.caption}")
+        for name, content in files.items():
+            write_atomically(folder / name, content)
+        return files
+
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["base64"] = _base64
-    script = _asset("replay.js")
+    script = _asset("page.js")
     page = environment.from_string(_asset("page.html")).render(
-        title=f"Study {sources.name}" if sources.name else "Report",
+        sources=sources,
         sections=sections,
-        glossary=Glossary(),
-        failed=sources.failed,
+        files_of=files_of,
         folder=folder.name,
         style=_asset("page.css"),
         script=script,

@@ -1,17 +1,16 @@
-"""Results for a terminal: an evaluation as a table of strata × decoders, and a report's main tables."""
+"""Results for a terminal: an evaluation as a table of strata × decoders, and a report's findings."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rich import box
+from rich import box, table
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
-from rich.table import Table
 from rich.text import Text
 
 from mdm.evaluation.schemas import ResultRow
-from mdm.report.table_formats import shown
+from mdm.report.table import Percent, Table
 from mdm.run.schemas import Results
 
 if TYPE_CHECKING:
@@ -21,94 +20,82 @@ _GAP = 2  # letters between two columns
 
 
 @dataclass(frozen=True)
-class UnwrappedTable:
+class Unwrapped:
     """No cell wraps. The columns that do not fit go into a further table, which repeats those that name a row."""
 
-    heads: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    name_columns: int
+    values: Table
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        widths = [
-            max(map(cell_len, [*head.split(), *cells])) for head, *cells in zip(self.heads, *self.rows, strict=True)
-        ]
-        names = list(range(self.name_columns))
+        heads, rows = [*self.values.columns], self.values.cells
+        widths = [max(map(cell_len, [*head.split(), *cells])) for head, *cells in zip(heads, *rows, strict=True)]
+        names = list(range(self.values.name_columns))
         parts = [[*names]]
-        for column in range(self.name_columns, len(widths)):
+        for column in range(len(names), len(widths)):
             needed = sum(widths[each] + _GAP for each in parts[-1]) + widths[column]
             if needed > options.max_width and parts[-1] != names:
                 parts.append([*names])
             parts[-1].append(column)
+        yield Text(f"\n{self.values.question}", style="bold")
         for part in parts:
-            table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, _GAP - 1), pad_edge=False, show_edge=False)
+            shown = table.Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, _GAP - 1), pad_edge=False, show_edge=False)
             for column in part:
                 side: Any = "left" if column in names else "right"
-                table.add_column(Text(self.heads[column]), justify=side, width=widths[column])
-            for row in self.rows:
-                table.add_row(*(Text(row[column], no_wrap=True) for column in part))
-            yield from (Text(), table)
+                shown.add_column(Text(heads[column]), justify=side, width=widths[column])
+            for row in rows:
+                shown.add_row(*(Text(row[column], no_wrap=True) for column in part))
+            yield from (Text(), shown)
 
 
 def results_table(results: Results) -> Group:
-    length = f"step {results['step']:,}" + (" (shortened)" if results["shortened"] else "")
-    masking = f"{results['masking']} masking" + (" (solver-supervised)" if results["solver_supervised"] else "")
-    title = f"Preset {results['preset']}, {masking}, seed {results['seed']}, {length}"
+    masking = f"{results['masking']} masking" + " (solver-supervised)" * results["solver_supervised"]
+    masking += " (uses a verifier)" * results["verifier_used"]
+    run = f"Preset {results['preset']}, {masking}, seed {results['seed']}"
+    by_title = {
+        f"{run}, step {step:,}{' (shortened)' * results['shortened']}": rows
+        for step, rows in sorted(results.get("snapshots", {results["step"]: results["rows"]}).items())
+    }
+    by_title["Seen in training (no held-out score)"] = results["seen"]
     test_set = results["test_set"]
     footer = [
-        "Percent solved, with Wilson 95% intervals.",
+        "\nThe share solved, with 95% intervals.",
         f"Training problems: {results['training_set']['source']}. Test problems: {test_set['source']}.",
-        *([f"{test_set['skipped']:,} invalid problems were skipped."] if test_set["skipped"] else []),
-        *_paper(results),
-        *_sampled(results),
+        test_set["skipped"] and f"{test_set['skipped']:,} invalid problems were skipped.",
+        *_further_measures(results),
         *results["notes"],
-        *filter(None, [results["caveat"]]),
+        results["caveat"],
     ]
-    tables: list[RenderableType] = [_by_stratum(results["rows"])] if results["rows"] else []
-    if snapshots := results.get("snapshots"):
-        tables = [
-            part for step, rows in snapshots.items() if rows for part in (Text(f"\nStep {step:,}"), _by_stratum(rows))
-        ]
-    if seen := results["seen"]:
-        tables += [Text("\nSeen in training (no held-out score)", style="bold"), _by_stratum(seen)]
-    return Group(Text(title, style="bold"), *tables, Text("\n".join(["", *footer]), style="dim"))
+    tables = (_by_stratum(title, rows) for title, rows in by_title.items() if rows)
+    return Group(*tables, Text("\n".join(map(str, filter(None, footer))), style="dim"))
 
 
 def findings_text(sections: Sequence["Section"]) -> Group:
-    """For a comparison, the short answers and the main tables. For an audit, its findings."""
+    """Each section's findings, and a comparison's first table."""
     parts: list[RenderableType] = []
     for section in sections:
-        parts.append(Text(f"\n{section.title}", style="bold"))
-        if section.findings:
-            bullets = Table.grid(padding=(0, 1))
-            for finding in section.findings:
-                bullets.add_row("•", Text(finding))
-            parts += [bullets, Text(" ".join(section.notes), style="dim")]
-        if section.headline:
-            parts.append(Text(section.headline))
-        parts += [Text(f"{question} {sentences[0]}") for question, sentences in section.conclusions.items()]
-        for table in section.main_tables:
-            parts.append(Text(f"\n{table.title}", style="bold"))
-            parts.append(UnwrappedTable(table.heads, table.formatted(), table.name_columns))
+        bullets = table.Table.grid(padding=(0, 1))
+        for sentence in [*(finding.sentence for finding in section.findings), *section.warnings]:
+            bullets.add_row("•", Text(sentence))
+        about = Text(" ".join([section.introduction, *section.notes]), style="dim")
+        parts += [Text(f"\n{section.title}", style="bold"), about, bullets]
+        if section.kind == "comparison":
+            parts += [Unwrapped(part) for part in section.parts if isinstance(part, Table)][:1]
     return Group(*parts)
 
 
-def _by_stratum(rows: Sequence[ResultRow]) -> UnwrappedTable:
-    cells = {(row["stratum"], row["decoder"]): _solved(row) for row in rows}
-    sizes = {row["stratum"]: row["n"] for row in reversed(rows)}
-    strata, decoders = (list(dict.fromkeys(part)) for part in zip(*cells, strict=True))
-    lines = [[s, f"{sizes[s]:,}", *(cells.get((s, decoder), "–") for decoder in decoders)] for s in strata]
-    return UnwrappedTable(["stratum", "n", *decoders], lines, name_columns=2)
+def _by_stratum(title: str, rows: Sequence[ResultRow]) -> Unwrapped:
+    lines: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        line = lines.setdefault(row["stratum"], {"stratum": row["stratum"], "n": f"{row['n']:,}"})
+        line[row["decoder"]] = Percent(row["solved"], row["ci_low"], row["ci_high"])
+    return Unwrapped(Table("", title, "", [*lines.values()]))
 
 
-def _paper(results: Results) -> Iterator[str]:
+def _further_measures(results: Any) -> Iterator[str]:
     if results["rows"] and (measure := results["config"]["evaluation"]["paper_measure"]):
         for decoder in results["decoders"]:
-            rows: list[Any] = [row for row in results["rows"] if row["decoder"] == decoder]
-            shares = ", ".join(f"{row['stratum']} {shown(row.get(measure), 'percent')}" for row in rows)
+            rows = [row for row in results["rows"] if row["decoder"] == decoder]
+            shares = ", ".join(f"{row['stratum']} {row.get(measure) or 0:.1%}" for row in rows)
             yield f"The paper's measure, {measure.replace('_', ' ')}, by {decoder}: {shares}."
-
-
-def _sampled(results: Results) -> Iterator[str]:
     for row in results["rows"]:
         if "pass_at" in row and row["stratum"] == results["rows"][0]["stratum"]:
             k, share = list(row["pass_at"].items())[-1]
@@ -119,8 +106,3 @@ def _sampled(results: Results) -> Iterator[str]:
     if elbo := results.get("elbo"):
         name = "log-likelihood" if elbo["exact"] else "ELBO"
         yield f"Negative {name}: {elbo['value']:.4f} nats a token (standard error {elbo['standard_error'] or 0:.4f})."
-
-
-def _solved(row: ResultRow) -> str:
-    interval = f"[{100 * row['ci_low']:.1f}, {100 * row['ci_high']:.1f}]"
-    return f"{100 * row['solved']:.1f} {interval:>13}"

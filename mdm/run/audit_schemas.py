@@ -124,7 +124,6 @@ class Compression(TypedDict):
     alike: float | None
     undefined: int
     mismatched: float | None
-    verdict: str | None
 
 
 class ModeSummary(TypedDict):

@@ -12,8 +12,8 @@ from mdm.config.building import decoder_plugins
 from mdm.config.identity import dotted_keys
 from mdm.config.resolve import to_yaml, validate
 from mdm.config.settings import Mark, Settings, keys_marked
+from mdm.findings.sources import STUDY_FILE
 from mdm.report.page import report_output
-from mdm.report.sources import STUDY_FILE
 from mdm.run.checkpoint import load_checkpoint
 from mdm.run.folder import RunFolder
 from mdm.run.loading import settings_of

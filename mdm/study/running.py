@@ -17,9 +17,9 @@ from typing import Any
 import torch
 
 from mdm.config.building import build_decoder
+from mdm.findings.sources import STUDY_FILE, study_entry
 from mdm.report.page import write_report
 from mdm.report.section import Section
-from mdm.report.sources import STUDY_FILE, study_entry
 from mdm.run.folder import RunFolder
 from mdm.run.schemas import STUDY_FORMAT, FailedRun, StudySummary
 from mdm.run.starting import build_experiment, check_hardware, stored_settings

@@ -150,14 +150,14 @@ class Text(Task):
         self._line_format = Template.parse(self.line_format) if self.line_format else None
         counts = "the file's own" if self.difficulty_is == "column" else "the length of the prompt"
         matched = f" Only what {self.answer_pattern} matches last in it must agree." if self.answer_pattern else ""
+        if self.tokens not in ("characters", "words"):
+            name = Path(self.tokens).name if Path(self.tokens).is_absolute() else self.tokens
+            matched += f" An answer is right if {name} cuts it into the same tokens as the file's."
         vars(self).update(
             problem_columns=_header_names(prompt) or PROMPTS,
             answer_columns=_header_names(answer) or ANSWERS,
             description=f"Write the answer that the user's file gives for a prompt.{matched} Difficulty is {counts}.",
         )
-        if self.tokens not in ("characters", "words"):
-            name = Path(self.tokens).name if Path(self.tokens).is_absolute() else self.tokens
-            vars(self)["caveat"] = f"An answer is right if {name} cuts it into the same tokens as the file's."
 
     # What the training file decides
 

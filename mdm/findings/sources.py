@@ -1,66 +1,25 @@
-"""Reads what a report is made from: evaluation folders, runs, studies and audits."""
+"""Reads what findings are made from: evaluation folders, runs, studies and audits."""
 
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from mdm.config.identity import identity
-from mdm.config.resolve import validate
+from mdm.findings.entry import Entry
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit
 from mdm.run.metrics import read_metrics
 from mdm.run.results import audit_from, results_from
-from mdm.run.schemas import RESULTS_FORMAT, STUDY_FORMAT, Curves, FailedRun, Results, StudyRun, StudySummary, checked
+from mdm.run.schemas import RESULTS_FORMAT, STUDY_FORMAT, Curves, FailedRun, StudyRun, StudySummary, checked
 from mdm.system.console import visible, warn
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format
 
 STUDY_FILE, AUDIT_FILE = "study.json", "audit.json"
 
-Part = Literal["rows", "diagnosis", "by_passes"]  # the lists of results.json with a row a decoder and stratum
 _POINTS = 60  # the most that a curve keeps
-
-
-@dataclass(eq=False)
-class Entry:
-    """One evaluation of one run."""
-
-    results: Results
-    curves: Curves
-    folder: Path  # the evaluation's; it may be gone
-    task: str | None = None  # the labels that a study gave it
-    arm: str | None = None
-    sweep: Mapping[str, Any] = field(default_factory=dict)  # as in study.json
-
-    @property
-    def seed(self) -> int:
-        return self.results["seed"]
-
-    @cached_property
-    def training(self) -> dict[str, Any]:
-        """By dotted key, all that decides what is trained, but for the seed."""
-        keys = identity(validate(self.results["config"]), self.results["contents"])
-        return {key: value for key, value in keys.items() if key != "seed"}
-
-    @property
-    def experiment(self) -> dict[str, Any]:
-        """What the seeds of an arm share: the training, and which of its weights were scored."""
-        return self.training | {"checkpoint": self.results["checkpoint"], "weights": self.results["weights"]}
-
-    def row(self, decoder: str, stratum: str, part: Part = "rows") -> Mapping[str, Any] | None:
-        rows: Sequence[Mapping[str, Any]] = self.results[part]
-        return next((r for r in rows if (r["decoder"], r["stratum"]) == (decoder, stratum)), None)
-
-    def replays(self) -> list[dict[str, Any]]:
-        path = self.folder / "replays.jsonl"
-        if not path.exists():
-            return []
-        with reading(path):
-            return [json.loads(line) for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
 
 
 @dataclass
@@ -68,7 +27,7 @@ class Sources:
     name: str | None = None  # of the study, if there is one
     entries: list[Entry] = field(default_factory=list)
     failed: list[FailedRun] = field(default_factory=list)
-    audits: list[Audit] = field(default_factory=list)
+    audits: list[tuple[Audit, list[Any]]] = field(default_factory=list)  # each with its answers to review
 
 
 def read_sources(paths: Sequence[Path]) -> Sources:
@@ -100,6 +59,13 @@ def study_entry(task: str, arm: str, study: Path, run: Path) -> StudyRun:
     )
 
 
+def json_lines(path: Path) -> list[dict[str, Any]]:
+    """Empty if the file is gone, as when study.json travels alone."""
+    with reading(path):
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        return [json.loads(line) for line in lines if line.strip()]
+
+
 @contextmanager
 def reading(
     path: Path | str, errors: tuple[type[Exception], ...] = (ValueError, KeyError, TypeError)
@@ -127,13 +93,15 @@ def _add(sources: Sources, file: Path) -> None:
         sources.failed += _each_text(study["failed"], _without_folders)
         for run in study["runs"]:
             folder = file.parent / run["run"] / "eval"
-            labels = _each_text([run["task"], run["arm"], run.get("sweep", {})], _without_folders)
-            sources.entries.append(Entry(run["results"], run["curves"], folder, *labels))
+            labels = _each_text(
+                {key: run.get(key) for key in ("task", "arm", "sweep", "starts_from")}, _without_folders
+            )
+            sources.entries.append(Entry(run["results"], run["curves"], folder, learned=study.get("learned"), **labels))
     elif "rows" in stored:
         results = results_from(stored, file)
         sources.entries.append(Entry(results, _curves(file.absolute().parent.parent), file.parent))
     else:
-        sources.audits.append(audit_from(stored, file))
+        sources.audits.append((audit_from(stored, file), _printable(json_lines(file.with_name("review.jsonl")))))
 
 
 def _load(path: Path) -> dict[str, Any]:

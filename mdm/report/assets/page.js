@@ -17,10 +17,20 @@ function picture(rows, classOf) {
   return element("pre", "", ...rows.flatMap((row) => [...row.map(cell), "\n"]));
 }
 
-function commit(position, token, probability, before = MASK) {
+function commit(blank, token, probability, before = MASK) {
   const [now, then] = [token, before].map((text) => JSON.stringify(text));
-  const what = token === MASK ? `${then} is taken back` : before === MASK ? `= ${now}` : `changes from ${then} to ${now}`;
-  return `blank ${position} ${what}, probability ${probability.toFixed(3)}`;
+  const what = token === MASK ? `loses its ${then}` : before === MASK ? `gets ${now}` : `changes from ${then} to ${now}`;
+  return `${blank} ${what}, with probability ${probability.toFixed(3)}`;
+}
+
+// Names a position. One that has a line of the picture to itself, as a program's variable has, is named by that line.
+function namesOf({ reference, decodings }) {
+  const names = {};
+  for (const { events, changed } of decodings.flatMap(({ frames }) => frames)) {
+    const row = events.length === 1 && changed.length === 1 && reference.find((cells) => cells.length === 2 && cells[1][1] === changed[0]);
+    if (row && row[0][1] === null) names[events[0][0]] = `the blank after "${row[0][0].trim()}"`;
+  }
+  return (position) => names[position] ?? `blank ${position}`;
 }
 
 // Gives each event the token that it replaces, and each frame its attempt and the units that it rewrites.
@@ -45,7 +55,7 @@ function addHistory(decoding) {
 }
 
 // The state of one decoding after that step.
-function board(decoding, step) {
+function board(decoding, step, nameOf) {
   const frames = decoding.frames.filter((frame) => frame.step <= step);
   const last = frames.at(-1);
   const rejects = last.rejects && last.step === step;
@@ -54,14 +64,14 @@ function board(decoding, step) {
   const { events, changed, rewritten } = last.step === step ? last : { events: [], changed: [], rewritten: [] };
   const wrong = decoding.first_wrong && decoding.first_wrong.step <= step ? decoding.first_wrong : null;
   const classOf = (unit) => (wrong?.unit === unit ? "wrong" : rewritten.includes(unit) ? (rejects ? "rejected" : "changed") : changed.includes(unit) ? "new" : "");
-  const told = events.slice(0, MOST_EVENTS).map((event) => commit(...event));
+  const told = events.slice(0, MOST_EVENTS).map(([position, ...rest]) => commit(nameOf(position), ...rest));
   if (events.length > MOST_EVENTS) told.push(`and ${events.length - MOST_EVENTS} more`);
   const what = rejects ? "the model rejects this answer" : told.join("; ") || "nothing written";
   const attempt = decoding.attempts > 1 ? `, attempt ${last.attempt} of ${decoding.attempts}` : "";
   const notes = [step < 0 ? "The start." : `Step ${step}${attempt}: ${what}.`];
   if (wrong) {
     const early = wrong.premature ? ", before something that it depends on was settled" : "";
-    notes.push(`First wrong commit, at step ${wrong.step}: ${commit(wrong.position, wrong.token, wrong.probability)}${early}.`);
+    notes.push(`The first mistake that stays is at step ${wrong.step}: ${commit(nameOf(wrong.position), wrong.token, wrong.probability)}${early}.`);
   }
   const title = element("h4", "", element("code", "", decoding.decoder), `: ${decoding.solved ? "solved" : "not solved"} in the end`);
   return element("div", "board", title, picture(rows, classOf), ...notes.map((note) => element("p", "note", note)));
@@ -83,7 +93,7 @@ for (const root of document.querySelectorAll(".replay")) {
     const missed = firstWrong() && firstWrong().step <= slider.valueAsNumber ? firstWrong().unit : null;
     const answer = picture(current().reference, (unit) => (unit === missed ? "right" : ""));
     const reference = element("div", "board", element("h4", "", "a right answer"), answer);
-    boards.replaceChildren(...current().decodings.map((decoding) => board(decoding, slider.valueAsNumber)), reference);
+    boards.replaceChildren(...current().decodings.map((decoding) => board(decoding, slider.valueAsNumber, namesOf(current()))), reference);
   };
   const pause = () => {
     timer = clearInterval(timer);
@@ -94,8 +104,8 @@ for (const root of document.querySelectorAll(".replay")) {
     show(step);
   };
   const open = () => {
-    const { run, id, stratum, difficulty, decodings } = current();
-    chosen.textContent = `${run}: problem ${id}, of difficulty ${difficulty}, in the stratum ${stratum}.`;
+    const { run, id, difficulty, decodings } = current();
+    chosen.textContent = `${run}: problem ${id}, of difficulty ${difficulty}.`;
     slider.max = Math.max(...decodings.map(({ frames }) => frames.at(-1).step));
     button("wrong").disabled = !firstWrong();
     button("change").hidden = !changesOfMind().length;
@@ -120,14 +130,17 @@ for (const root of document.querySelectorAll(".replay")) {
     const next = () => (slider.value === slider.max ? pause() : show(slider.valueAsNumber + 1));
     timer = setInterval(next, Math.min(400, 12000 / (Number(slider.max) + 1)));
   };
+  addEventListener("keydown", (event) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const { top, bottom } = root.getBoundingClientRect();
+    if (by && top < innerHeight && bottom > 0 && !event.target.matches("input, select, .scroll")) go(slider.valueAsNumber + by);
+  });
   open();
   addEventListener("pageshow", open); // after Back, a browser may have restored the menu without a word
 }
 
-// A browser prints only the tables that are open.
-let closed = [];
-addEventListener("beforeprint", () => {
-  closed = [...document.querySelectorAll("details:not([open])")];
-  closed.forEach((details) => (details.open = true));
+// A table that is wider than the screen says so.
+const widths = new ResizeObserver((entries) => {
+  for (const { target } of entries) target.nextElementSibling.hidden = target.scrollWidth <= target.clientWidth;
 });
-addEventListener("afterprint", () => closed.forEach((details) => (details.open = false)));
+document.querySelectorAll(".scroll").forEach((table) => widths.observe(table));
