@@ -18,7 +18,7 @@ from mdm.data.splits import draw
 from mdm.evaluation.solving import solve
 from mdm.problem.batch import encode
 from mdm.run.starting import build_experiment
-from mdm.system.memory import keep_freed_memory
+from mdm.system.workers import keep_freed_memory
 
 
 def against_baseline(rounds: int) -> None:

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.harness import DEVICE, Timing, clock
 from mdm.denoiser.dropout import Dropout, attention
 from mdm.system.cluster import has_bf16
-from mdm.system.memory import keep_freed_memory
+from mdm.system.workers import keep_freed_memory
 
 HAS_BF16 = has_bf16(DEVICE)
 

@@ -10,7 +10,7 @@ import torch
 
 import mdm
 from benchmarks.thresholds import RUNS
-from mdm.system.memory import keep_freed_memory
+from mdm.system.workers import keep_freed_memory
 
 
 def sudoku_extreme(rounds: int) -> None:

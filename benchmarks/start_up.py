@@ -7,7 +7,7 @@ import sys
 from benchmarks.harness import clock
 from mdm.config.building import build_part
 from mdm.config.resolve import presets, resolve
-from mdm.data.generation import generate
+from mdm.data.splits import generate
 
 _SUDOKUS = 17_000  # a sample: the preset's half a million take minutes
 

@@ -26,7 +26,7 @@ from mdm.masking.base import TrainingStep
 from mdm.problem.batch import encode
 from mdm.run.experiment import Experiment
 from mdm.run.starting import build_experiment
-from mdm.system.memory import keep_freed_memory
+from mdm.system.workers import keep_freed_memory
 from mdm.training.module import masked_loss
 from mdm.training.optimizer import Optimizer
 

@@ -9,11 +9,20 @@ from .api.studying import (
 )
 from .api.training import build as build, train as train
 from .config.registry import register as register
+from .config.settings import Share as Share
 from .data.module import TaskDataModule as TaskDataModule
-from .decoding.base import Decoder as Decoder
+from .decoding.base import Decoder as Decoder, Rewriter as Rewriter
 from .decoding.network import Network as Network
 from .decoding.state import DecodingState as DecodingState, Move as Move
 from .denoiser.base import Denoiser as Denoiser
+from .denoiser.scores import (
+    certainty as certainty,
+    gumbel as gumbel,
+    log_odds as log_odds,
+    log_probs_of as log_probs_of,
+    quality_of as quality_of,
+    rank_among_masked as rank_among_masked,
+)
 from .evaluation.metrics import MeanLoss as MeanLoss, SolvedByStratum as SolvedByStratum, TokenAccuracy as TokenAccuracy
 from .evaluation.solution import Solution as Solution, Step as Step
 from .findings.finding import Finding as Finding
@@ -34,9 +43,14 @@ from .problem.layout import (
     Specification as Specification,
 )
 from .problem.noise import Noise as Noise
-from .problem.records import Line as Line, column_name as column_name
 from .problem.strata import Stratum as Stratum
-from .problem.task import Problem as Problem, Symmetry as Symmetry, Task as Task
+from .problem.task import (
+    Line as Line,
+    Problem as Problem,
+    Symmetry as Symmetry,
+    Task as Task,
+    column_name as column_name,
+)
 from .problem.tokenizer import Tokenizer as Tokenizer
 from .run.trained import Run as Run
 from .system.errors import (

@@ -19,11 +19,10 @@ from typing import get_args
 
 import torch
 
+from mdm import Layout, Problem, Task
 from mdm.config.registry import build_layout
 from mdm.data.splits import Split, draw, stream
 from mdm.problem.batch import encode
-from mdm.problem.layout import Layout
-from mdm.problem.task import Problem, Task
 from mdm.system.errors import MissingAbility
 
 __all__ = ["CHECKS", "check_task"]
@@ -60,7 +59,8 @@ def canonical_agrees_with_solve(task: Task, problems: Given = None) -> None:
     if not task.can("solve"):
         return
     first_of: dict[str, Problem] = {}
-    for problem in _sample(task, problems):
+    # Drawing distinct problems would hide just those that `canonical` takes for one.
+    for problem in problems or islice(draw(task, 0, None, disjoint=False), 5 * _COUNT):
         form, solved = task.canonical(problem.prompt), task.solve(problem.prompt)
         _require(task.canonical(solved.prompt) == form, f"`solve` changes the canonical form of {problem}")
         other = first_of.setdefault(form, solved)

@@ -14,7 +14,9 @@ from mdm.cli import main
 PATIENCE = 180  # seconds: a guard against hanging, not a measure of speed
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["mdm.api", "mdm.run.assessment", "mdm.training.in_folder", "torch._dynamo"])
+_context.set_forkserver_preload(
+    ["mdm.api.training", "mdm.api.studying", "mdm.run.assessment", "mdm.training.in_folder", "torch._dynamo"]
+)
 
 
 def free_port():

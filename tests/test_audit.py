@@ -53,9 +53,9 @@ def test_the_noise_finds_the_one_layer_that_matters(cli):
     status, out, _ = cli("audit", run, "--batch-size", 32)
     harmed = {row["layer"] for row in audit_of(run / "audit")["noise"]["rows"] if row["importance"][0] > 0}
     assert (status, harmed) == (0, {3})
-    assert "most of all in layer 3" in " ".join(out.split())
+    assert "give its wrong answers away?" in " ".join(out.split())
     page = (run / "audit/report.html").read_text()
-    assert all(title in page for title in ("Accuracy against difficulty", "The four outcomes", "Noise by layer"))
+    assert all(title in page for title in ("Which problems does the model", "Which layers does the answer need?"))
 
 
 def test_a_deterministic_model_is_not_called_stable(cli, tiny_run, no_page):

@@ -13,7 +13,7 @@ from tiny import json_lines
 import mdm
 from mdm.audit.language import load_subject
 from mdm.audit.options import Options
-from mdm.audit.word_problems import read_word_problems
+from mdm.audit.problems import read_word_problems
 from mdm.problem.task import Problem
 
 ROWS = [
@@ -112,9 +112,9 @@ def test_a_spreadsheets_file_reads_as_the_json_does(data):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ('{"question": "Why?", "answer": "Because."}', "line 9: the answer ends with 'Because.'"),
-        ('{"question": "Why?"}', "line 9: the row has no `answer`"),
-        ('{"answer": "#### 1"}', "line 9: the row has no `question`"),
+        ('{"question": "Why?", "answer": "Just so."}', "line 9: --task.answer_pattern finds nothing"),
+        ('{"question": "Why?"}', "line 9: the row has no answer"),
+        ('{"answer": "#### 1"}', "line 9: none of the fields"),
         ('{"question": "Wh', "line 9: the line is not one JSON object"),
     ],
 )

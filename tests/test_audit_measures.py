@@ -9,11 +9,11 @@ import torch
 from scipy.stats import mannwhitneyu
 
 from mdm.audit import measures
-from mdm.audit.detection import accuracy_of_the_rest, auroc, detection
+from mdm.audit.detection import auroc, detection
 from mdm.audit.options import Options
+from mdm.audit.problems import read_word_problems
 from mdm.audit.subject import Recording, add_noise, profiles
 from mdm.audit.summary import entropies
-from mdm.audit.word_problems import final_answer, read_word_problems
 
 
 def run(vectors=((1, 0),), path=0, norms=(), updates=()):
@@ -105,26 +105,6 @@ def test_auroc_is_the_rank_statistic_and_is_near_a_half_for_shuffled_labels():
     assert (found["undefined"], found["over_confidence"][1] > 0) == (1, True)
     assert found["shuffled"] == pytest.approx([0.5, 0.44, 0.56], abs=0.015)
     assert detection([1, 2], [1, 2], [True, True], rng)["auroc"] is None
-
-
-def test_flagging_takes_the_least_trusted_and_splits_ties():
-    curve = accuracy_of_the_rest([0.1, 0.5, 0.5, 0.9], [False, False, True, True])
-    assert [curve[index] for index in (0, 5, 10, 15)] == pytest.approx([2 / 4, 2 / 3, 1.5 / 2, 1])
-
-
-@pytest.mark.parametrize(
-    ("text", "number"),
-    [
-        ("She has 1,200 of them, so $1,250.50.", "1250.50"),
-        ("The answer is -7. That took 3 steps.", "-7"),
-        ("#### 72\n\nQuestion 2", "72"),
-        ("\\boxed{42}, from 6 and 7", "42"),
-        ("100", "100"),
-        ("none.", "none."),
-    ],
-)
-def test_the_number_that_a_reply_gives(text, number):
-    assert final_answer(text) == number
 
 
 def test_our_forms_give_the_reference_figures_on_gsm8k(public):

@@ -24,8 +24,9 @@ from tiny import (
 )
 
 import mdm
+from mdm.config import registry
 from mdm.config.resolve import resolve
-from mdm.decoding.left_to_right import LeftToRight
+from mdm.decoding.blind import LeftToRight
 from mdm.evaluation.evaluator import Attempt
 from mdm.evaluation.sampling import majority_is_right, negative_elbos, pass_at
 from mdm.run.starting import build_experiment
@@ -46,7 +47,7 @@ def test_the_baseline_has_the_same_size_and_the_same_first_weights():
 )
 def test_a_causal_model_sees_only_the_past_and_its_cache_changes_nothing(task, layout):
     parts = {"denoiser": "causal", "masking": "next_token", "denoiser.layers": 2, "data.train_size": 20}
-    setup, data = parts_for({"task": task, "layout": layout} | parts)
+    setup, data = parts_for({"task": task, "layout": layout, "evaluation.settle": False} | parts)
     denoiser, batch = setup.denoiser.eval(), next(batches_of(data)).fresh
     for weight in denoiser.hidden_matrices():
         torch.nn.init.normal_(weight, std=0.3)
@@ -70,7 +71,7 @@ def test_a_study_from_python_compares_the_baseline_on_a_users_file():
         "overrides": {"trainer.max_steps": 3, "evaluation": {"samples": 2, "elbo": True, "report": False}},
     }
     page = text_of_page(mdm.run_study(study, seeds=[0], out="study"))
-    parts = ("diffusion with confidence", "baseline with left_to_right", "pass@2", "upper bound", "exact")
+    parts = ("diffusion (set apart) confidence", "baseline (set apart) left_to_right", "pass@2", "negative ELBO")
     assert [part for part in parts if part not in page] == []
     baseline = mdm.load_run("study/runs/words/baseline/seed0")
     assert baseline.solve("abc") == baseline.solve("abc", decoder="left_to_right")
@@ -85,7 +86,8 @@ def test_pass_at_k_is_the_share_of_subsets_with_a_right_answer():
 
 def test_the_majority_vote_splits_a_tie():
     votes = ("aab", "abb", "ab", "abcc")
-    shares = [majority_is_right([Attempt(0, a, a == "a", False, 0, 0, 0, False) for a in each]) for each in votes]
+    task = registry.build("task", "text", {})
+    shares = [majority_is_right(task, [Attempt(0, a, a == "a", False, 0, 0, 0, False) for a in each]) for each in votes]
     assert shares == [1, 0, 0.5, 0]
 
 
@@ -173,7 +175,8 @@ def test_learned_positions_cannot_grow_and_the_message_says_what_can(cli):
 def test_init_from_starts_at_the_evaluated_weights_and_then_stands_alone(cli, tiny_run):
     shutil.copytree(tiny_run, "source")
     assert cli("train", "--init-from", "source", "--out", "run", "--masking", "puma", "--skip-training")[0] == 0
-    torch.testing.assert_close(checkpoint_of("run")["weights"], checkpoint_of("source", "best")["ema"], rtol=0, atol=0)
+    begun = mdm.load_run("run").denoiser.state_dict()
+    torch.testing.assert_close(begun, checkpoint_of("source", "best")["ema"], rtol=0, atol=0)
     whole = mdm.train(init_from="source", overrides={"masking": "puma"}, skip_evaluation=True)
     shutil.rmtree("source")
     assert_same_weights(mdm.train(out="run", resume=True).path, whole.path)

@@ -8,7 +8,8 @@ from mdm.config import registry
 from mdm.config.resolve import resolve
 from mdm.system.console import say, stdout
 
-STACKED = ["strong/maze", "gpu/maze"]
+LONGER = {"max_steps": 20_000, "save_interval": 5000, "log_every_n_steps": 200}
+STACKED = ["strong/maze", {"preset": "longer", "trainer": LONGER, "optimizer.ema_decay": 0.999}]
 
 
 def test_shortening_stacked_presets_rescales_what_the_later_one_set():

@@ -1,6 +1,7 @@
 """One suite over every task and layout, and proof that its checks can fail."""
 
 import inspect
+import zlib
 from itertools import islice
 from random import random
 
@@ -65,7 +66,7 @@ FAULTS = {
     "two splits may share it": faulty(canonical=lambda self, prompt: f"{prompt} {random()}"),
     "could be drawn": faulty(canonical=lambda self, prompt: "all alike"),
     "`solve` changes the canonical": faulty(solve=lambda self, prompt: Addition.solve(self, "1+1")),
-    "`canonical` takes": faulty(canonical=lambda self, prompt: prompt[:1]),
+    "`canonical` takes": faulty(canonical=lambda self, prompt: str(zlib.crc32(prompt.encode()) % 40)),
     "`solve` gave": faulty(solve=lambda self, prompt: mdm.Problem(prompt, "0", 0)),
     "back from": faulty(join=lambda self, prompt, units: "".join(reversed(units))),
     "rejects the reference": faulty(verify=lambda self, problem, answer: False),

@@ -11,8 +11,8 @@ from tiny import TINY, batches_of, layout_of
 from mdm.config.resolve import resolve
 from mdm.data import generation
 from mdm.data.sets import ProblemSets
-from mdm.data.splits import keys_of
 from mdm.data.training_set import TrainingSet, rows_of
+from mdm.problem.keys import keys_of
 from mdm.system.cluster import Cluster
 
 CPU = Cluster(torch.device("cpu"))
@@ -62,7 +62,7 @@ def test_a_cached_set_is_not_generated_again_unless_it_is_damaged(tmp_path, monk
     (path,) = tmp_path.glob("*.gz")
     path.write_bytes(path.read_bytes()[:-20])
     assert sets_for().training == first
-    assert f"{path} are damaged" in capsys.readouterr().err
+    assert f"{path} is damaged" in capsys.readouterr().err
     assert sets_for(task__digits=5).training != first
 
 

@@ -21,7 +21,7 @@ from mdm.evaluation.diagnosis import Diagnosis
 from mdm.evaluation.evaluator import Evaluator
 from mdm.evaluation.methods import Methods
 from mdm.evaluation.solution import Commit
-from mdm.evaluation.statistics import kendall_tau, mean_over_seeds, paired_difference
+from mdm.evaluation.statistics import kendall_tau, paired_difference
 from mdm.system.cluster import Cluster
 
 
@@ -136,18 +136,6 @@ def test_the_paired_interval_matches_newcombes_example_and_keeps_its_level():
     tables = stats.multinomial(60, [0.6, 0.2, 0.05, 0.15], seed=0).rvs(2000).tolist()
     covered = [low <= 0.15 <= high for _, low, high in (paired_difference(*table) for table in tables)]
     assert 0.935 < sum(covered) / len(covered) < 0.975
-
-
-def test_the_interval_over_seeds_is_students():
-    values = [0.3, 0.1, 0.25]
-    assert mean_over_seeds(values)[1:] == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
-    assert [mean_over_seeds(v).sign for v in (values, [0.3, 0.31, 0.29], [-0.3, -0.31], [0.3], [0, 0])] == [
-        0,
-        1,
-        -1,
-        0,
-        0,
-    ]
 
 
 def test_an_evaluation_is_diagnosed_even_if_the_oracle_is_not_listed(tiny_run, tmp_path):

@@ -37,7 +37,7 @@ def test_replay_on_several_devices_is_refused_before_any_work(cli):
 def test_data_is_generated_once(monkeypatch):
     monkeypatch.setenv("MDM_CACHE", "cache")
     Path("counted.py").write_text(
-        "import mdm, mdm.data.generation as generation\n"
+        "import mdm, mdm.data.splits as generation\n"
         "original = generation.draw\n"
         "def draw(task, seed, split, *rest, **options):\n"
         "    print('drawing', split, flush=True)\n"
@@ -50,7 +50,7 @@ def test_data_is_generated_once(monkeypatch):
 def test_ranks_placed_by_slurms_variables_train_one_model():
     Job(*training("one")).succeed()
     output = Job(*training("two"), ranks=2, slurm=True).succeed()
-    assert output.count("Percent solved") == 1
+    assert output.count("The share solved") == 1
     assert_same_weights("one", "two", tolerance=1e-5)
 
 

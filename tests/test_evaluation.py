@@ -104,7 +104,7 @@ def test_a_file_gets_its_own_folder_with_its_skips_and_a_warning_of_overlap(cli,
     status, out, err = cli("evaluate", run, "--data", "mine.txt", "--skip-invalid", "--decoders", "random:per_pass=2")
     results = mdm.load_run(run).results("eval-mine")
     assert status == 0
-    assert "1 of these 2 problems were in the training set" in err
+    assert "1 of these 2 problems trained the model" in err
     assert "random:per_pass=2" in out
     assert (results["test_set"]["skipped"], results["test_set"]["skipped_problems"][0]["line"]) == (1, 2)
     assert [results["rows"][0][key] for key in ("stratum", "n", "passes")] == ["all", 1, 3]
@@ -131,7 +131,7 @@ def test_a_problem_in_two_rows_counts_once_among_the_pooled_failures():
     failed = [
         line["problem"] for line in json_lines((run.path / "eval/predictions.jsonl").read_text()) if not line["solved"]
     ]
-    (row,) = run.results["pooled"]
+    (row,) = run.results()["pooled"]
     pooled = row["trajectory_failures"] + row["representation_failures"]
     assert pooled == len(set(failed)) < len(failed)
 

@@ -161,7 +161,7 @@ def test_a_run_that_was_cut_short_says_so_wherever_its_score_goes(cli, tiny_run)
 
 def test_logits_that_are_not_finite_end_an_evaluation(cli, tiny_run):
     stored = torch.load(tiny_run / "checkpoints/last.ckpt")
-    stored["state_dict"]["ema.norm.weight"] += 1e38
+    stored["state_dict"]["ema.norm.weight"][0] = torch.inf
     torch.save(stored, "model.ckpt")
     for command in (["evaluate", "model.ckpt"], ["solve", "model.ckpt", "1+2"]):
         status, _, err = cli(*command)
@@ -251,7 +251,7 @@ def test_validation_rows_are_not_held_out():
     run = mdm.train(
         TINY,
         overrides={
-            "data": {"train_file": "sums.txt", "validation_size": 100, "stratum_size": 100},
+            "data": {"train_file": "sums.txt", "validation_size": 100, "stratum_size": 100, "test_size": 100},
             "trainer.max_steps": 2,
         },
     )

@@ -41,7 +41,7 @@ class Counting(mdm.Denoiser):
 
 def test_any_decoder_hands_a_denoiser_its_carry_as_rows_finish():
     batch = batch_of([[0] * 3] * 2, maskable=[[0, 1, 0], [1, 1, 1]])
-    decoded = decode(Counting(SimpleNamespace(endings=[])), Confidence(), batch, noise_for(2))
+    decoded = decode(Counting(SimpleNamespace(endings=[], fillers=[])), Confidence(), batch, noise_for(2))
     assert decoded.tokens.tolist() == [[0, 0, 0], [0, 1, 2]]
 
 

@@ -36,7 +36,7 @@ def as_large(monkeypatch):
     monkeypatch.setenv("MDM_CACHE", str(Path("cache").absolute()))
     for name, value in (
         ("data.sets._LARGE_FILE", 1),
-        ("data.reader._PART", 16),
+        ("tables.reader._PART", 16),
         ("problem.batch._PART", 16),
         ("system.text._BLOCK", 100),
     ):

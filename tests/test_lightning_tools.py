@@ -47,7 +47,6 @@ REFUSED = {
     "BaseFinetuning": Freezer,
     "BackboneFinetuning": callbacks.BackboneFinetuning,
     "ModelPruning": lambda: callbacks.ModelPruning("l1_unstructured"),
-    "ThroughputMonitor": lambda: callbacks.ThroughputMonitor(len),
 }
 # How to make each, and what shows that it has worked: from the Trainer, and from all that was printed.
 WORKING = {
@@ -61,6 +60,10 @@ WORKING = {
         lambda *_: mdm.load_run(next(Path().glob("*.ckpt"))).step == 6,
     ),
     "LearningRateMonitor": (lambda: callbacks.LearningRateMonitor("step"), lambda *_: "lr-Optimizer/pg1" in logged()),
+    "ThroughputMonitor": (
+        lambda: callbacks.ThroughputMonitor(lambda batch: len(batch.fresh)),
+        lambda *_: "samples" in logged(),
+    ),
     "DeviceStatsMonitor": (callbacks.DeviceStatsMonitor, lambda *_: "cpu_percent" in logged()),
     "LambdaCallback": (
         lambda: callbacks.LambdaCallback(on_train_end=lambda *_: print("over")),

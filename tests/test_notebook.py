@@ -82,8 +82,8 @@ def test_all_checkpoints_give_a_curve_of_test_accuracy(cli, tiny_run):
     assert list(curve) == [10, 20, 24]
     assert curve[10] == mdm.evaluate(run.path, checkpoint="step-10", overrides={"evaluation.report": False})["rows"]
     assert curve[10] != curve[24]
-    assert "Test accuracy over training" in text_of_page(run.path / "snapshots/report.html")
-    assert "Step 20" in cli("evaluate", run.path, "--checkpoint", "all", "--evaluation.report", "false")[1]
+    assert "How does the score change in training?" in text_of_page(run.path / "snapshots/report.html")
+    assert "step 20" in cli("evaluate", run.path, "--checkpoint", "all", "--evaluation.report", "false")[1]
     assert "snapshot_interval" in cli("evaluate", tiny_run, "--checkpoint", "all")[2]
 
 

@@ -18,11 +18,12 @@ from tiny import TINY, batch_of, checkpoint_of, metrics_of, noise_for
 import mdm
 from mdm.config.resolve import resolve
 from mdm.data.sets import ProblemSets
-from mdm.data.splits import draw, keys_of
+from mdm.data.splits import draw
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.oracle import Oracle, ranked_for
 from mdm.decoding.state import Decoded
 from mdm.problem.batch import encode
+from mdm.problem.keys import keys_of
 from mdm.run.starting import build_experiment
 from mdm.training.optimizer import Optimizer, rate_factor
 

@@ -12,8 +12,8 @@ from mdm.tasks.countdown.task import checksum
 from tiny import ROOT, json_lines, layout_of
 
 from mdm.config.resolve import resolve
-from mdm.data.generation import generate
-from mdm.data.splits import keys_of
+from mdm.data.splits import generate
+from mdm.problem.keys import keys_of
 from mdm.tables.reader import read_problems
 
 

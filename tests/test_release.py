@@ -117,7 +117,7 @@ def test_a_released_run_notices_that_its_plugin_was_edited():
 def test_released_results_and_audits_make_a_report(cli):
     status, out, _ = cli("report", FIRST / "puma", FIRST / "plugged", SECOND / "rollout", SECOND / "text")
     assert status == 0
-    assert "puma with confidence solves" in text_of_page("report.html")
+    assert "puma (set apart) confidence" in text_of_page("report.html")
     assert "/data/" not in text_of_page("report.html")
     assert "Audit of tiny, puma, seed 0" in out
 

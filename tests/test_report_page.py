@@ -22,7 +22,7 @@ def run(tmp_path_factory, tiny_run):
     """Decoded by confidence and by a decoder that revises. Its report has it twice, as two seeds of an arm."""
     folder = tmp_path_factory.mktemp("page")
     run = Path(shutil.copytree(tiny_run, folder / "run"))
-    results = mdm.evaluate(run, decoders=["confidence", "revise:budget=6,temperature=1", "oracle"])
+    results = mdm.evaluate(run, decoders=["confidence", "revise:feedback=samples,budget=6,temperature=1", "oracle"])
     (run / "eval/results.json").write_text(json.dumps(results | {"masking": HOSTILE, "preset": HOSTILE}))
     replays = json_lines((run / "eval/replays.jsonl").read_text())
     replays[0]["reference"][0][0][0] = HOSTILE

@@ -3,11 +3,11 @@
 import runpy
 
 import pytest
+from mdm.report.sources import read_sources
 from tiny import ROOT
 
 from mdm.config.identity import identity, with_every_option
 from mdm.config.resolve import validate
-from mdm.report.sources import read_sources
 from mdm.study.design import jobs_of, load_study
 
 

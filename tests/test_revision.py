@@ -24,9 +24,9 @@ from mdm.decoding.confidence import Confidence
 from mdm.decoding.published import P2, EasyFirst, EntropyBound, ReMDM
 from mdm.decoding.repair import Repair
 from mdm.decoding.revise import Revise
+from mdm.denoiser.base import flatten_carry, unflatten_carry
 from mdm.denoiser.calling import Predictor
 from mdm.denoiser.candidates import Candidates
-from mdm.denoiser.carry import flatten_carry, unflatten_carry
 from mdm.denoiser.looped import Looped
 from mdm.masking.base import TrainingStep
 from mdm.masking.mgdm import MGDM
@@ -126,7 +126,7 @@ class Scripted(mdm.Denoiser):
     """Its carry counts the passes, and each pass gives the next probability of token 0."""
 
     def __init__(self, script):
-        super().__init__(SimpleNamespace(endings=[]))
+        super().__init__(SimpleNamespace(endings=[], fillers=[]))
         self.script, self.hints = torch.tensor(script), []
 
     def forward(self, inputs, window):

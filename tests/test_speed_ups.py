@@ -85,7 +85,11 @@ def test_our_attention_is_torchs_when_nothing_is_dropped():
     assert not torch.allclose(ours, attention(query, key, value, bias, Dropout(0.5)))
 
 
-@pytest.mark.parametrize("masking", MASKINGS)
+# One that samples, and asks the verifier, must wait for the device.
+WITHOUT_VERIFIER = [name for name in MASKINGS if not registry.lookup("masking", name).uses_verifier]
+
+
+@pytest.mark.parametrize("masking", WITHOUT_VERIFIER)
 def test_a_step_compiles_as_one_graph_with_static_shapes(masking):
     plan, data = parts_for({"masking": masking, "task": "listops"})
     graphs = []
@@ -106,7 +110,7 @@ PAPER = {"layout": "paper", "optimizer": {"name": "adamw", "decay_all": True}}
 PAPER |= {"denoiser": {"bias": True, "mask_logit": True, "tie_embeddings": True, "dropout": 0.1}}
 
 
-@pytest.mark.parametrize(("masking", "keys"), [*((name, {}) for name in MASKINGS), ("puma", PAPER)])
+@pytest.mark.parametrize(("masking", "keys"), [*((name, {}) for name in WITHOUT_VERIFIER), ("puma", PAPER)])
 def test_a_whole_step_that_is_recorded_once_replays_the_trainers_run(monkeypatch, masking, keys):
     """Drawing, masking, both passes, clipping, the rates, the optimiser and the EMA: no Python runs in a replay.
 
@@ -226,7 +230,8 @@ class HostReads(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(
-    ("masking", "expected"), [*((name, []) for name in MASKINGS), ("peeking", ["aten._local_scalar_dense.default"] * 3)]
+    ("masking", "expected"),
+    [*((name, []) for name in WITHOUT_VERIFIER), ("peeking", ["aten._local_scalar_dense.default"] * 3)],
 )
 def test_no_step_between_two_logged_ones_reads_a_value_back(monkeypatch, masking, expected):
     """Lightning's whole loop is watched, with the shortcuts that only a CPU takes turned off."""

@@ -120,7 +120,7 @@ def test_a_column_of_ranks_gives_the_oracle_and_the_diagnosis(cli):
         (["x", "y"], "", "--task.problem_column and --task.answer_column"),
         (["prompt", "y"], "", "the row has no answer under answer or"),
         (["prompt", "answer"], "--task.difficulty_column level", "no column 'level'"),
-        (["prompt", "answer"], "--task.tokens letters", "characters, words or a Hugging Face tokenizer"),
+        (["prompt", "answer"], "--task.tokens letters", "Cannot load 'letters' as a tokenizer"),
         (["prompt", "answer"], "--masking next_token", "Use --denoiser causal"),
     ],
 )

@@ -18,3 +18,7 @@ evaluation:
     confidence: {score: rounded_probability}
     oracle: {ties: position}
     repair: {score: rounded_probability}
+  differences:
+    - The mazes have 5 rooms a side, against 10, and the model has a width of 64, against 192.
+    - It trains with Muon on batches of 16, for a few thousand steps, against 50,000 steps of 256 with AdamW.
+    - PUMA's K rises from 3 to 10, against 10 to 40.

@@ -18,3 +18,8 @@ evaluation:
     confidence: {score: rounded_probability}
     oracle: {ties: position}
     repair: {score: rounded_probability}
+  differences:
+    - The puzzles are generated, and the hardest take 10 guesses or more. The paper's come from a file of rated ones.
+    - The model has 3 layers of width 64, against 8 of width 256.
+    - It trains with Muon on batches of 16, for a few thousand steps, against 300,000 steps of 256 with AdamW.
+    - PUMA's K rises from 3 to 10, against 8 to 40.

@@ -15,9 +15,8 @@ from mdm.evaluation.methods import Decoders, Method
 from mdm.run.assessment import assess
 from mdm.run.cards import plugins_of
 from mdm.run.experiment import Experiment
-from mdm.run.exporting import write_export
+from mdm.run.exporting import write_export, write_for_transformers
 from mdm.run.folder import RunFolder
-from mdm.run.for_transformers import write_for_transformers
 from mdm.run.loading import at_snapshot, load_experiment
 from mdm.run.results import evaluation_output, folder_for
 from mdm.run.schemas import Results, Weights
@@ -180,7 +179,7 @@ def assess_and_report(model: Experiment, methods: list[Method], cluster: Cluster
 
 def _assess_snapshots(last: Experiment, methods: list[Method], cluster: Cluster, out: Path) -> Results:
     """Each gets an evaluation folder in `out`, and all share one report."""
-    from mdm.report.page import report_output, write_snapshots_report
+    from mdm.report.page import report_output, write_report
 
     if not (snapshots := last.run_folder.snapshots()):
         raise UserError(f"{last.run_folder.path} has no snapshots. Train with --trainer.snapshot_interval STEPS.")
@@ -194,5 +193,5 @@ def _assess_snapshots(last: Experiment, methods: list[Method], cluster: Cluster,
     }
     with cluster.fail_together():
         if cluster.is_first and last.settings.evaluation.report:
-            write_snapshots_report(list(folders.values()), out / "report.html")
+            write_report(list(folders.values()), out / "report.html", by_step=True)
     return by_step[last.step] | {"snapshots": {step: each["rows"] for step, each in by_step.items()}}

@@ -71,7 +71,7 @@ def run_audit(
     `options` are the flags of `mdm audit`, such as `limit=500`. docs/audit.md has the rest.
     """
     from mdm.audit.options import options_from
-    from mdm.audit.starting import audit_language_model, audit_run
+    from mdm.audit.procedure import audit_language_model, audit_run
     from mdm.report import page
 
     if (run is None) == (model is None):

@@ -13,7 +13,6 @@ from mdm.run.audit_schemas import Detection
 Signal = Sequence[float | None]
 RESAMPLES = 1000
 _BATCH = 50  # resamples at a time
-FLAGGED_SHARES = [share / 20 for share in range(19)]
 
 
 def auroc(signal: np.ndarray, solved: np.ndarray) -> np.ndarray:
@@ -77,21 +76,3 @@ def resample(
 def with_interval(value: float, resampled: np.ndarray) -> list[float]:
     """[value, low, high], by percentiles."""
     return [value, *np.nanpercentile(resampled, [2.5, 97.5]).tolist()]
-
-
-def review_order(signal: Signal) -> np.ndarray:
-    """The least trusted first, and last those without a value."""
-    return np.argsort(_filled(signal), kind="stable")
-
-
-def accuracy_of_the_rest(signal: Signal, solved: Sequence[bool]) -> list[float]:
-    """When each of `FLAGGED_SHARES` is set aside for review. Ties are split at their expected value."""
-    _, group, sizes = np.unique(_filled(signal), return_inverse=True, return_counts=True)
-    right = np.bincount(group, weights=np.array(solved, float))
-    flagged = np.array(FLAGGED_SHARES) * len(solved)
-    lost = np.interp(flagged, [0, *sizes.cumsum()], [0, *right.cumsum()])
-    return ((right.sum() - lost) / (len(solved) - flagged)).tolist()
-
-
-def _filled(signal: Signal) -> np.ndarray:
-    return np.array([np.inf if value is None else value for value in signal], float)

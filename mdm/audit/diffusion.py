@@ -4,7 +4,7 @@ A position's activations are those of a pass over the answer as it stood when th
 For a denoiser with a carry, that is the very pass which wrote it, or under a remedy or a search a fresh one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
@@ -21,7 +21,7 @@ from mdm.decoding.confidence import Confidence
 from mdm.decoding.network import Network
 from mdm.decoding.oracle import Oracle
 from mdm.decoding.state import DecodingState, Move
-from mdm.denoiser.base import Carry, Denoiser, device_of
+from mdm.denoiser.base import Carry, Denoiser, Visit, device_of
 from mdm.denoiser.scores import rank_among_masked
 from mdm.evaluation.solution import Solution
 from mdm.evaluation.solving import solve
@@ -45,7 +45,7 @@ class _InBlocks(Oracle):
 class _Probed(Denoiser):
     """A denoiser whose every pass goes through `probe`."""
 
-    def __init__(self, denoiser: Denoiser, visit: Callable[[int, Tensor], Tensor] = lambda _, hidden: hidden) -> None:
+    def __init__(self, denoiser: Denoiser, visit: Visit = lambda _, hidden: hidden) -> None:
         super().__init__(denoiser.specification)
         self.inner, self.visit = denoiser, visit
         vars(self)["add_hint"] = denoiser.add_hint

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mdm.audit.lens import blocks_of, ignores_padding, lens_of
+from mdm.audit.lens import ignores_padding, lens_of
 from mdm.audit.options import Options
+from mdm.audit.problems import final_answer
 from mdm.audit.subject import REASONING, Mode, Recording, Subject, add_noise, profiles
-from mdm.audit.word_problems import final_answer
+from mdm.denoiser.base import Visit, blocks_of
 from mdm.problem.task import Problem
 from mdm.system.cluster import explaining_failures
 from mdm.system.console import warn
@@ -29,15 +30,13 @@ _INSTRUCTIONS: dict[Mode, str] = {
 _MOST_TOKENS = {"implicit": 16, "concise": 96}
 _CONTROL_TOKENS = 32  # an untrained model never stops by itself
 
-Visit = Callable[[int, Tensor], Tensor]
-
 
 class LanguageSubject(Subject):
     graded_is_explicit = True
 
     def __init__(self, name: str, model: Any, tokenizer: Any, options: Options) -> None:
         self.model, self.tokenizer, self.options = model.eval(), tokenizer, options
-        self.blocks = blocks_of(name, model)
+        self.blocks = blocks_of(model.get_decoder())
         self.layers = len(self.blocks)
         ends = model.generation_config.eos_token_id
         self.ends = sorted({*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None})

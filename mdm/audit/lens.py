@@ -10,20 +10,14 @@ from torch import Tensor, nn
 from mdm.system.errors import UserError, quote
 
 
-def blocks_of(name: str, model: Any) -> nn.ModuleList:
-    count = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-    for module in model.get_decoder().modules():
-        if isinstance(module, nn.ModuleList) and len(module) == count:
-            return module
-    raise _refusal(name, model, "its blocks cannot be found")
-
-
 @torch.no_grad()
 def lens_of(name: str, model: Any, blocks: nn.ModuleList, sample: Tensor) -> Callable[[Tensor], Tensor]:
     """The modules that the model calls after its last block, in their order: a norm, perhaps a projection, the head.
 
     `sample` is (1, length) token ids. A model may still scale or cap its logits, which keeps their order.
     """
+    if not blocks:
+        raise _refusal(name, model, "its blocks cannot be found")
     last_output: list[Tensor] = []
     tail: list[nn.Module] = []
 
@@ -59,16 +53,13 @@ def ignores_padding(model: Any, sample: Tensor, pad_token: int) -> bool:
         torch.stack(model.generate(input_ids=ids, attention_mask=mask, **options).logits)[:, 0].float()
         for ids, mask in ((sample, torch.ones_like(sample)), (padded, seen))
     )
-    return bool((alone - together).abs().max() <= _tolerance(model.dtype) * alone.abs().max())
+    tolerance = 1e-4 if model.dtype == torch.float32 else 0.05
+    return bool((alone - together).abs().max() <= tolerance * alone.abs().max())
 
 
 def _in_the_same_order(ours: Tensor, theirs: Tensor) -> bool:
     in_our_order = theirs.gather(-1, ours.argsort(dim=-1))
     return bool((in_our_order.cummax(dim=-1).values - in_our_order).max() <= 1e-4 * theirs.abs().max())
-
-
-def _tolerance(dtype: torch.dtype) -> float:
-    return 1e-4 if dtype == torch.float32 else 0.05
 
 
 def _refusal(name: str, model: Any, cause: str) -> UserError:

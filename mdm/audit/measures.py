@@ -7,6 +7,7 @@ An undefined value is None. docs/audit.md says which forms are our reconstructio
 import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +82,7 @@ def outcome(solved: bool, s: float | None) -> str | None:
     return None if s is None else OUTCOMES[solved, s >= STABLE]
 
 
-def importance(clean: Sequence[bool], noisy: Sequence[bool]) -> float | None:
+def importance(clean: Any, noisy: Any) -> float | None:
     """γ: the relative loss of accuracy."""
     return 1 - sum(noisy) / sum(clean) if any(clean) else None
 

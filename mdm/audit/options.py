@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from mdm.config.numbers import WithLimits
+from mdm.config.settings import Share
 from mdm.system.errors import UserError, quote, unknown
 
 
@@ -26,7 +27,7 @@ class Options(WithLimits):
     """Add noise to only this many layers, evenly spaced (default: all)."""
     flag_by: Literal["confidence", "agreement", "stability", "calibrated_stability"] = "confidence"
     """What flags answers for review: confidence, agreement, stability or calibrated_stability."""
-    flag_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    flag_share: Share = 0.1
     """The share of answers that is flagged."""
     batch_size: PositiveInt | None = None
     """Problems at a time (default: a run's evaluation.batch_size; 16 for --model)."""

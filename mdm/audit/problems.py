@@ -1,16 +1,20 @@
-"""Which problems an audit measures, and which calibrate its measures."""
+"""Which problems an audit measures, and which calibrate its measures: a run's, or a file's in GSM8K's form."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import filterfalse
 from pathlib import Path
 
 from mdm.audit.options import Options
+from mdm.config import registry
 from mdm.data.held_out import HeldOut
 from mdm.data.splits import stream
+from mdm.problem.strata import strata_from
 from mdm.problem.task import Problem, Task
 from mdm.run.experiment import Experiment
 from mdm.system.errors import UserError
+from mdm.tables.reader import read_problems
 
 
 @dataclass(frozen=True)
@@ -64,3 +68,28 @@ def problems_of_run(model: Experiment, test_set: HeldOut, options: Options) -> A
     validation = model.problem_sets(data).validation.problems if has_own else ()
     order = stream(options.seed, "audit sample").permutation(len(held_out.problems)).tolist()
     return first_problems(task, held_out, order, options, validation)
+
+
+STRATA = strata_from([1, 4, 5, 6])  # by the lines of the solution
+
+
+@cache
+def _task() -> Task:
+    return registry.build("task", "text", {"scoring": "math", "stop": ["\n\nQuestion"]})
+
+
+def final_answer(reply: str) -> str:
+    """Its final value, as the task text reads it with --task.scoring math. A reply without one stands for itself."""
+    return str(_task().final_value(reply) or reply)
+
+
+def read_word_problems(path: Path, options: Options, skip_invalid: bool, encoding: str | None = None) -> AuditProblems:
+    reader = registry.build("task", "text", {"answer_pattern": r"#### *(-?[0-9.,]+)", "ignore_columns": ["*"]})
+    file = read_problems(reader, path, encoding=encoding, skip_invalid=skip_invalid)
+    file.difficulties[:] = steps = [sum(map(bool, map(str.strip, each.answer.splitlines()))) for each in file.problems]
+    file.problems = [
+        Problem(each.prompt.strip(), reader.final_value(each.answer) or each.answer, count)
+        for each, count in zip(file.problems, steps, strict=True)
+    ]
+    held_out = HeldOut.of_file(_task(), file, path.name, STRATA)
+    return first_problems(_task(), held_out, range(len(held_out.problems)), options)

@@ -9,20 +9,47 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
+import torch
+
 from mdm.audit import summary
-from mdm.audit.detection import review_order
+from mdm.audit.diffusion import DiffusionSubject
+from mdm.audit.language import load_subject
 from mdm.audit.options import Options
-from mdm.audit.problems import AuditProblems
+from mdm.audit.problems import AuditProblems, problems_of_run, read_word_problems
 from mdm.audit.recording import Recorder
 from mdm.audit.subject import Subject
+from mdm.config.settings import DataSettings
 from mdm.data.held_out import digest
 from mdm.data.splits import stream
 from mdm.problem.strata import ALL, NATURAL
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit, AuditedModel
-from mdm.run.results import keep_earlier
+from mdm.run.experiment import Experiment
+from mdm.run.results import audit_output, keep_earlier
 from mdm.system.cluster import explaining_failures
 from mdm.system.console import say, warn
+from mdm.system.errors import UserError
 from mdm.system.storage import Output, inside, write_atomically, write_json_lines
+
+_LANGUAGE_BATCH = 16
+
+
+def audit_run(model: Experiment, decoder: str | None, options: Options, device: torch.device, out: Path) -> Audit:
+    settings, output = model.settings, audit_output(out)
+    if settings.trainer.devices != 1 or settings.trainer.num_nodes != 1:
+        raise UserError("An audit runs on one device.")
+    problems = problems_of_run(model, model.test_set(), options)
+    output.check(model.data_files)
+    decoder, example = decoder or model.usual_decoder, problems.held_out.problems[0]
+    subject = DiffusionSubject(model, model.denoiser.to(device), decoder, options.temperature, example)
+    return audit(subject, problems, options, options.batch_size or settings.evaluation.batch_size, output)
+
+
+def audit_language_model(name: str, data: DataSettings, options: Options, device: torch.device, out: Path) -> Audit:
+    file, output = Path(str(data.test_file)), audit_output(out)
+    problems = read_word_problems(file, options, data.skip_invalid, data.encoding)
+    output.check([file])  # both before the model, which takes longer to load
+    return audit(load_subject(name, options, device), problems, options, options.batch_size or _LANGUAGE_BATCH, output)
+
 
 _FEWEST_LAYERS = 4
 
@@ -68,8 +95,8 @@ def audit(subject: Subject, chosen: AuditProblems, options: Options, batch_size:
 
     fewer_is_harder = chosen.task.fewer_is_harder
     trust = summary.signals(records, fewer_is_harder)[options.flag_by]
-    doubted = review_order(trust)[: round(options.flag_share * len(records))]
-    flagged = [records[row] for row in doubted if trust[row] is not None]
+    by_trust = sorted((value, row) for row, value in enumerate(trust) if value is not None)
+    flagged = [records[row] for _, row in by_trust[: round(options.flag_share * len(records))]]
     distinct = list({record["problem"]: record for record in records}.values())  # one may stand in two rows
     by_stratum = {ALL: distinct} | {
         row: [r for r in records if r["stratum"] == row] for row in held_out.rows if row != ALL
@@ -95,7 +122,7 @@ def audit(subject: Subject, chosen: AuditProblems, options: Options, batch_size:
         },
         "entropy": summary.entropies(samples, rng),
         "modes": summary.reasoning_modes(records, calibration),
-        "flagging": summary.flagging(records, flagged),
+        "flagging": {"flagged": len(flagged), "wrong": sum(not record["solved"] for record in flagged)},
         "seconds": round(time.monotonic() - start, 1),
     }
     if seen_records:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from mdm.audit import measures
-from mdm.audit.detection import FLAGGED_SHARES, Signal, accuracy_of_the_rest, detection, resample, with_interval
+from mdm.audit.detection import Signal, detection, resample, with_interval
 from mdm.audit.recording import Calibration
 from mdm.audit.subject import REASONING
 from mdm.evaluation.statistics import wilson_interval
@@ -18,7 +18,6 @@ from mdm.run.audit_schemas import (
     Compression,
     Described,
     Entropies,
-    Flagging,
     Form,
     FormSummary,
     Measure,
@@ -29,7 +28,6 @@ from mdm.run.audit_schemas import (
 )
 
 FORMS: tuple[Form, ...] = get_args(Form)
-_FLAGS = ("stability", "calibrated_stability", "confidence", "agreement")  # these need no solver
 _ENTROPY_RESAMPLES = 200
 
 
@@ -67,42 +65,24 @@ def summarise(records: Sequence[ProblemRecord], fewer_is_harder: bool, rng: Gene
     }
 
 
-def flagging(records: Sequence[ProblemRecord], flagged: Sequence[ProblemRecord]) -> Flagging:
-    solved, trust = [record["solved"] for record in records], signals(records, fewer_is_harder=False)
-    defined = [name for name in _FLAGS if any(value is not None for value in trust[name])]
-    return {
-        "shares": FLAGGED_SHARES,
-        "accuracy": {name: accuracy_of_the_rest(trust[name], solved) for name in defined},
-        "flagged": len(flagged),
-        "wrong": sum(not record["solved"] for record in flagged),
-    }
-
-
 def noise(
     records: Sequence[ProblemRecord], verdicts: Mapping[tuple[int, float], list[bool]], rng: Generator
 ) -> list[NoiseRow]:
     """`records` are those of the problems that met the noise."""
-    clean, strata = np.array([r["solved"] for r in records]), np.array([r["stratum"] for r in records])
+    clean = np.array([record["solved"] for record in records])
     seed = int(rng.integers(2**63))  # every condition meets the same resamples
     rows: list[NoiseRow] = []
     for (layer, sigma), solved in verdicts.items():
         noisy = np.array(solved)
-        resampled = resample(_importance, (clean, noisy), np.random.default_rng(seed))
-        gamma = measures.importance(clean.tolist(), solved)
-        by_stratum = {
-            label: measures.importance(clean[strata == label].tolist(), noisy[strata == label].tolist())
-            for label in dict.fromkeys(strata.tolist())
-        }
-        interval = None if gamma is None else with_interval(gamma, resampled)
-        rows.append(
-            {"layer": layer, "sigma": sigma, "solved": fmean(solved), "importance": interval, "strata": by_stratum}
+        resampled = resample(
+            lambda *pair: measures.importance(*pair) if pair[0].any() else np.nan,
+            (clean, noisy),
+            np.random.default_rng(seed),
         )
+        gamma = measures.importance(clean, noisy)
+        interval = None if gamma is None else with_interval(gamma, resampled)
+        rows.append({"layer": layer, "sigma": sigma, "solved": fmean(solved), "importance": interval})
     return rows
-
-
-def _importance(clean: np.ndarray, noisy: np.ndarray) -> float:
-    gamma = measures.importance(clean.tolist(), noisy.tolist())
-    return np.nan if gamma is None else gamma
 
 
 def entropies(samples: Sequence[np.ndarray], rng: Generator) -> Entropies:

@@ -11,7 +11,7 @@ from mdm.cli import audit, evaluate, export, generate, inspect, report, solve, s
 from mdm.cli.arguments import split_overrides
 from mdm.system.console import stderr
 from mdm.system.errors import RunFailure, UserError
-from mdm.system.memory import keep_freed_memory
+from mdm.system.workers import keep_freed_memory
 
 _COMMANDS = {
     "train": train,

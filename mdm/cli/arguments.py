@@ -1,16 +1,17 @@
-"""What several commands share: dotted overrides, the choice of a checkpoint, a task by name."""
+"""What several commands share: dotted overrides and their help, the choice of a checkpoint, a task by name."""
 
 import argparse
 import json
 import re
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from mdm.config.numbers import is_list, parse_count
-from mdm.config.settings import Settings
+from mdm.config.settings import Section, Settings
 from mdm.problem.strata import Stratum, label_of
 from mdm.system.errors import UserError
 
@@ -113,3 +114,17 @@ def task_from(arguments: argparse.Namespace, overrides: Mapping[str, Any]) -> "T
 def print_problem(problem: "Problem", strata: Sequence[Stratum]) -> None:
     line = {"problem": problem.prompt, "answer": problem.answer, "difficulty": problem.difficulty}
     print(json.dumps(line | {"stratum": label_of(problem.difficulty, strata)}, default=float))
+
+
+def describe_keys(*prefixes: str) -> str:
+    """Each key that starts with one of the prefixes, with its default and its meaning."""
+
+    def lines() -> Iterator[str]:
+        for name, section in Settings.model_fields.items():
+            fields = type(section.default).model_fields if isinstance(section.default, Section) else {}
+            for key, field in fields.items():
+                if f"{name}.{key}".startswith(prefixes):
+                    yield f"  --{name}.{key} {json.dumps(field.default).strip(chr(34))}"
+                    yield textwrap.fill(field.description or "", 100, initial_indent=" " * 8, subsequent_indent=" " * 8)
+
+    return "config keys, with the defaults that a preset overrides:\n" + "\n".join(lines())

@@ -12,10 +12,8 @@ remdm, p2 and mgdm. docs/methods.md has their options, and a wrong option is ans
 import argparse
 from typing import Any
 
-from mdm.cli.arguments import add_run, add_skip_invalid, given
-from mdm.cli.keys import describe_keys
+from mdm.cli.arguments import add_run, add_skip_invalid, describe_keys, given
 from mdm.config.settings import EVALUATION_KEYS
-from mdm.report.terminal import results_table
 from mdm.system.console import is_first_process, stdout
 
 
@@ -31,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from mdm.api.evaluating import evaluate
+    from mdm.report.terminal import results_table
 
     results = evaluate(
         arguments.run,

@@ -13,9 +13,7 @@ The task, the denoiser and the masking have options of their own, set as --task.
 import argparse
 from typing import Any
 
-from mdm.cli.arguments import add_skip_invalid, count, given
-from mdm.cli.keys import describe_keys
-from mdm.report.terminal import results_table
+from mdm.cli.arguments import add_skip_invalid, count, describe_keys, given
 from mdm.system.console import is_first_process, stdout
 
 
@@ -58,6 +56,7 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         return
 
     from mdm.api.training import train
+    from mdm.report.terminal import results_table
 
     trained = train(
         arguments.config,

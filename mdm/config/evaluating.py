@@ -28,8 +28,10 @@ def settings_to_evaluate(stored: Settings, overrides: Mapping[str, Any]) -> tupl
     """A run's settings under overrides, which may change the test set, the decoders and the hardware."""
     overrides = flatten(overrides)
     settings = override(stored, {**_THIS_MACHINE, **overrides})
+    for key, _ in hub_models(stored):  # a model may have moved, and its hash shows whether it is the same
+        overrides.pop(key, None)
     for key in overrides:
-        if not key.startswith(EVALUATION_KEYS) and key not in dict(hub_models(stored)):  # a model may have moved
+        if not key.startswith(EVALUATION_KEYS):
             raise UserError(f"{key} belongs to training, and cannot be changed in an evaluation.")
     changes = {key: value for key, value in overrides.items() if key.startswith(TEST_SET_KEYS)}
     file = Path(changes["data.test_file"]) if changes.get("data.test_file") else None

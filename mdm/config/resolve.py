@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from mdm.config import registry
 from mdm.config.migrations import upgraded_config
 from mdm.config.settings import CONFIG_FORMAT, Component, Section, Settings, TrainerSettings
-from mdm.system.errors import UserError, unknown
+from mdm.system.errors import UserError, failing_to, unknown
 from mdm.system.storage import check_format
 
 Config = str | Path | Mapping[str, Any]
@@ -107,10 +107,10 @@ def load_yaml(path: Path) -> dict[str, Any]:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    with failing_to(f"read {path}"):
+        content = path.read_bytes()
     try:
-        values = yaml.load(path.read_bytes(), _Loader)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+        values = yaml.load(content, _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{path} is not plain, valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):

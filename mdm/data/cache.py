@@ -15,12 +15,11 @@ from filelock import FileLock
 from platformdirs import user_cache_dir
 
 from mdm.config.code import code_digest
-from mdm.data.generation import generate
-from mdm.data.splits import Split
+from mdm.data.splits import Split, generate
 from mdm.problem.strata import Stratum
 from mdm.problem.task import Problem, Task
 from mdm.system.console import warn
-from mdm.system.errors import UserError
+from mdm.system.errors import UserError, failing_to
 from mdm.system.storage import file_digest, write_atomically
 
 
@@ -31,11 +30,9 @@ def cache_folder() -> Path:
 def cached(path: Path, make: Callable[[], bytes | Iterable[bytes]]) -> Path:
     """The path of an entry, once it is there and has its checksum. Of several processes, one makes it for all."""
     checksum = path.with_suffix(".sha256")
-    try:
+    with failing_to(f"use {path.parent} as the cache", "Set MDM_CACHE."):
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path.with_suffix(".lock")).acquire()
-    except OSError as error:
-        raise UserError(f"Cannot use {path.parent} as the cache: {error.strerror}. Set MDM_CACHE.") from None
     with lock:
         if path.exists() and checksum.exists():
             if checksum.read_bytes() == file_digest(path).encode():

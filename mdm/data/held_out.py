@@ -1,25 +1,57 @@
-"""Problems to evaluate on, each under the label of the row that it counts in."""
+"""Problems to evaluate on, each under the label of the row that it counts in.
+
+Rows of a file that show the model the same prompt are one problem, and each of their answers is right.
+"""
 
 from __future__ import annotations
 
 import gzip
 import hashlib
 import zlib
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
 from mdm.config.identity import without_folder
 from mdm.data.cache import pack, unpack
-from mdm.data.repeats import distinct_rows, other_answers
-from mdm.data.seen import SeenProblems
+from mdm.problem.keys import hash_of, keys_of
 from mdm.problem.strata import ALL, RowKind, Stratum, kinds_of_rows, label_of, without_nesting
 from mdm.problem.task import Problem, Task
 from mdm.system.errors import UserError
 from mdm.system.storage import check_format, write_atomically
 from mdm.tables.reader import ProblemFile
+
+
+@dataclass(frozen=True, eq=False)
+class SeenProblems:
+    keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # see `key_of`
+    is_complete: bool = True  # false if the record of some of the training is lost
+    validated: frozenset[int] = frozenset()  # the keys of the validation problems, which choose among checkpoints
+
+    def __or__(self, other: SeenProblems) -> SeenProblems:
+        keys = np.union1d(self.keys, other.keys)
+        return SeenProblems(keys, self.is_complete and other.is_complete, self.validated | other.validated)
+
+    def among(self, task: Task, problems: Sequence[Problem]) -> list[bool]:
+        """For each problem, whether it trained the weights or helped to choose them."""
+        known = np.concatenate([self.keys, np.fromiter(self.validated, np.int64)])
+        # An earlier run's task may have had no canonical form, and then its keys are those of the prompts.
+        as_written = np.array([hash_of(problem.prompt) for problem in problems], np.int64)
+        return (np.isin(keys_of(task, problems), known) | np.isin(as_written, known)).tolist()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "keys": torch.from_numpy(self.keys),
+            "is_complete": self.is_complete,
+            "validated": sorted(self.validated),
+        }
+
 
 FORMAT = 2
 
@@ -136,3 +168,40 @@ def digest(problems: Iterable[Problem]) -> str:
     for problem in problems:
         sha.update(f"{problem.prompt}\0{problem.answer}\0".encode())
     return sha.hexdigest()[:16]
+
+
+def distinct_rows(task: Task, file: ProblemFile) -> np.ndarray:
+    """The first row of each problem."""
+    every_row = np.arange(len(file.keys))
+    later = [row for group in _repeats(task, file, every_row) for row in list(group)[1:]]
+    return np.setdiff1d(every_row, later)
+
+
+def first_distinct(task: Task, problems: Iterable[Problem], count: int) -> list[Problem]:
+    found: dict[tuple[str, ...], Problem] = {}
+    for problem in takewhile(lambda _: len(found) < count, problems):
+        found.setdefault(tuple(task.prompt_symbols(problem.prompt)), problem)
+    return list(found.values())
+
+
+def other_answers(task: Task, file: ProblemFile, problems: Sequence[Problem]) -> dict[str, list[Problem]]:
+    """By the prompt of each of `problems` to which the file gives several answers: a row for each further one."""
+    rows = np.flatnonzero(np.isin(file.keys, keys_of(task, problems)))
+    answer_to = {problem.prompt: problem.answer for problem in problems}
+    found = {}
+    for group in _repeats(task, file, rows):
+        by_answer = {row.answer: row for row in group.values()}
+        for prompt in dict.fromkeys(row.prompt for row in group.values() if row.prompt in answer_to):
+            if others := [row for answer, row in by_answer.items() if answer != answer_to[prompt]]:
+                found[prompt] = others
+    return found
+
+
+def _repeats(task: Task, file: ProblemFile, rows: np.ndarray) -> Iterator[dict[int, Problem]]:
+    """Groups of those rows with the same tokens. The key alone would also join 1+2 with 2+1, or a grid and its turn."""
+    _, key_index, counts = np.unique(file.keys[rows], return_inverse=True, return_counts=True)
+    suspects = rows[counts[key_index] > 1]
+    groups: dict[tuple[str, ...], dict[int, Problem]] = defaultdict(dict)
+    for row, problem in zip(suspects.tolist(), file.take(suspects), strict=True):
+        groups[tuple(task.prompt_symbols(problem.prompt))][row] = problem
+    return (group for group in groups.values() if len(group) > 1)

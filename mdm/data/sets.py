@@ -23,10 +23,9 @@ from mdm.data.descriptions import (
     describe_validation,
     source_of,
 )
-from mdm.data.held_out import HeldOut, digest
-from mdm.data.repeats import distinct_rows, first_distinct, other_answers
-from mdm.data.seen import SeenProblems
-from mdm.data.splits import SPLITS, in_split, keys_of, stream
+from mdm.data.held_out import HeldOut, SeenProblems, digest, distinct_rows, first_distinct, other_answers
+from mdm.data.splits import SPLITS, in_split, stream
+from mdm.problem.keys import keys_of
 from mdm.problem.layout import Layout
 from mdm.problem.strata import ALL, NATURAL, Stratum, strata_from
 from mdm.problem.task import Problem

@@ -1,37 +1,28 @@
-"""Which split a problem belongs to, and drawing problems for one.
+"""Which split a problem belongs to, and generating problems for one, on every core if they are many.
 
-A hash of the problem's canonical form decides, so the splits cannot overlap, whatever the seeds.
+A hash of the problem's canonical form decides, so the splits cannot overlap, whatever the seeds. A training set is
+made of parts with streams of their own, so it is the same on any number of cores.
 """
 
-import hashlib
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
+from mdm.problem.keys import key_of
 from mdm.problem.strata import Stratum
 from mdm.problem.task import Problem, Task
+from mdm.system.console import progress
 from mdm.system.errors import UserError
+from mdm.system.workers import on_all_cores
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 
 _PATIENCE = 20_000  # misses in a row, after which there is taken to be nothing more to find
-
-
-def key_of(task: Task, problem: Problem) -> int:
-    """The problem's identity, as a signed 64-bit number."""
-    return hash_of(task.canonical(problem.prompt))
-
-
-def hash_of(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
-
-
-def keys_of(task: Task, problems: Sequence[Problem]) -> np.ndarray:
-    return np.fromiter((key_of(task, problem) for problem in problems), np.int64, len(problems))
 
 
 def in_split(keys: Any, split: Split) -> Any:
@@ -85,3 +76,34 @@ def _fitting(candidates: Callable[[], Iterator[Problem]], fits: Callable[[Proble
             misses += 1
             if misses >= _PATIENCE:
                 return
+
+
+_PART = 1000  # problems
+_SECONDS_BETWEEN_LINES = 10  # of progress, in a log file
+
+# Tuples cross between processes several times as fast as Problems.
+Part = list[tuple[str, str, float, Mapping[str, Any]]]
+
+
+def generate(
+    task: Task, split: Split, seed: int, count: int, stratum: Stratum | None, disjoint: bool = True
+) -> list[Problem]:
+    """Up to `count` problems: fewer if there are no more."""
+
+    def make_part(part: int) -> Part:
+        problems = islice(draw(task, seed, split, stratum, part, disjoint=disjoint), min(_PART, count - part * _PART))
+        return [(problem.prompt, problem.answer, problem.difficulty, problem.metadata) for problem in problems]
+
+    part_size = _PART if split == "train" else count  # held-out problems are distinct, which takes one stream
+    problems: list[Problem] = []
+    title = f"Generating {count:,} {split} problems" + (f" of difficulty {stratum.label}" if stratum else "")
+    with progress(title, count, every=_SECONDS_BETWEEN_LINES) as update:
+        # The first part reports each problem: those of a rare stratum can take a second each.
+        for problem in islice(draw(task, seed, split, stratum, disjoint=disjoint), min(part_size, count)):
+            problems.append(problem)
+            update(len(problems), f"({len(problems):,})")
+        starts = range(part_size, count, part_size) if problems else ()  # an empty stratum is not searched again
+        for start, part in zip(starts, on_all_cores(make_part, range(1, len(starts) + 1)), strict=True):
+            problems += [Problem(*row) for row in part]
+            update(start + len(part), f"({len(problems):,})")
+    return problems

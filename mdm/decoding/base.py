@@ -1,6 +1,6 @@
 """The `Decoder` interface: from a half-written answer, what to write next. `Decoder.decode` is the one loop."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
@@ -10,10 +10,12 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from mdm.config.settings import Share
 from mdm.decoding.history import History
 from mdm.decoding.network import Network
 from mdm.decoding.state import Decoded, DecodingState, Move
 from mdm.denoiser.scores import gumbel, nucleus, rank_among_masked
+from mdm.problem.part import Part
 from mdm.system.errors import UnfitDecoder, UserError
 
 # A decoder that makes more moves than these, beyond any budget that it declares, is taken never to finish.
@@ -22,7 +24,7 @@ _MOVES_BETWEEN_READS = 4  # off the CPU
 
 
 @dataclass(kw_only=True)
-class Decoder(ABC):
+class Decoder(Part):
     """Chooses which masked positions to fill after each forward pass. Subclasses implement `priority`.
 
     Override `move` instead, and perhaps `finished`, to take tokens back, overwrite them, or try several candidates.
@@ -36,13 +38,12 @@ class Decoder(ABC):
         end_last: a position whose guess is the end token waits until all the other guesses, in its block, are too.
     """
 
-    description: ClassVar[str | None] = None  # a sentence for reports; by default the docstring's first paragraph
     needs_ranks: ClassVar[bool] = False  # if true, the state holds the oracle's order
     uses_solver: ClassVar[bool] = False  # true if it calls a task's solver or verifier; results then say so
     reads_only_masked: ClassVar[bool] = False  # if true, the logits of revealed positions are not computed
 
     per_pass: PositiveInt = 1
-    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    threshold: Share | None = None
     temperature: NonNegativeFloat = 0.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     block: PositiveInt | None = None

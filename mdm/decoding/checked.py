@@ -2,19 +2,17 @@
 
 import re
 from dataclasses import dataclass, fields, replace
-from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor
 
-from mdm.decoding.base import Decoder
+from mdm import Decoder, DecodingState, Network, Share, UserError, gumbel
 from mdm.decoding.history import Event, History
-from mdm.decoding.network import Network
 from mdm.decoding.review import Remedy, interleaved, log_beliefs, review
-from mdm.decoding.state import Decoded, DecodingState
-from mdm.denoiser.scores import gumbel, nucleus
-from mdm.system.errors import UserError, unknown
+from mdm.decoding.state import Decoded
+from mdm.denoiser.scores import nucleus
+from mdm.system.errors import unknown
 
 ORDERS = ("confidence", "forward", "backward", "random", "sampled", "sampled_forward")
 _MOST_ATTEMPTS = 10_000
@@ -42,7 +40,7 @@ class Checked(Remedy):
 
     orders: str = "confidence+backward+forward"
     groups: PositiveInt = 8
-    belief: Annotated[float, Field(ge=0, le=1)] = 0.9
+    belief: Share = 0.9
 
     def __post_init__(self) -> None:
         super().__post_init__()

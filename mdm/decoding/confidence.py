@@ -5,8 +5,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from mdm.decoding.base import Decoder
-from mdm.decoding.state import DecodingState
+from mdm import Decoder, DecodingState
 from mdm.denoiser.scores import SCORES
 
 

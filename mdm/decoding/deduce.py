@@ -7,11 +7,8 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from mdm.decoding.base import Rewriter
-from mdm.decoding.network import Network
-from mdm.decoding.state import DecodingState, Move
+from mdm import DecodingState, Move, Network, Noise, Rewriter, Share
 from mdm.denoiser.deduction import among, candidates_of, dead_end, guessed, showing, struck
-from mdm.problem.noise import Noise
 
 _PASSES_PER_CHAIN = 128  # a problem gets one more chain whenever it has taken so many
 
@@ -36,8 +33,8 @@ class Deduce(Rewriter):
 
     strike: Annotated[float, Field(gt=0, le=0.5)] = 0.003
     temperature: NonNegativeFloat = 0.3
-    dead: Annotated[float, Field(ge=0, le=1)] = 0.85
-    belief: Annotated[float, Field(ge=0, le=1)] = 0.5
+    dead: Share = 0.85
+    belief: Share = 0.5
     chains: Annotated[int, Field(gt=0, le=1024)] = 16
     budget: PositiveInt = 4096
 

@@ -9,10 +9,8 @@ from typing import Annotated
 import torch
 from pydantic import Field, PositiveFloat
 
-from mdm.decoding.base import Rewriter
-from mdm.decoding.network import Network
-from mdm.decoding.state import DecodingState, Move
-from mdm.denoiser.scores import certainty, gumbel, log_probs_of, rounded_probability
+from mdm import DecodingState, Move, Network, Rewriter, certainty, gumbel, log_probs_of
+from mdm.denoiser.scores import rounded_probability
 
 
 @dataclass(kw_only=True)

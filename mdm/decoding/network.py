@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from mdm.decoding.state import DecodingState
-from mdm.denoiser.base import Carry
+from mdm.denoiser.base import Carry, select_rows
 from mdm.denoiser.calling import Predictor
-from mdm.denoiser.carry import select_rows
 from mdm.problem.batch import Inputs
 from mdm.system.errors import UserError
 

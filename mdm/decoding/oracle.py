@@ -7,13 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from mdm.decoding.base import Decoder
+from mdm import Batch, Decoder, DecodingState, Layout, Problem, rank_among_masked
 from mdm.decoding.confidence import Confidence
-from mdm.decoding.state import DecodingState
-from mdm.denoiser.scores import rank_among_masked
-from mdm.problem.batch import Batch
-from mdm.problem.layout import Layout, slot_ranks
-from mdm.problem.task import Problem
+from mdm.problem.layout import slot_ranks
 
 
 @dataclass(kw_only=True)

@@ -4,10 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import NonNegativeInt
 
-from mdm.decoding.base import Rewriter
-from mdm.decoding.network import Network
-from mdm.decoding.state import DecodingState, Move
-from mdm.denoiser.scores import log_odds, quality_of, rank_among_masked
+from mdm import DecodingState, Move, Network, Rewriter, log_odds, quality_of, rank_among_masked
 
 
 @dataclass(kw_only=True)

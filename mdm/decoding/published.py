@@ -1,16 +1,23 @@
 """Remedies from the literature that need no new training, and MGDM's decoder. None of them uses a solver."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from mdm.decoding.base import Decoder, Rewriter
-from mdm.decoding.network import Network
-from mdm.decoding.state import DecodingState, Move
-from mdm.denoiser.scores import certainty, gumbel, log_probs_of, rank_among_masked
+from mdm import (
+    Decoder,
+    DecodingState,
+    Move,
+    Network,
+    Rewriter,
+    Share,
+    certainty,
+    gumbel,
+    log_probs_of,
+    rank_among_masked,
+)
 
 
 @dataclass(kw_only=True)
@@ -80,7 +87,7 @@ class ReMDM(_Scheduled):
 
     description = "A decoder that fills blanks at random, and now and then hides a written token again."
 
-    eta: Annotated[float, Field(ge=0, le=1)] = 0.05
+    eta: Share = 0.05
 
     def move(self, state: DecodingState, predict: Network) -> Move:
         logits = predict(state.inputs)

@@ -1,15 +1,14 @@
 """Decoding with second thoughts: what the model doubts is masked and written again. It needs no solver."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
+from mdm import DecodingState, Network, Share
 from mdm.decoding.history import History
-from mdm.decoding.network import Network
 from mdm.decoding.review import Remedy, interleaved, log_beliefs, review
-from mdm.decoding.state import Decoded, DecodingState
+from mdm.decoding.state import Decoded
 
 
 @dataclass(kw_only=True)
@@ -25,7 +24,7 @@ class Remask(Remedy):
     description = "A decoder that writes an answer, and then redoes the tokens that the model doubts."
 
     groups: PositiveInt = 8
-    belief: Annotated[float, Field(ge=0, le=1)] = 0.9
+    belief: Share = 0.9
     rounds: PositiveInt = 3
 
     def decode(self, state: DecodingState, network: Network, history: History) -> Decoded:

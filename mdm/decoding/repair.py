@@ -6,17 +6,15 @@ that has stood longer keeps it moving one way, until it leaves the answer.
 """
 
 from dataclasses import dataclass
-from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor
 
+from mdm import DecodingState, Network, Share, rank_among_masked
 from mdm.decoding.history import History
-from mdm.decoding.network import Network
 from mdm.decoding.review import Remedy, log_beliefs, review
-from mdm.decoding.state import Decoded, DecodingState
-from mdm.denoiser.scores import rank_among_masked
+from mdm.decoding.state import Decoded
 
 _QUIET_REVIEWS = 2  # in a row, which end it: one alone misses a seam whose two sides it hides together
 
@@ -35,7 +33,7 @@ class Repair(Remedy):
     description = "A decoder that writes an answer, and then corrects the tokens that the model doubts, one by one."
 
     groups: PositiveInt = 8
-    belief: Annotated[float, Field(ge=0, le=1)] = 0.5
+    belief: Share = 0.5
     rounds: PositiveInt = 64
 
     def decode(self, state: DecodingState, network: Network, history: History) -> Decoded:

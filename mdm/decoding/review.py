@@ -12,14 +12,11 @@ import torch
 from pydantic import InstanceOf
 from torch import Tensor
 
+from mdm import Decoder, DecodingState, Network, UserError, log_probs_of
 from mdm.config.building import build_decoder
-from mdm.decoding.base import Decoder
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.history import History
-from mdm.decoding.network import Network
-from mdm.decoding.state import Decoded, DecodingState
-from mdm.denoiser.scores import log_probs_of
-from mdm.system.errors import UserError
+from mdm.decoding.state import Decoded
 
 
 @dataclass(kw_only=True)

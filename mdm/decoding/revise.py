@@ -3,17 +3,15 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from mdm.decoding.base import Rewriter
-from mdm.decoding.network import Network
-from mdm.decoding.state import DecodingState, Move
-from mdm.denoiser.carry import start_afresh
-from mdm.denoiser.scores import doubtful_samples, log_probs_of
+from mdm import DecodingState, Move, Network, Rewriter, Share, log_probs_of
+from mdm.denoiser.base import start_afresh
+from mdm.denoiser.scores import doubtful_samples
 from mdm.system.errors import UnfitDecoder
 
 
@@ -36,7 +34,7 @@ class Revise(Rewriter):
     feedback: Literal["samples", "hints", "none"] | None = None
     noise: NonNegativeFloat | None = None
     patience: PositiveInt = 3
-    belief: Annotated[float, Field(ge=0, le=1)] = 0.9
+    belief: Share = 0.9
     restart: PositiveInt | None = None
     budget: PositiveInt = 64
     fallback: Literal["surest", "last"] = "surest"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from mdm.denoiser.carry import select_rows
+from mdm.denoiser.base import select_rows
 from mdm.problem.batch import Inputs
 from mdm.problem.noise import Noise
 

@@ -1,24 +1,27 @@
 """The `Denoiser` interface: a network that predicts the tokens of an answer from the part that it is shown."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from inspect import signature
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import Specification
+from mdm.problem.part import Part
 from mdm.system.errors import UserError
 
 # What one pass leaves to the next, such as a recurrent state or a key-value cache. It is None at first, and then a
 # tensor, or dictionaries and tuples of tensors, each with one row for each row of the inputs. To start one row
 # afresh, its part is set to zeros, so zeros should mean the same as None.
 Carry = Any
+Visit = Callable[[int, Tensor], Tensor]  # see `Denoiser.probe`
 
 
-class Denoiser(nn.Module, ABC):
+class Denoiser(nn.Module, Part):
     """Predicts every position's token. It is built from a layout's specification, and then its own options.
 
     The logits at a position are always for that position's token. So a causal network shifts its inputs itself.
@@ -41,16 +44,6 @@ class Denoiser(nn.Module, ABC):
     def __init__(self, specification: Specification) -> None:
         super().__init__()
         self.specification = specification
-
-    @classmethod
-    def implied_settings(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Dotted config keys that go with this denoiser. They replace a preset's, but not those set beside it."""
-        return {}
-
-    @classmethod
-    def hub_models(cls, options: Mapping[str, Any]) -> Mapping[str, str]:
-        """By option, the Hugging Face models that it loads. A run notices if one of them changes."""
-        return {}
 
     @abstractmethod
     def forward(self, inputs: Inputs, window: slice) -> Tensor:
@@ -83,7 +76,7 @@ class Denoiser(nn.Module, ABC):
         """Logits for each row's own `positions` (batch, count). Override it if that can save work in decoding."""
         return self(inputs, slice(0, inputs.tokens.shape[1])).take_along_dim(positions[..., None], dim=1)
 
-    def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
+    def probe(self, inputs: Inputs, visit: Visit) -> Tensor:
         """For the audit: logits at every position, from a pass that goes on with what `visit` returns.
 
         `visit(layer, hidden)` is handed the residual stream, (batch, length, width): as layer 0 the
@@ -91,7 +84,7 @@ class Denoiser(nn.Module, ABC):
         """
         raise _not_exposed(self)
 
-    def probe_from(self, inputs: Inputs, carry: Carry, visit: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Carry]:
+    def probe_from(self, inputs: Inputs, carry: Carry, visit: Visit) -> tuple[Tensor, Carry]:
         """What `advance` is to `forward`, this is to `probe`. A denoiser whose logits depend on its carry needs it."""
         if self.has_carry and not self.is_causal:
             raise UserError(f"An audit needs the layers of {type(self).__name__} under a carry. Give it `probe_from`.")
@@ -118,3 +111,28 @@ def blocks_of(network: nn.Module) -> nn.ModuleList:
 
 def _not_exposed(denoiser: Denoiser) -> UserError:
     return UserError(f"An audit needs the layers of {type(denoiser).__name__}. Give it `probe` and `read_out`.")
+
+
+def select_rows(carry: Carry, rows: Tensor) -> Carry:
+    return tree_map_only(Tensor, lambda tensor: tensor[rows], carry)
+
+
+def start_afresh(carry: Carry, rows: Tensor) -> Carry:
+    """The carry with zeros in the rows where `rows` (batch,) is true, and without its gradient."""
+    return tree_map_only(Tensor, lambda t: t.detach().masked_fill(rows.view(-1, *[1] * (t.ndim - 1)), 0), carry)
+
+
+def flatten_carry(carry: Carry, name: str) -> dict[str, Tensor]:
+    """For a checkpoint: each tensor under its path, such as `carry/state` or `carry/#0/keys`."""
+    if carry is None or isinstance(carry, Tensor):
+        return {} if carry is None else {name: carry}
+    parts = carry.items() if isinstance(carry, Mapping) else ((f"#{i}", part) for i, part in enumerate(carry))
+    return {path: tensor for key, part in parts for path, tensor in flatten_carry(part, f"{name}/{key}").items()}
+
+
+def unflatten_carry(tensors: Mapping[str, Tensor], name: str) -> Carry:
+    keys = dict.fromkeys(path.removeprefix(f"{name}/").split("/")[0] for path in tensors if path.startswith(f"{name}/"))
+    if not keys:
+        return tensors.get(name)
+    parts = {key: unflatten_carry(tensors, f"{name}/{key}") for key in keys}
+    return tuple(parts.values()) if "#0" in parts else parts

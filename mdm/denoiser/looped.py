@@ -1,6 +1,5 @@
 """A denoiser that thinks for longer than it is deep: a few shared layers, and a state that lasts between passes."""
 
-from collections.abc import Callable
 from itertools import count
 from typing import Any, Literal
 
@@ -9,7 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
-from mdm.denoiser.base import Carry, Denoiser
+from mdm.denoiser.base import Carry, Denoiser, Visit
 from mdm.denoiser.deduction import with_candidates
 from mdm.denoiser.geometry import Relations
 from mdm.denoiser.transformer import Expansion, FeedForward, Layers, Strength, Transformer, Width, Window
@@ -78,15 +77,15 @@ class Looped(Transformer):
     def logits_at(self, inputs: Inputs, positions: Tensor) -> Tensor:
         return Denoiser.logits_at(self, inputs, positions)  # every position feeds the next loop, so none is spared
 
-    def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
+    def probe(self, inputs: Inputs, visit: Visit) -> Tensor:
         return self.probe_from(inputs, None, visit)[0]
 
-    def probe_from(self, inputs: Inputs, carry: Carry, visit: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Carry]:
+    def probe_from(self, inputs: Inputs, carry: Carry, visit: Visit) -> tuple[Tensor, Carry]:
         """Each use of a block counts as a layer."""
         state = self._states(inputs, carry, visit)[-1]
         return self.read_out(state), {"state": state}
 
-    def _states(self, inputs: Inputs, carry: Carry, visit: Callable[[int, Tensor], Tensor]) -> list[Tensor]:
+    def _states(self, inputs: Inputs, carry: Carry, visit: Visit) -> list[Tensor]:
         """After each loop: (batch, length, width)."""
         inputs = with_candidates(inputs, self)
         state: Any = carry["state"] if carry and self.carries and inputs.candidates is None else 0

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from mdm.denoiser.base import Denoiser, blocks_of
+from mdm.denoiser.base import Denoiser, Visit, blocks_of
 from mdm.denoiser.frozen import add_adapters, leave_out_frozen_weights
 from mdm.denoiser.loading import OWN_CODE, load_config, load_network
 from mdm.denoiser.products import linear
@@ -124,7 +124,7 @@ class Pretrained(Denoiser):
             parts.append(self._logits(inputs.select((rows, slice(length))), positions[rows].clamp(max=length - 1)))
         return torch.cat(parts)[torch.cat(groups).argsort()]
 
-    def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
+    def probe(self, inputs: Inputs, visit: Visit) -> Tensor:
         """A position's residual stream is the one from which its token is predicted."""
         blocks, length = blocks_of(self.network), inputs.tokens.shape[1]
         own = slice(self._offset, self._offset + length) if self._offset >= 0 else slice(0, length - 1)

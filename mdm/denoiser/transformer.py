@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import embedding, gelu, pad, silu
 
-from mdm.denoiser.base import Denoiser
+from mdm.denoiser.base import Denoiser, Visit
 from mdm.denoiser.dropout import Dropout, attention
 from mdm.denoiser.geometry import Geometry, Relations, rotate
 from mdm.problem.batch import Inputs
@@ -110,7 +110,7 @@ class Transformer(Denoiser):
             outputs["quality"] = self.quality_head(self.norm(streams[0]))[..., 0].float()
         return outputs
 
-    def probe(self, inputs: Inputs, visit: Callable[[int, Tensor], Tensor]) -> Tensor:
+    def probe(self, inputs: Inputs, visit: Visit) -> Tensor:
         relations, hidden = self._relations_of(inputs), visit(0, self.embed(inputs))
         for layer, block in enumerate(self.blocks, 1):
             hidden = visit(layer, block(hidden, relations, slice(None)))

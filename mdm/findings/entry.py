@@ -49,7 +49,9 @@ class Entry:
     @cached_property
     def rows(self) -> dict[tuple[str, str], Row]:
         """By decoder and stratum. `solved` is the mean over the snapshots that were scored, and `last` the weights'."""
-        rows = {(r["decoder"], r["stratum"]): {**r, "last": r["solved"]} for r in self.results["rows"]}
+        rows: dict[tuple[str, str], Row] = {
+            (r["decoder"], r["stratum"]): {**r, "last": r["solved"]} for r in self.results["rows"]
+        }
         earlier = defaultdict(list)
         for step, snapshot in self.results.get("snapshots", {}).items():
             for row in snapshot if int(step) != self.results["step"] else ():

@@ -1,23 +1,22 @@
 """Reads what findings are made from: evaluation folders, runs, studies and audits."""
 
-import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mdm.findings.entry import Entry
-from mdm.run.audit_schemas import AUDIT_FORMAT, Audit
+from mdm.run.audit_schemas import Audit
 from mdm.run.metrics import read_metrics
-from mdm.run.results import audit_from, results_from
-from mdm.run.schemas import RESULTS_FORMAT, STUDY_FORMAT, Curves, FailedRun, StudyRun, StudySummary, checked
+from mdm.run.results import audit_from, results_from, upgraded_results
+from mdm.run.schemas import STUDY_FORMAT, Curves, FailedRun, StudyRun, StudySummary, checked
 from mdm.system.console import visible, warn
 from mdm.system.errors import UserError
-from mdm.system.storage import check_format
+from mdm.system.storage import check_format, read_json
 
-STUDY_FILE, AUDIT_FILE = "study.json", "audit.json"
+STUDY_FILE = "study.json"
+_NAMES = (STUDY_FILE, "results.json", "eval/results.json", "audit.json", "audit/audit.json")
 
 _POINTS = 60  # the most that a curve keeps
 
@@ -36,7 +35,7 @@ def read_sources(paths: Sequence[Path]) -> Sources:
     for path in paths:
         files = [path] if path.is_file() else [path / name for name in _NAMES if (path / name).is_file()]
         if not files:
-            cause = f"it holds no results.json, {STUDY_FILE} or {AUDIT_FILE}" if path.exists() else "it does not exist"
+            cause = f"it holds no results.json, {STUDY_FILE} or audit.json" if path.exists() else "it does not exist"
             raise UserError(f"Nothing to report on in {path}: {cause}. `mdm evaluate`, `study` and `audit` write them.")
         for file in files:
             if file.resolve() not in seen:
@@ -47,68 +46,47 @@ def read_sources(paths: Sequence[Path]) -> Sources:
 
 def sources_of_evaluation(folder: Path, run: Path) -> Sources:
     """One evaluation, wherever it lies, with the curves of its run."""
-    path = folder / "results.json"
-    return Sources(entries=[Entry(results_from(_printable(_load(path)), path), _curves(run), folder)])
+    sources = read_sources([folder])
+    sources.entries[0].curves = _curves(run)
+    return sources
 
 
 def study_entry(task: str, arm: str, study: Path, run: Path) -> StudyRun:
-    """A run's part of study.json."""
-    results = _load(study / run / "eval/results.json")
-    return _rounded(
-        {"task": task, "arm": arm, "run": run.as_posix(), "results": results, "curves": _curves(study / run)}
-    )
+    """A run's part of study.json. Its figures are rounded, to keep that small."""
+    results, curves = read_json(study / run / "eval/results.json"), _curves(study / run)
+    entry = {"task": task, "arm": arm, "run": run.as_posix(), "results": results, "curves": curves}
+    rounded = _each(float, lambda value: float(f"{value:.6g}"), entry)
+    rounded["results"]["config"] = results["config"]
+    return rounded
 
 
 def json_lines(path: Path) -> list[dict[str, Any]]:
     """Empty if the file is gone, as when study.json travels alone."""
-    with reading(path):
-        lines = path.read_bytes().splitlines() if path.exists() else []
-        return [json.loads(line) for line in lines if line.strip()]
-
-
-@contextmanager
-def reading(
-    path: Path | str, errors: tuple[type[Exception], ...] = (ValueError, KeyError, TypeError)
-) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except errors as error:
-        if isinstance(error, UserError):
-            raise
-        raise UserError(f"{path} is damaged or cut off. Run the command that wrote it again.") from None
-
-
-_NAMES = (STUDY_FILE, "results.json", "eval/results.json", AUDIT_FILE, f"audit/{AUDIT_FILE}")
+    return read_json(path, by_line=True) if path.exists() else []
 
 
 def _add(sources: Sources, file: Path) -> None:
-    stored = _printable(_load(file))
+    # A control character in a user's label would command a terminal, and break an SVG or a LaTeX file.
+    stored = _each(str, visible, read_json(file))
+    check_format(stored, STUDY_FORMAT, file)
     if "runs" in stored:
-        with reading(file):
-            stored["runs"] = [run | {"results": results_from(run["results"], file)} for run in stored["runs"]]
-        study = checked(StudySummary, stored, file)
+        study = checked(StudySummary, stored, file, _with_upgraded_results)
         sources.name = study["name"]
-        sources.failed += _each_text(study["failed"], _without_folders)
+        sources.failed += _each(str, _without_folders, study["failed"])
         for run in study["runs"]:
-            folder = file.parent / run["run"] / "eval"
-            labels = _each_text(
-                {key: run.get(key) for key in ("task", "arm", "sweep", "starts_from")}, _without_folders
+            labels = _each(
+                str, _without_folders, {key: run.get(key) for key in ("task", "arm", "sweep", "starts_from")}
             )
+            folder = file.parent / run["run"] / "eval"
             sources.entries.append(Entry(run["results"], run["curves"], folder, learned=study.get("learned"), **labels))
     elif "rows" in stored:
-        results = results_from(stored, file)
-        sources.entries.append(Entry(results, _curves(file.absolute().parent.parent), file.parent))
+        sources.entries.append(Entry(results_from(stored, file), _curves(file.absolute().parent.parent), file.parent))
     else:
-        sources.audits.append((audit_from(stored, file), _printable(json_lines(file.with_name("review.jsonl")))))
+        sources.audits.append((audit_from(stored, file), json_lines(file.with_name("review.jsonl"))))
 
 
-def _load(path: Path) -> dict[str, Any]:
-    with reading(path):
-        stored = json.loads(path.read_bytes())
-    check_format(stored, max(RESULTS_FORMAT, STUDY_FORMAT, AUDIT_FORMAT), path)
-    return stored
+def _with_upgraded_results(study: dict[str, Any]) -> dict[str, Any]:
+    return study | {"runs": [run | {"results": upgraded_results(run["results"])} for run in study["runs"]]}
 
 
 def _curves(run: Path) -> Curves:
@@ -132,27 +110,15 @@ def _curves(run: Path) -> Curves:
     return curves
 
 
-def _printable(stored: Any) -> Any:
-    """A control character in a user's label would command a terminal, and break an SVG or a LaTeX file."""
-    return _each_text(stored, visible)
-
-
 def _without_folders(text: str) -> str:
     """A report is passed on, so `cannot read /home/me/sums.csv` becomes `cannot read sums.csv`."""
     return re.sub(r"""(?<![^\s'"(=\[])(/|[A-Z]:\\)([^\s/\\]+[/\\])+""", "", text)
 
 
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+def _each(kind: type, change: Callable[[Any], Any], value: Any) -> Any:
+    """A JSON value in which each key and each value of that kind is changed."""
     if isinstance(value, dict):
-        return {change(key): _each_text(each, change) for key, each in value.items()}
+        return {_each(kind, change, key): _each(kind, change, each) for key, each in value.items()}
     if isinstance(value, list):
-        return [_each_text(each, change) for each in value]
-    return change(value) if isinstance(value, str) else value
-
-
-def _rounded(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: each if key == "config" else _rounded(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_rounded(each) for each in value]
-    return float(f"{value:.6g}") if isinstance(value, float) else value
+        return [_each(kind, change, each) for each in value]
+    return change(value) if isinstance(value, kind) else value

@@ -5,8 +5,8 @@ or a part of an accumulated step) has its own copy of the scheme, so write one a
 single batch. Shapes are (batch, length).
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
@@ -17,6 +17,7 @@ from mdm.denoiser.calling import Predictor
 from mdm.denoiser.scores import log_probs_of
 from mdm.problem.batch import Batch, Inputs
 from mdm.problem.noise import Noise
+from mdm.problem.part import Part
 from mdm.problem.task import Task
 
 
@@ -96,13 +97,12 @@ class TrainingStep:
         return self.predict.advance(inputs, carry, hint)
 
 
-class Masking(ABC):
+class Masking(Part):
     """Chooses the states that a model trains on, and how its errors count. Subclasses implement `prepare`.
 
     The arguments of the constructor are the scheme's options: `--masking.NAME VALUE`.
     """
 
-    description: ClassVar[str | None] = None  # a sentence for reports; by default the docstring's first paragraph
     needs_causal: ClassVar[bool] = False  # true if it shows the tokens that it scores
     solver_supervised: ClassVar[bool] = False  # true if it reads the oracle's ranks; results then say so
     uses_verifier = False  # true if it asks `step.practice`; results then say so
@@ -110,12 +110,7 @@ class Masking(ABC):
     shows_candidates: ClassVar[bool] = False  # true if its inputs always hold `candidates`
     has_dropout: ClassVar[bool] = True  # false if the denoiser is to train without it
 
-    @classmethod
-    def implied_settings(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Dotted config keys that go with this masking. They replace a preset's, but not those set beside it."""
-        return {}
-
-    def fit_to(self, task: Task) -> None:  # noqa: B027
+    def fit_to(self, task: Task) -> None:
         """Sees the task, before training begins."""
 
     @abstractmethod
@@ -140,14 +135,14 @@ class Masking(ABC):
         """Each position's weight in the loss: equal shares of 1 for `masked`, the positions that are scored."""
         return masked / masked.sum(dim=-1, keepdim=True).clamp(min=1)
 
-    def observe(self, state: TrainingState, logits: Tensor, step: TrainingStep) -> None:  # noqa: B027
+    def observe(self, state: TrainingState, logits: Tensor, step: TrainingStep) -> None:
         """Sees the state and the logits of the step's last pass, without their gradient."""
 
     def state_dict(self) -> dict[str, Tensor]:
         """What must survive a resume. Each tensor has one row a problem of the batch."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:  # noqa: B027
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
         """Takes back what `state_dict` gave."""
 
 

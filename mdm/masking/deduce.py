@@ -8,10 +8,8 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from mdm import Batch, Inputs, LastingMasking, Share, Task, TrainingState, TrainingStep
 from mdm.denoiser.deduction import among, candidates_of, dead_end, guessed, showing, struck
-from mdm.masking.base import LastingMasking, TrainingState, TrainingStep
-from mdm.problem.batch import Batch, Inputs
-from mdm.problem.task import Task
 
 _SURELY_DEAD = 3.0  # the logit at which a row gives a dead end up
 
@@ -48,7 +46,7 @@ class Deduce(LastingMasking):
 
     strike: Annotated[float, Field(gt=0, le=1)] = 0.02
     dead_weight: NonNegativeFloat = 0.2
-    leave: Annotated[float, Field(ge=0, le=1)] = 0.02
+    leave: Share = 0.02
 
     shows_candidates = True
 

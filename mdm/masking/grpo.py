@@ -15,10 +15,8 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from mdm.masking.base import LastingMasking, TrainingState, TrainingStep
+from mdm import Batch, LastingMasking, Noise, TrainingState, TrainingStep
 from mdm.masking.self_taught import Count
-from mdm.problem.batch import Batch
-from mdm.problem.noise import Noise
 
 
 @dataclass(kw_only=True)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from mdm.masking.base import Masking, TrainingState, TrainingStep
-from mdm.problem.batch import Batch
+from mdm import Batch, Masking, TrainingState, TrainingStep
 
 
 @dataclass(frozen=True)

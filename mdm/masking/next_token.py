@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from mdm.masking.base import Masking, TrainingState, TrainingStep
-from mdm.problem.batch import Batch
+from mdm import Batch, Masking, TrainingState, TrainingStep
 
 
 @dataclass(kw_only=True)

@@ -1,14 +1,9 @@
 """Training along the task's own order. It needs a solver, so it is no rival on equal terms."""
 
 from dataclasses import dataclass
-from typing import Annotated
 
-from pydantic import Field
-
-from mdm.denoiser.scores import rank_among_masked
-from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm import Batch, Masking, Share, TrainingState, TrainingStep, rank_among_masked
 from mdm.masking.uniform import Uniform
-from mdm.problem.batch import Batch
 
 
 @dataclass(kw_only=True)
@@ -25,7 +20,7 @@ class OraclePrefix(Masking):
 
     solver_supervised = True
 
-    rho: Annotated[float, Field(ge=0, le=1)] = 0.5
+    rho: Share = 0.5
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
         length = fresh.tokens.shape[1]

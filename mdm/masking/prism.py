@@ -13,8 +13,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from mdm.denoiser.scores import gumbel, quality_of, rank_among_masked
-from mdm.masking.base import TrainingState, TrainingStep
+from mdm import TrainingState, TrainingStep, gumbel, quality_of, rank_among_masked
 from mdm.masking.uniform import Uniform
 
 

@@ -8,11 +8,8 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from mdm.denoiser.scores import log_odds, rank_among_masked
-from mdm.masking.base import LastingMasking, TrainingState, TrainingStep
+from mdm import Batch, LastingMasking, Share, TrainingState, TrainingStep, UserError, log_odds, rank_among_masked
 from mdm.masking.uniform import Uniform
-from mdm.problem.batch import Batch
-from mdm.system.errors import UserError
 
 
 @dataclass(kw_only=True)
@@ -38,8 +35,8 @@ class PUMA(LastingMasking):
     k_end: PositiveInt = 16
     k_increment: PositiveInt = 3
     ramp: Annotated[float, Field(gt=0, le=1)] = 1 / 3
-    threshold: Annotated[float, Field(ge=0, le=1)] = 0.9
-    uniform_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    threshold: Share = 0.9
+    uniform_share: Share = 0.0
     staggered: bool = False
 
     def __post_init__(self) -> None:

@@ -10,11 +10,9 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from mdm.denoiser.carry import flatten_carry, start_afresh, unflatten_carry
+from mdm import Batch, LastingMasking, TrainingState, TrainingStep, UserError
+from mdm.denoiser.base import flatten_carry, start_afresh, unflatten_carry
 from mdm.denoiser.scores import doubtful_samples
-from mdm.masking.base import LastingMasking, TrainingState, TrainingStep
-from mdm.problem.batch import Batch
-from mdm.system.errors import UserError
 
 
 @dataclass(kw_only=True)

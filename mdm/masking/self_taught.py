@@ -6,9 +6,8 @@ from typing import Annotated
 import torch
 from pydantic import Field
 
-from mdm.masking.base import Masking, TrainingState, TrainingStep
+from mdm import Batch, Masking, TrainingState, TrainingStep
 from mdm.masking.uniform import Uniform
-from mdm.problem.batch import Batch
 
 Count = Annotated[int, Field(gt=0, le=1024)]
 

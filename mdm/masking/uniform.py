@@ -7,8 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from mdm.masking.base import Masking, TrainingState, TrainingStep
-from mdm.problem.batch import Batch
+from mdm import Batch, Masking, TrainingState, TrainingStep
 
 _EARLIEST = 1e-3  # the least t under `elbo`, whose weight has no bound at 0
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from mdm.findings.comparison import comparisons
-from mdm.findings.sources import Sources, read_sources, reading
+from mdm.findings.sources import Sources, read_sources
 from mdm.report.audit import audit_sections
 from mdm.report.comparison import comparison_section, snapshots_section
 from mdm.report.figure import Figure
@@ -20,24 +20,17 @@ from mdm.system.errors import UserError
 from mdm.system.storage import Output, file_name, write_atomically
 
 
-def write_report(paths: Sequence[Path], out: Path) -> list[Section]:
+def write_report(paths: Sequence[Path], out: Path, *, by_step: bool = False) -> list[Section]:
+    """With `by_step`, the paths are evaluations of one run's checkpoints, in the order of their steps."""
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {out} should name a file that ends in .html.")
     sources = read_sources(paths)
     output = report_output(out)
     output.check(inputs=paths)
-    with reading(", ".join(map(str, paths)), errors=(KeyError,)), output.replacing() as new:
-        sections = write_page(sources, new / out.name)
+    with output.replacing() as new:
+        sections = write_page(sources, new / out.name, [snapshots_section(sources.entries)] if by_step else ())
     say(f"The report is {out}")
     return sections
-
-
-def write_snapshots_report(folders: Sequence[Path], out: Path) -> None:
-    """From evaluations of one run's checkpoints, in the order of their steps."""
-    sources = read_sources(folders)
-    with report_output(out).replacing() as new:
-        write_page(sources, new / out.name, [snapshots_section(sources.entries)])
-    say(f"The report is {out}")
 
 
 def report_output(out: Path) -> Output:

@@ -41,9 +41,9 @@ def assess(
     """Returns the contents of results.json, on every process. `add_report` is handed the folder of the new files."""
     settings, task = model.settings, model.layout.task
     with cluster.fail_together():
+        held_out = model.test_set().marked(task, model.seen)
         if out and cluster.is_first:
             evaluation_output(out).check(model.data_files)
-        held_out = model.test_set().marked(task, model.seen)
     notes, has_unseen = model.notes_on(held_out), bool(held_out.unseen_ids)
     if not task.can("order"):
         notes.append("The task has no oracle order, so there is no oracle decoding, and failures are not diagnosed.")

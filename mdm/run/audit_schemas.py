@@ -105,7 +105,6 @@ class NoiseRow(TypedDict):
     sigma: float
     solved: float
     importance: Interval | None
-    strata: dict[str, float | None]
 
 
 class NoiseSummary(TypedDict):
@@ -133,8 +132,6 @@ class ModeSummary(TypedDict):
 
 
 class Flagging(TypedDict):
-    shares: list[float]
-    accuracy: dict[str, list[float]]
     flagged: int
     wrong: int
 

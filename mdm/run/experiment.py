@@ -18,8 +18,7 @@ from mdm.config.building import build_part
 from mdm.config.evaluating import TestSetChoice
 from mdm.config.settings import DataSettings, Settings
 from mdm.data.descriptions import source_of
-from mdm.data.held_out import HeldOut
-from mdm.data.seen import SeenProblems
+from mdm.data.held_out import HeldOut, SeenProblems
 from mdm.data.sets import ProblemSets, Tiers
 from mdm.data.splits import stream
 from mdm.decoding.base import Decoder

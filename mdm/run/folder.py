@@ -17,7 +17,7 @@ from mdm.config.resolve import load_yaml, override, validate
 from mdm.config.settings import Settings, WandbSettings
 from mdm.data.fitting import with_kept_rows
 from mdm.run.export import EXPORT_FILE, PRETRAINED
-from mdm.system.errors import UserError
+from mdm.system.errors import UserError, failing_to
 from mdm.system.storage import MANIFEST, Output, inside, write_atomically
 
 _LOCK = ".lock"
@@ -34,7 +34,7 @@ class RunFolder:
         stem = re.sub(r"[^\w.-]", "-", f"{settings.preset}-{settings.masking.name}-seed{settings.seed}")
         for number in count(1):
             path = Path("runs", stem if number == 1 else f"{stem}-{number}")
-            with _creating(path), suppress(FileExistsError):
+            with failing_to(f"create {path}", "Choose another --out."), suppress(FileExistsError):
                 path.mkdir(parents=True)
                 break
         return cls(path, is_new=True)
@@ -149,7 +149,7 @@ class RunFolder:
             self._check_is_run()
         elif not (self.path / _LOCK).exists():
             self._check_empty()  # before a lock file is left among someone's own files
-        with _creating(self.path):
+        with failing_to(f"create {self.path}", "Choose another --out."):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire(timeout=0)
@@ -192,11 +192,3 @@ class RunFolder:
             raise UserError(
                 f"{self.path} exists, and is never overwritten. Choose another --out, or go on with --resume."
             )
-
-
-@contextmanager
-def _creating(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"Cannot create {path}: {error.strerror}. Choose another --out.") from None

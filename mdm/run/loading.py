@@ -14,8 +14,7 @@ from mdm.config.identity import differences, identity
 from mdm.config.resolve import validate
 from mdm.config.settings import Settings
 from mdm.data.fitting import fitted_to_evaluation
-from mdm.data.held_out import digest
-from mdm.data.seen import SeenProblems
+from mdm.data.held_out import SeenProblems, digest
 from mdm.denoiser.frozen import copy_sharing_frozen
 from mdm.run.checkpoint import Checkpoint, load_checkpoint, weights_of
 from mdm.run.experiment import Experiment
@@ -54,8 +53,8 @@ def load_experiment(
     latest = _latest_of(folder, path, stored)
     trained = settings = folder.located(resumed_as or settings_of(latest, path))
     changed: dict[str, Any] = {"checkpoint": path, "folder": folder, "summary": _summary_of(latest)}
-    if overrides is not None:
-        settings, changed["choice"] = settings_to_evaluate(trained, overrides)
+    if overrides is not None or path == folder.export:  # an export may have left out what the task needs
+        settings, changed["choice"] = settings_to_evaluate(trained, overrides or {})
         settings = fitted_to_evaluation(settings, trained.task)
     if folder.config.exists() and (edits := differences(identity(trained, {}), identity(folder.settings(), {}))):
         warn(f"{folder.config} is only a copy of the checkpoint's settings, which hold. In it, {'; '.join(edits)}.")

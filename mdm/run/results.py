@@ -1,6 +1,7 @@
-"""The folders of evaluations and audits: where they are, and reading and writing them."""
+"""The folders of evaluations and audits: where they are, writing them, and reading those of any release."""
 
 import json
+import math
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
@@ -8,12 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from mdm.config.evaluating import TestSetChoice
+from mdm.config.identity import without_folder, without_paths
+from mdm.config.resolve import validate
+from mdm.evaluation.schemas import ORACLE
+from mdm.problem.strata import ALL, kinds_of_rows
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit
-from mdm.run.earlier_results import upgraded_audit, upgraded_results
 from mdm.run.schemas import RESULTS_FORMAT, Results, checked
 from mdm.system.console import say
-from mdm.system.errors import UserError
-from mdm.system.storage import MANIFEST, Output, check_format, inside, write_atomically, write_json_lines, writing
+from mdm.system.storage import (
+    MANIFEST,
+    Output,
+    check_format,
+    inside,
+    read_json,
+    write_atomically,
+    write_json_lines,
+    writing,
+)
 
 
 def evaluation_output(folder: Path) -> Output:
@@ -60,14 +72,7 @@ def write_results(folder: Path, results: Results, **files: Iterable[Mapping[str,
 
 
 def read_results(folder: Path) -> Results:
-    path = folder / "results.json"
-    try:
-        stored = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. `mdm evaluate` writes it.") from None
-    except ValueError:
-        raise UserError(f"{path} is damaged or cut off. `mdm evaluate` writes it again.") from None
-    return results_from(stored, path)
+    return results_from(read_json(folder / "results.json"), folder / "results.json")
 
 
 def results_from(stored: Any, path: Path) -> Results:
@@ -79,3 +84,52 @@ def results_from(stored: Any, path: Path) -> Results:
 def audit_from(stored: Any, path: Path) -> Audit:
     check_format(stored, AUDIT_FORMAT, path)
     return checked(Audit, stored, path, upgraded_audit)
+
+
+def upgraded_results(stored: dict[str, Any]) -> dict[str, Any]:
+    steps = (stored.get("training") or {}).get("steps", math.inf)
+    stored = {
+        "verifier_used": False,
+        "changes": [],
+        "cut_short": steps < stored["config"]["trainer"]["max_steps"],
+    } | stored
+    if "seen" in stored:
+        return stored
+    config = without_paths(validate(stored["config"]).model_dump(mode="json"))
+    kinds = kinds_of_rows((row["stratum"] for row in stored["rows"]), config["data"]["kinds"])
+    roles = {ORACLE: "oracle", "selective_reveal": "diagnostic"}  # no plug-in could have one
+    missing = {
+        "solver_supervised": False,
+        "optimizer": config["optimizer"]["name"],
+        "plugins": {},
+        "contents": {},
+        "training": None,
+        "fewer_is_harder": False,
+        "description": None,
+        "descriptions": {"masking": None, "decoders": {}, "error_facts": {}},
+        "caveat": None,
+        "roles": {label: roles.get(label.partition(":")[0], "solver_free") for label in stored["decoders"]},
+        "seen": [],
+        "by_passes": [],
+        "diagnosis": [],
+        "pooled": [row for row in stored.get("diagnosis", ()) if row["stratum"] != ALL],
+        "seconds": {},
+    }
+    rows = [row | {"kind": kinds[row["stratum"]]} for row in stored["rows"]]
+    results: Any = missing | stored | {"config": config, "rows": rows}
+    for key in ("training_set", "test_set"):
+        results[key] = stored[key] | {"source": without_folder(stored[key]["source"])}
+    results["notes"] = list(map(without_folder, stored["notes"]))
+    results["caveat"] = results["caveat"] and without_folder(results["caveat"])
+    if stored["test_set"]["seen_in_training"] == stored["test_set"]["size"]:
+        results |= {"rows": [], "seen": rows, "by_passes": [], "diagnosis": [], "pooled": []}
+    return results
+
+
+def upgraded_audit(stored: dict[str, Any]) -> dict[str, Any]:
+    subject, problems = stored["subject"], stored["problems"]
+    return stored | {
+        "subject": subject | {"name": without_folder(subject["name"])},
+        "problems": problems | {"source": without_folder(problems["source"])},
+        "notes": list(map(without_folder, stored["notes"])),
+    }

@@ -37,6 +37,7 @@ def build_experiment(settings: Settings, *, has_begun: bool = False) -> Experime
     experiment.record["contents"] = data_contents(settings) | model_contents(settings)
     if source:
         _start_from(source, experiment)
+        experiment.record["contents"]["init_from"] = remembered_digest(Path(str(source.checkpoint)))[:16]
     return experiment
 
 
@@ -93,10 +94,12 @@ def experiment_to_resume(
         if done < steps:  # or else the same command, given again after an interruption, would extend it twice
             raise UserError(f"{folder.path} has done {done:,} of its {steps:,} steps. Finish it with --resume alone.")
         settings = _extended(settings, extend)
-    has_begun = bool(stored and stored["mdm"]["training"])
-    experiment = build_experiment(settings, has_begun=has_begun)
+    experiment = build_experiment(settings, has_begun=stored is not None)
+    if stored and not stored["mdm"]["training"]:  # it was saved untrained, so there is no optimiser to go on with
+        _start_from(load_experiment(last), experiment)
+    else:
+        experiment.checkpoint = last
     experiment.record["changes"] = [*experiment.record["changes"], *changes]
-    experiment.checkpoint = last if has_begun else None
     return experiment
 
 
@@ -115,7 +118,6 @@ def _start_from(source: Experiment, experiment: Experiment) -> None:
     if heads:
         say(f"{source.checkpoint} has no {', '.join(sorted(heads))}, which starts untrained.")
     experiment.seen = source.seen
-    experiment.record["contents"]["init_from"] = remembered_digest(Path(str(source.checkpoint)))[:16]
     experiment.record |= inherited(source.record, experiment.record)
 
 

@@ -1,6 +1,7 @@
 """The errors that reach a user as a message instead of a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -26,6 +27,15 @@ class RunFailure(RuntimeError):
 
 class Interrupted(SystemExit):
     """A signal stopped the run, after it was saved. The exit status is the shell's: 128 + the signal."""
+
+
+@contextmanager
+def failing_to(action: str, remedy: str = "", kind: type[Exception] = UserError) -> Iterator[None]:
+    """Turns a failure of the file system into a message, such as "Cannot read sums.csv: Permission denied."."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"Cannot {action}: {error.strerror or error}. {remedy}".strip()) from error
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:

@@ -9,12 +9,12 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mdm.system.errors import RunFailure, UserError
+from mdm.system.errors import RunFailure, UserError, failing_to
 
 MANIFEST = ".mdm-written.json"  # in a folder of results: the hash of each file that mdm wrote there
 # The first releases kept no manifest. This is how their results, audits, studies and reports begin.
@@ -24,16 +24,12 @@ _EARLIER_RELEASE = re.compile(
 )
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turns a failure to write into a message that names the file."""
-    try:
-        yield
-    except OSError as error:
-        raise RunFailure(
-            f"Cannot write {path}: {error.strerror or error}. What was saved before is intact. "
-            "Make room or choose another place, then run the command again (with --resume, if it was training)."
-        ) from error
+def writing(path: Path) -> AbstractContextManager[None]:
+    remedy = (
+        "What was saved before is intact. Make room or choose another place, then run the command again (with "
+        "--resume, if it was training)."
+    )
+    return failing_to(f"write {path}", remedy, RunFailure)
 
 
 def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
@@ -79,22 +75,23 @@ class Output:
             for path in _files_in(entry):
                 if self._name_of(path) in listed and path not in ours:
                     raise self._refusal(path)
-        try:
+        with failing_to(f"write to {self.folder}", "Choose another --out."):
             self.folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.folder).close()
-        except OSError as error:
-            raise UserError(f"Cannot write to {self.folder}: {error.strerror}. Choose another --out.") from None
 
     def written(self) -> list[Path]:
         """The files that are there as mdm wrote them, with `last` first."""
         listed, last = self._manifest(), self.folder / self.last
         files = [path for name in (self.last, *self.others) for path in _files_in(self.folder / name)]
-        is_earlier = self.last not in listed and last in files and _EARLIER_RELEASE.search(_head_of(last))
+        is_earlier = self.last not in listed and last.is_file() and _EARLIER_RELEASE.search(last.read_bytes()[:2000])
 
         def is_ours(path: Path) -> bool:
             if (digest := listed.get(self._name_of(path))) is not None:
-                return digest == file_digest(path) or (path == last and _is_damaged(last))
-            return bool(is_earlier) and (path.parent == self.folder or _is_earlier_figure(path))
+                # A results.json that was cut off may be replaced, and one that the user has edited may not.
+                is_cut_off = path == last and path.suffix == ".json" and not path.read_bytes().rstrip().endswith(b"}")
+                return is_cut_off or digest == file_digest(path)
+            is_figure = path.match("*-files/*/*") and path.suffix in (".pdf", ".csv", ".tex")
+            return bool(is_earlier) and (path.parent == self.folder or is_figure)
 
         return [path for path in files if not path.is_symlink() and is_ours(path)]
 
@@ -158,11 +155,8 @@ def inside(folder: Path, name: str | Path) -> Path:
 
 
 def file_digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    with failing_to(f"read {path}"), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _files_in(path: Path) -> list[Path]:
@@ -172,22 +166,6 @@ def _files_in(path: Path) -> list[Path]:
     return [path] if os.path.lexists(path) else []
 
 
-def _head_of(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
-    with path.open("rb") as file:
-        return file.read(2000)
-
-
-def _is_damaged(path: Path) -> bool:
-    """Whether a file such as results.json was cut off. That may be replaced, and one that the user edited may not."""
-    return path.suffix == ".json" and not path.read_bytes().rstrip().endswith(b"}")
-
-
-def _is_earlier_figure(path: Path) -> bool:
-    return path.match("*-files/*/*") and path.suffix in (".pdf", ".csv", ".tex")
-
-
 def is_intact_zip(path: Path) -> bool:
     """Whether every member of an archive, such as one that torch saved, has its checksum. Torch does not look."""
     try:
@@ -195,6 +173,13 @@ def is_intact_zip(path: Path) -> bool:
             return archive.testzip() is None
     except Exception:  # the reader raises all manner of things
         return False
+
+
+def read_json(path: Path, *, by_line: bool = False) -> Any:
+    with failing_to(f"read {path}"), suppress(ValueError):
+        content = path.read_bytes()
+        return [json.loads(line) for line in content.splitlines() if line.strip()] if by_line else json.loads(content)
+    raise UserError(f"{path} is damaged or cut off. Run the command that wrote it again.")
 
 
 def write_json_lines(path: Path, lines: Iterable[Mapping[str, Any]], format_number: int) -> None:

@@ -1,4 +1,4 @@
-"""Doing the parts of a large job on every core, with the results in their order.
+"""What this process asks of the operating system: workers on every core, and that it may keep freed memory.
 
 The workers are forked, and not joblib's: those would each load the task again, and compile its solver.
 """
@@ -6,6 +6,7 @@ The workers are forked, and not joblib's: those would each load the task again, 
 import ctypes
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 from collections import deque
@@ -60,3 +61,14 @@ def end_with_parent(number: int) -> None:
 
 def _do(part: Any) -> Any:
     return _work(part)
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each large tensor to the kernel, and the next step faults it back in."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)

@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from mdm.problem.records import column_name
-from mdm.problem.task import Problem, Task
+from mdm.problem.task import Problem, Task, column_name
 from mdm.system.errors import InvalidProblem, quote
 from mdm.tables.fields import Numeral, fields_of
 

@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 
-from mdm.problem.records import Line, column_name
-from mdm.problem.task import Task
+from mdm.problem.task import Line, Task, column_name
 from mdm.system.errors import InvalidProblem, UserError
 from mdm.system.text import MAX_LINE_LENGTH
 from mdm.tables.fields import Row, column_names, fold, whole_number

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from mdm.problem.records import column_name
-from mdm.problem.task import Task
+from mdm.problem.task import Task, column_name
 from mdm.system.errors import InvalidProblem
 from mdm.system.text import is_decoded, require_decoded, to_text
 

@@ -10,8 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from mdm.problem.records import Line
-from mdm.problem.task import Task
+from mdm.problem.task import Line, Task
 from mdm.system.errors import InvalidProblem, UserError, quote
 from mdm.system.text import MAX_LINE_LENGTH
 from mdm.tables.fields import Numeral, Row, column_names, fields_of, fold

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdm.data.splits import keys_of
+from mdm.problem.keys import keys_of
 from mdm.problem.layout import Layout
 from mdm.problem.task import Problem, Task
 from mdm.system.console import progress, say, warn

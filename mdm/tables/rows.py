@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from mdm.problem.records import Line, content_lines
-from mdm.problem.task import Task
+from mdm.problem.task import Line, Task, content_lines
 from mdm.system.errors import InvalidProblem, UserError, quote
 from mdm.system.text import MAX_LINE_LENGTH, open_unpacked, require_decoded, text_stream
 from mdm.tables import json_rows

@@ -21,9 +21,9 @@ from mdm.config import registry
 from mdm.config.building import build_part
 from mdm.config.resolve import nested, override, validate
 from mdm.config.settings import Settings
+from mdm.data.held_out import SeenProblems
 from mdm.data.held_out_batches import HeldOutBatch
 from mdm.data.module import TaskDataModule
-from mdm.data.seen import SeenProblems
 from mdm.data.training_set import StepBatch
 from mdm.decoding.base import Decoder
 from mdm.denoiser.base import Denoiser

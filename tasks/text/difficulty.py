@@ -44,7 +44,7 @@ def strata_options(problems: Sequence[Problem], levels: list[str] | None) -> dic
             raise InvalidProblem(f"The point in the difficulty {number} may mark thousands, as others have commas.")
     found: dict[str, Any] = {"difficulty_is": "column" if "rated" in problems[0].metadata else "length"}
     if not levels and 2 * len(names) > len(problems):
-        levels = list({_plain(name): name for name in dict.fromkeys(names)}.values())
+        levels = [*{_plain(name): name for name in [*names, *reversed(names)]}.values()]  # as each is first spelled
         if len(levels) > _MOST_LEVELS:
             raise InvalidProblem(f"The difficulties have {len(levels):,} names, and the limit is {_MOST_LEVELS}.")
         ranks = list(map(_rank_by_meaning, levels))

@@ -184,7 +184,7 @@ class Text(Task):
 
     def options_to_export(self, *, test_set: bool, examples: bool) -> Mapping[str, Any]:
         """The words that only held-out rows have keep their places in the vocabulary, under other names."""
-        changes: dict[str, Any] = {} if examples else {"examples": None}
+        changes: dict[str, Any] = {} if examples else {"examples": None, "examples_file": None}
         if self.held_out_words and not test_set:
             names = {word: f"<withheld {number}>" for number, word in enumerate(self.held_out_words)}
             changes |= {
