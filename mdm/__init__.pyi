@@ -1,5 +1,6 @@
 # The public names. `__init__.py` reads this list, and so do editors and type checkers.
 
+from .api.arguments import UsersCode as UsersCode
 from .api.evaluating import evaluate as evaluate, export as export, harness as harness, load_run as load_run
 from .api.studying import (
     compare as compare,
@@ -45,6 +46,7 @@ from .problem.layout import (
 from .problem.noise import Noise as Noise
 from .problem.strata import Stratum as Stratum
 from .problem.task import (
+    Fields as Fields,
     Line as Line,
     Problem as Problem,
     Symmetry as Symmetry,

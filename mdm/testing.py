@@ -23,7 +23,7 @@ from mdm import Layout, Problem, Task
 from mdm.config.registry import build_layout
 from mdm.data.splits import Split, draw, stream
 from mdm.problem.batch import encode
-from mdm.system.errors import MissingAbility
+from mdm.system import MissingAbility
 
 __all__ = ["CHECKS", "check_task"]
 

@@ -6,7 +6,7 @@ Operands stay text throughout, so a sum of any length is exact.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import TYPE_CHECKING, Annotated, ClassVar
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, quote
+from mdm import Axis, Cell, Drawing, Fields, Frame, InvalidProblem, Layout, Problem, Stratum, Task, quote
 
 from .numerals import refuse_scientific_notation
 from .paper_layout import PaperLayout
@@ -206,7 +206,7 @@ class Addition(Task):
             raise InvalidProblem(f"{quote(text)} is not a+b or a+b=c, with no separators inside a number")
         return dict(zip(names, cells, strict=False)) if len(cells) > 1 else {"problem": text}
 
-    def prompt_from(self, fields: Mapping[str, str]) -> str | None:
+    def prompt_from(self, fields: Fields) -> str | None:
         whole = super().prompt_from(fields)
         has_operands = (
             not self.problem_column and {"a", "b"} <= fields.keys() and (fields["a"] or fields["b"] or not whole)

@@ -46,6 +46,6 @@ def test_the_example_layout_keeps_the_contract(monkeypatch):
     mdm.testing.check_task(Graph())
 
 
-def test_the_reference_has_every_public_name_and_the_glossary_every_term_of_the_report():
-    reference, glossary = ((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("api", "glossary"))
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert [name for name in mdm.__all__ if f"::: mdm.{name}\n" not in reference] == []

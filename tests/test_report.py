@@ -159,7 +159,7 @@ def test_the_introduction_says_what_was_trained_on():
     other[0]["config"]["data"] |= {"strata": [0, 2, 3, 4], "keep": [1, 0.5, 0, 0]}
     assert comparison_section(compared(base=base, other=other)).introduction.endswith(
         "Training of `base` was on generated problems. Training of `other` was on generated problems, "
-        "with few of difficulty 2, with none of difficulty 3, 4+."
+        "with few of difficulty 2, 3, 4+."
     )
 
 

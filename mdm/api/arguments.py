@@ -3,11 +3,25 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from mdm.data.fitting import Rows, file_of
 
-Plugins = Iterable[str | Path]
+Overrides = Mapping[str, Any] | None  # config keys, dotted or nested
+
+
+class UsersCode(TypedDict, total=False):
+    """The keyword arguments of every function that makes or opens a run.
+
+    Attributes:
+        plugins: Python files that register tasks, layouts, maskings, decoders or denoisers.
+        trust_remote_code: let a Hugging Face model's own code run during this call.
+        allow_changes: go on although a setting, a plug-in or a base model has changed. Every later result says so.
+    """
+
+    plugins: Iterable[str | Path]
+    trust_remote_code: bool
+    allow_changes: bool
 
 
 def file_key(key: str, data: str | Path | Rows | None) -> dict[str, Any]:

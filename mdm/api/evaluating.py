@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from mdm.api.arguments import Plugins, file_key, listed
 from mdm.config.registry import with_users_code
 from mdm.config.resolve import resolve
 from mdm.data.fitting import Rows
@@ -21,10 +20,10 @@ from mdm.run.loading import at_snapshot, load_experiment
 from mdm.run.results import evaluation_output, folder_for
 from mdm.run.schemas import Results, Weights
 from mdm.run.trained import Run
+from mdm.system import UserError, inside, say, unknown
 from mdm.system.cluster import Cluster, device_named
-from mdm.system.console import say
-from mdm.system.errors import UserError, unknown
-from mdm.system.storage import inside
+
+from .arguments import Overrides, UsersCode, file_key, listed
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, so mistakes are reported before that
     from mdm.training.module import DiffusionModule
@@ -39,11 +38,9 @@ def evaluate(
     decoders: Decoders | Decoder | None = None,
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides = None,
     out: str | Path | None = None,
-    plugins: Plugins = (),
-    trust_remote_code: bool = False,
-    allow_changes: bool = False,
+    **code: Unpack[UsersCode],
 ) -> Results:
     """Scores a run by decoder and stratum, writes an evaluation folder, and returns its results.json.
 
@@ -62,7 +59,7 @@ def evaluate(
     keys = {**(overrides or {}), **file_key("data.test_file", data)}
     if decoders is not None and isinstance(chosen, list) and all(isinstance(each, str) for each in chosen):
         keys["evaluation.decoders"] = chosen
-    with with_users_code(plugins, trust_remote_code, allow_changes):
+    with with_users_code(**code):
         model = load_experiment(run, "last" if checkpoint == "all" else checkpoint, weights, keys)
     methods, cluster = model.methods.for_test(chosen or model.decoders), Cluster.start(model.settings.trainer)
     if checkpoint == "all":
@@ -78,17 +75,15 @@ def load_run(
     *,
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides = None,
     device: str | None = None,
-    plugins: Plugins = (),
-    trust_remote_code: bool = False,
-    allow_changes: bool = False,
+    **code: Unpack[UsersCode],
 ) -> Run:
     """Opens a run folder, a lone checkpoint or an export, on the CPU or `device`; or copies a module's weights.
 
     No code is run from it: name the plug-ins that its task or denoiser needs. `overrides` are as in `evaluate`.
     """
-    with with_users_code(plugins, trust_remote_code, allow_changes):
+    with with_users_code(**code):
         model = load_experiment(path, checkpoint, weights, overrides or None)
     if device is not None:
         model.denoiser.to(device_named(device, model.settings.trainer))
@@ -100,11 +95,9 @@ def harness(
     *,
     decoder: str | Decoder | None = None,
     draws: int = 128,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides = None,
     device: str | None = None,
-    plugins: Plugins = (),
-    trust_remote_code: bool = False,
-    allow_changes: bool = False,
+    **code: Unpack[UsersCode],
 ) -> Any:
     """A model for lm-evaluation-harness, as in `lm_eval.simple_evaluate(model=mdm.harness(run), tasks=[...])`.
 
@@ -120,7 +113,7 @@ def harness(
         raise UserError(
             "mdm.harness needs lm-evaluation-harness. Install the extra: pip install '.[harness]'"
         ) from None
-    with with_users_code(plugins, trust_remote_code, allow_changes):
+    with with_users_code(**code):
         if isinstance(model, str | Path) and (Path(model, "config.json").exists() or not Path(model).exists()):
             as_it_is = {"denoiser": {"name": "pretrained", "model": str(model), "frozen": True}, "task": _AS_IT_IS}
             model = Run(Experiment.of(resolve(["text", as_it_is], overrides or {})))
@@ -138,10 +131,8 @@ def export(
     format: Literal["mdm", "transformers", "adapter"] = "mdm",
     include_test_set: bool = False,
     include_examples: bool = False,
-    overrides: Mapping[str, Any] | None = None,
-    plugins: Plugins = (),
-    trust_remote_code: bool = False,
-    allow_changes: bool = False,
+    overrides: Overrides = None,
+    **code: Unpack[UsersCode],
 ) -> Path:
     """Writes model.safetensors and the config into `out`, which must be new or empty.
 
@@ -154,7 +145,7 @@ def export(
         raise unknown("format of an export:", format, ("mdm", "transformers", "adapter"))
     if include_test_set and format != "mdm":
         raise UserError(f"--format {format} holds no test set. Leave out --include-test-set.")
-    with with_users_code(plugins, trust_remote_code, allow_changes):
+    with with_users_code(**code):
         model = load_experiment(run, checkpoint, weights, overrides)
         if format == "mdm":
             write_export(

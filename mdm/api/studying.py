@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from mdm.api.arguments import Plugins, file_key, listed
 from mdm.config.registry import with_users_code
 from mdm.config.resolve import checked_section, flatten
 from mdm.config.settings import DataSettings, TrainerSettings
@@ -17,9 +16,10 @@ from mdm.run.loading import load_experiment
 from mdm.run.results import folder_for
 from mdm.run.schemas import Weights
 from mdm.run.trained import Run
+from mdm.system import UserError, file_name
 from mdm.system.cluster import device_named
-from mdm.system.errors import UserError
-from mdm.system.storage import file_name
+
+from .arguments import Overrides, UsersCode, file_key, listed
 
 Folders = Run | str | Path | Sequence[Run | str | Path]
 
@@ -29,13 +29,11 @@ def run_study(
     *,
     out: str | Path | None = None,
     seeds: Sequence[int] | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides = None,
     jobs: int | None = None,
     gpus: Sequence[int] | None = None,
     slurm: bool | Mapping[str, Any] = False,
-    plugins: Plugins = (),
-    trust_remote_code: bool = False,
-    allow_changes: bool = False,
+    **code: Unpack[UsersCode],
 ) -> Path:
     """Trains and evaluates tasks × arms × seeds, and returns the path of the report. docs/studies.md has the rest.
 
@@ -43,8 +41,8 @@ def run_study(
     """
     from mdm.study.running import Machines, plan, run_and_report
 
-    files = [Path(plugin).absolute() for plugin in plugins]
-    with with_users_code(files, trust_remote_code, allow_changes):
+    files = code["plugins"] = [Path(plugin).absolute() for plugin in code.get("plugins", ())]
+    with with_users_code(**code):
         study, runs, folder = plan(config, out, seeds, flatten(overrides or {}), slurm)
         run_and_report(study, runs, folder, Machines(jobs, slurm is not False, gpus), plugins=files)
     return folder.path / "report.html"
@@ -60,8 +58,8 @@ def run_audit(
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
     device: str | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    plugins: Plugins = (),
+    overrides: Overrides = None,
+    plugins: Iterable[str | Path] = (),
     trust_remote_code: bool = False,
     allow_changes: bool = False,
     **options: Any,

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
-from mdm.api.arguments import Plugins, file_key, listed
-from mdm.api.evaluating import assess_and_report
 from mdm.config.registry import with_users_code
 from mdm.config.resolve import Config
 from mdm.data.fitting import Rows
@@ -20,8 +18,11 @@ from mdm.run.provenance import data_contents
 from mdm.run.results import evaluation_output, folder_for
 from mdm.run.starting import build_experiment, check_hardware, experiment_to_resume, settings_to_start
 from mdm.run.trained import Run
+from mdm.system import UserError
 from mdm.system.cluster import Cluster
-from mdm.system.errors import UserError
+
+from .arguments import Overrides, UsersCode, file_key, listed
+from .evaluating import assess_and_report
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, so mistakes are reported before that
     from lightning import Callback
@@ -34,14 +35,12 @@ if TYPE_CHECKING:  # Lightning takes seconds to import, so mistakes are reported
 def build(
     config: Config | Sequence[Config] = (),
     *,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides = None,
     rows: Rows | None = None,
-    plugins: Plugins = (),
-    trust_remote_code: bool = False,
-    allow_changes: bool = False,
+    **code: Unpack[UsersCode],
 ) -> tuple[DiffusionModule, TaskDataModule]:
     """The module and the data module of a config, for a Trainer of your own. The arguments are those of `train`."""
-    with with_users_code(plugins, trust_remote_code, allow_changes):
+    with with_users_code(**code):
         keys = {**(overrides or {}), **file_key("data.train_file", rows)}
         experiment = build_experiment(settings_to_start(listed(config), keys))
 
@@ -53,19 +52,17 @@ def build(
 def train(
     config: Config | Sequence[Config] = (),
     *,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides = None,
     out: str | Path | None = None,
     resume: bool = False,
     skip_evaluation: bool = False,
-    plugins: Plugins = (),
     callbacks: Callback | Sequence[Callback] | None = None,
     logger: Logger | Sequence[Logger] | None = None,
     rows: Rows | None = None,
     init_from: Run | str | Path | None = None,
     extend: int | None = None,
     skip_training: bool = False,
-    trust_remote_code: bool = False,
-    allow_changes: bool = False,
+    **code: Unpack[UsersCode],
 ) -> Run:
     """Trains a model, evaluates its best checkpoint into `out`/eval, and returns it.
 
@@ -74,15 +71,12 @@ def train(
         overrides: config keys, dotted or nested, such as `{"masking": "puma", "trainer.max_steps": 500}`.
         out: the run folder, which must be new or empty. By default one is made under runs/.
         resume: go on from the last checkpoint in `out`. The config may then be left out.
-        plugins: Python files that register tasks, maskings, decoders or denoisers.
         callbacks: Lightning callbacks, beside those that keep the run folder.
         logger: one or more Lightning loggers, beside metrics.csv.
         rows: the training problems, instead of `data.train_file`: dictionaries, or pairs of prompt and answer.
         init_from: start from the weights of this run, checkpoint or export. The config may then be left out.
         extend: with `resume`, train a finished run for this many more steps.
         skip_training: save and evaluate the weights that training would start from.
-        trust_remote_code: let a Hugging Face model's own code run during this call.
-        allow_changes: go on although a setting, a plug-in or a base model has changed. Every later result says so.
     """
     keys = {**(overrides or {}), **file_key("data.train_file", rows)}
     if init_from is not None:
@@ -94,7 +88,7 @@ def train(
     if extend is not None and not resume:
         raise UserError("--extend goes with --resume.")
 
-    with with_users_code(plugins, trust_remote_code, allow_changes), ExitStack() as stack:
+    with with_users_code(**code), ExitStack() as stack:
         if resume and out:
             experiment = experiment_to_resume(RunFolder(Path(out)), listed(config), keys, extend)
         else:

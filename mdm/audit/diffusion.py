@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from mdm.audit.subject import Mode, Recording, Subject, add_noise, profiles
 from mdm.config.building import build_part
 from mdm.decoding.base import Decoder
 from mdm.decoding.confidence import Confidence
@@ -28,7 +27,9 @@ from mdm.evaluation.solving import solve
 from mdm.problem.batch import Batch, Inputs, encode
 from mdm.problem.task import Problem
 from mdm.run.experiment import Experiment
-from mdm.system.errors import UserError
+from mdm.system import UserError
+
+from .subject import Mode, Recording, Subject, add_noise, profiles
 
 _BLOCKS = 4  # passes of the concise mode
 

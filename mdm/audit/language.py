@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mdm.audit.lens import ignores_padding, lens_of
-from mdm.audit.options import Options
-from mdm.audit.problems import final_answer
-from mdm.audit.subject import REASONING, Mode, Recording, Subject, add_noise, profiles
 from mdm.denoiser.base import Visit, blocks_of
 from mdm.problem.task import Problem
+from mdm.system import UserError, quote, warn
 from mdm.system.cluster import explaining_failures
-from mdm.system.console import warn
-from mdm.system.errors import UserError, quote
 from mdm.system.hub import loading, require_all_weights
+
+from .lens import ignores_padding, lens_of
+from .options import Options
+from .problems import final_answer
+from .subject import REASONING, Mode, Recording, Subject, add_noise, profiles
 
 _STEP_BY_STEP = "Solve this step by step. End with: The answer is <number>."
 _INSTRUCTIONS: dict[Mode, str] = {

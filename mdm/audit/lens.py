@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mdm.system.errors import UserError, quote
+from mdm.system import UserError, quote
 
 
 @torch.no_grad()

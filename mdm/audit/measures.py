@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from mdm.audit.subject import Recording
 from mdm.run.audit_schemas import OUTCOMES, STABLE
+
+from .subject import Recording
 
 SIMILAR = 0.7  # the cosine from which two profiles count as alike
 _TIE = 1e-4  # norms within this share of each other are equal, as a looped model's are, whatever the rounding

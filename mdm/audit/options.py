@@ -1,13 +1,12 @@
 """The options of an audit. `mdm audit --help` is printed from here."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from mdm.config.numbers import WithLimits
 from mdm.config.settings import Share
-from mdm.system.errors import UserError, quote, unknown
+from mdm.system import AnyMapping, UserError, quote, unknown
 
 
 class Options(WithLimits):
@@ -37,7 +36,7 @@ class Options(WithLimits):
     """Of the sample, the independent runs, the noise and the bootstrap."""
 
 
-def options_from(given: Mapping[str, Any]) -> Options:
+def options_from(given: AnyMapping) -> Options:
     if strangers := given.keys() - Options.model_fields.keys():
         raise unknown("option of an audit:", min(strangers), Options.model_fields)
     try:

@@ -6,15 +6,16 @@ from functools import cache
 from itertools import filterfalse
 from pathlib import Path
 
-from mdm.audit.options import Options
 from mdm.config import registry
 from mdm.data.held_out import HeldOut
 from mdm.data.splits import stream
 from mdm.problem.strata import strata_from
 from mdm.problem.task import Problem, Task
 from mdm.run.experiment import Experiment
-from mdm.system.errors import UserError
+from mdm.system import UserError
 from mdm.tables.reader import read_problems
+
+from .options import Options
 
 
 @dataclass(frozen=True)

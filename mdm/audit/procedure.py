@@ -11,13 +11,6 @@ from typing import cast
 
 import torch
 
-from mdm.audit import summary
-from mdm.audit.diffusion import DiffusionSubject
-from mdm.audit.language import load_subject
-from mdm.audit.options import Options
-from mdm.audit.problems import AuditProblems, problems_of_run, read_word_problems
-from mdm.audit.recording import Recorder
-from mdm.audit.subject import Subject
 from mdm.config.settings import DataSettings
 from mdm.data.held_out import digest
 from mdm.data.splits import stream
@@ -25,10 +18,16 @@ from mdm.problem.strata import ALL, NATURAL
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit, AuditedModel
 from mdm.run.experiment import Experiment
 from mdm.run.results import audit_output, keep_earlier
+from mdm.system import Output, UserError, inside, say, warn, write_atomically, write_json_lines
 from mdm.system.cluster import explaining_failures
-from mdm.system.console import say, warn
-from mdm.system.errors import UserError
-from mdm.system.storage import Output, inside, write_atomically, write_json_lines
+
+from . import summary
+from .diffusion import DiffusionSubject
+from .language import load_subject
+from .options import Options
+from .problems import AuditProblems, problems_of_run, read_word_problems
+from .recording import Recorder
+from .subject import Subject
 
 _LANGUAGE_BATCH = 16
 

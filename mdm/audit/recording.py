@@ -14,14 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from mdm.audit import measures
-from mdm.audit.options import Options
-from mdm.audit.subject import REASONING, Mode, Recording, Subject
 from mdm.data.splits import stream
 from mdm.problem.task import Problem
-from mdm.run.audit_schemas import Measured, ModeRecord, ProblemRecord
-from mdm.system.console import progress
-from mdm.system.storage import is_intact_zip, write_atomically
+from mdm.system import AnyDict, is_intact_zip, progress, write_atomically
+
+from . import measures
+from .options import Options
+from .subject import REASONING, Mode, Recording, Subject
 
 SIGMAS = (0.1, 0.3, 1.0)
 _ENTROPY_PROBLEMS, _ENTROPY_PLACES = 256, 8  # activations are kept of so many problems, and places of each
@@ -46,7 +45,7 @@ class Recorder:
     title: str = ""
 
     def calibrate(self, problems: Sequence[Problem]) -> Calibration:
-        def sums(batch: Sequence[Problem], _: int) -> dict[str, Any]:
+        def sums(batch: Sequence[Problem], _: int) -> AnyDict:
             graded, by_mode = self._answers(batch)
             return {
                 "vectors": torch.from_numpy(np.sum([run.vectors for run in graded], axis=0, dtype=np.float64)),
@@ -67,12 +66,10 @@ class Recorder:
             {mode: np.stack([values.mean(axis=0), values.std(axis=0)]) for mode, values in norms.items()},
         )
 
-    def record(
-        self, problems: Sequence[Problem], calibration: Calibration
-    ) -> tuple[list[ProblemRecord], list[np.ndarray]]:
+    def record(self, problems: Sequence[Problem], calibration: Calibration) -> tuple[list[AnyDict], list[np.ndarray]]:
         """Each problem's record; and for the first few, some activations: (layers, places, width)."""
 
-        def reduce(batch: Sequence[Problem], start: int) -> dict[str, Any]:
+        def reduce(batch: Sequence[Problem], start: int) -> AnyDict:
             graded, by_mode = self._answers(batch)
             seeds = (self._seed(f"run {run}", start) for run in range(self.options.runs))
             runs = list(zip(*(self.subject.independent_run(batch, seed) for seed in seeds), strict=True))
@@ -108,7 +105,7 @@ class Recorder:
                 update(done)
         return solved
 
-    def control(self, problems: Sequence[Problem], validation: Sequence[Problem]) -> list[ProblemRecord]:
+    def control(self, problems: Sequence[Problem], validation: Sequence[Problem]) -> list[AnyDict]:
         """The records of an untrained network, on a few problems, under a calibration of its own."""
         untrained = self.subject.untrained(self._seed("untrained", 0))
         recorder = replace(self, subject=untrained, modes=(), title=" the control")
@@ -121,10 +118,10 @@ class Recorder:
         runs: Sequence[Recording],
         of_another_problem: Sequence[Recording],
         calibration: Calibration,
-    ) -> ProblemRecord:
+    ) -> AnyDict:
         steps, solved = self.subject.steps(problem), self.accepts(problem, graded.answer)
 
-        def measured(calibrated: bool) -> Measured:
+        def measured(calibrated: bool) -> AnyDict:
             centre, usual = (calibration.centre, calibration.usual_updates) if calibrated else (None, None)
             s = measures.stability(combinations(runs, 2), centre)
             k, d = measures.hops(graded, usual), measures.depth(graded, calibrated=calibrated)
@@ -158,7 +155,7 @@ class Recorder:
             "modes": {},
         }
 
-    def _brief(self, problem: Problem, run: Recording) -> ModeRecord:
+    def _brief(self, problem: Problem, run: Recording) -> AnyDict:
         return {
             "solved": self.accepts(problem, run.answer),
             "depth": {"paper": measures.depth(run), "calibrated": measures.depth(run, calibrated=True)},

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdm.problem.task import Problem
+from mdm.system import AnyDict
 
 Mode = Literal["graded", "implicit", "concise", "explicit"]
 REASONING: tuple[Mode, ...] = ("implicit", "concise", "explicit")
@@ -37,7 +38,7 @@ class Subject(ABC):
     """A model under audit."""
 
     layers: int
-    description: dict[str, Any]  # for audit.json; it has a `name`
+    description: AnyDict  # for audit.json; it has a `name`
     graded_is_explicit = False
 
     def check(self, problems: Sequence[Problem]) -> None:  # noqa: B027
@@ -64,7 +65,7 @@ class Subject(ABC):
         """The same network with fresh weights. It is asked for last, and may push this one off the device."""
 
 
-def profiles(streams: Sequence[Tensor], read_out: Callable[[Tensor], Tensor] | None) -> list[dict[str, Any]]:
+def profiles(streams: Sequence[Tensor], read_out: Callable[[Tensor], Tensor] | None) -> list[AnyDict]:
     """The norms, updates and lens depth of each answer, from (1 + layers, tokens, width); row 0 is the input."""
     depths = [None] * len(streams) if read_out is None else _lens_depths(streams, read_out)
     found = []

@@ -8,10 +8,6 @@ from typing import cast, get_args
 import numpy as np
 from numpy.random import Generator
 
-from mdm.audit import measures
-from mdm.audit.detection import Signal, detection, resample, with_interval
-from mdm.audit.recording import Calibration
-from mdm.audit.subject import REASONING
 from mdm.evaluation.statistics import wilson_interval
 from mdm.run.audit_schemas import (
     OUTCOMES,
@@ -23,15 +19,20 @@ from mdm.run.audit_schemas import (
     Measure,
     ModeSummary,
     NoiseRow,
-    ProblemRecord,
     StratumSummary,
 )
+from mdm.system import AnyDict
+
+from . import measures
+from .detection import Signal, detection, resample, with_interval
+from .recording import Calibration
+from .subject import REASONING
 
 FORMS: tuple[Form, ...] = get_args(Form)
 _ENTROPY_RESAMPLES = 200
 
 
-def signals(records: Sequence[ProblemRecord], fewer_is_harder: bool) -> dict[str, Signal]:
+def signals(records: Sequence[AnyDict], fewer_is_harder: bool) -> dict[str, Signal]:
     return {
         "stability": [record["paper"]["stability"] for record in records],
         "calibrated_stability": [record["calibrated"]["stability"] for record in records],
@@ -43,7 +44,7 @@ def signals(records: Sequence[ProblemRecord], fewer_is_harder: bool) -> dict[str
     }
 
 
-def summarise(records: Sequence[ProblemRecord], fewer_is_harder: bool, rng: Generator) -> StratumSummary:
+def summarise(records: Sequence[AnyDict], fewer_is_harder: bool, rng: Generator) -> StratumSummary:
     solved, trust = [record["solved"] for record in records], signals(records, fewer_is_harder)
 
     def of_form(form: Form) -> FormSummary:
@@ -66,7 +67,7 @@ def summarise(records: Sequence[ProblemRecord], fewer_is_harder: bool, rng: Gene
 
 
 def noise(
-    records: Sequence[ProblemRecord], verdicts: Mapping[tuple[int, float], list[bool]], rng: Generator
+    records: Sequence[AnyDict], verdicts: Mapping[tuple[int, float], list[bool]], rng: Generator
 ) -> list[NoiseRow]:
     """`records` are those of the problems that met the noise."""
     clean = np.array([record["solved"] for record in records])
@@ -105,7 +106,7 @@ def entropies(samples: Sequence[np.ndarray], rng: Generator) -> Entropies:
     }
 
 
-def reasoning_modes(records: Sequence[ProblemRecord], calibration: Calibration) -> dict[str, ModeSummary]:
+def reasoning_modes(records: Sequence[AnyDict], calibration: Calibration) -> dict[str, ModeSummary]:
     """Each mode's accuracy and depth, and how alike the implicit mode's profiles are to each other mode's."""
 
     def alike(mode: str, form: Form, shift: int) -> Described:

@@ -7,11 +7,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from mdm.cli import audit, evaluate, export, generate, inspect, report, solve, study, train
-from mdm.cli.arguments import split_overrides
-from mdm.system.console import stderr
-from mdm.system.errors import RunFailure, UserError
+from mdm.system import RunFailure, UserError, stderr
 from mdm.system.workers import keep_freed_memory
+
+from . import audit, evaluate, export, generate, inspect, report, solve, study, train
+from .arguments import split_overrides
 
 _COMMANDS = {
     "train": train,

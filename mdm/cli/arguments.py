@@ -4,16 +4,16 @@ import argparse
 import json
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from mdm.config.numbers import is_list, parse_count
-from mdm.config.settings import Section, Settings
+from mdm.config.settings import DataSettings, Section, Settings
 from mdm.problem.strata import Stratum, label_of
-from mdm.system.errors import UserError
+from mdm.system import AnyDict, AnyMapping, UserError
 
 if TYPE_CHECKING:
     from mdm.problem.task import Problem, Task
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _JOINED = ("data.train_file", "task.stop", "task.ignore_columns")  # given twice, these take both values
 
 
-def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+def split_overrides(argv: Sequence[str]) -> tuple[list[str], AnyDict]:
     """Takes `--section.key VALUE` and `--section.key=VALUE` out of a command line. A bare one is true.
 
     A setting that is a list takes all the words up to the next flag.
@@ -70,9 +70,14 @@ def count(text: str) -> int:
     return int(parse_count(text))
 
 
-def given(**flags: Any) -> dict[str, Any]:
+def given(**flags: Any) -> AnyDict:
     """The flags that were passed, as overrides: `data__skip_invalid` is `data.skip_invalid`."""
     return {key.replace("__", "."): value for key, value in flags.items() if value is not None and value is not False}
+
+
+def picked(arguments: argparse.Namespace, *names: str) -> AnyDict:
+    """Those flags, where they were passed, for the function whose arguments have the same names."""
+    return given(**{name: getattr(arguments, name) for name in names})
 
 
 def add_skip_invalid(parser: argparse.ArgumentParser) -> None:
@@ -94,21 +99,24 @@ def add_task(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Set the task's options with --task.OPTION VALUE, as in --task.digits 8."
 
 
-def refuse_overrides(
-    arguments: argparse.Namespace, overrides: Mapping[str, Any], *allowed: str, remedy: str = ""
-) -> None:
+def refuse_overrides(arguments: argparse.Namespace, overrides: AnyMapping, *allowed: str, remedy: str = "") -> None:
     """`allowed` are the beginnings of the keys that the command does take."""
     if refused := [key for key in overrides if not key.startswith(allowed)]:
         only = "; only --task.OPTION" if "task." in allowed else ""
         raise UserError(f"`mdm {arguments.command}` takes no --{refused[0]}{only}. {remedy}".strip())
 
 
-def task_from(arguments: argparse.Namespace, overrides: Mapping[str, Any]) -> "Task":
+def task_from(arguments: argparse.Namespace, overrides: AnyMapping, **data: Any) -> "Task":
+    """With the options that its data decide. `data` holds keys of that section."""
     from mdm.config import registry
-    from mdm.config.resolve import nested
+    from mdm.config.resolve import checked_section, nested
+    from mdm.data.fitting import options_from
 
     refuse_overrides(arguments, overrides, "task.")
-    return registry.build("task", arguments.task, nested(overrides).get("task", {}))
+    options = nested(overrides).get("task", {})
+    task = registry.build("task", arguments.task, options)
+    found = options_from(task, checked_section(DataSettings, data, "data.")) if data or task.can("generate") else {}
+    return registry.build("task", arguments.task, {**options, **found}) if found else task
 
 
 def print_problem(problem: "Problem", strata: Sequence[Stratum]) -> None:

@@ -10,11 +10,11 @@ side by side. For a run, keys such as --data.test_size choose the test set, as i
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from mdm.audit.options import Options
-from mdm.cli.arguments import add_run, add_skip_invalid, given
-from mdm.system.console import stdout
+from mdm.system import AnyDict, stdout
+
+from .arguments import add_run, add_skip_invalid, given, picked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{name.replace('_', '-')}", metavar="V", help=about[0].lower() + about[1:])
 
 
-def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+def run(arguments: argparse.Namespace, overrides: AnyDict) -> None:
     from mdm.api.studying import run_audit
     from mdm.report.audit import audit_sections
     from mdm.report.terminal import findings_text
@@ -42,6 +42,6 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     found = run_audit(
         arguments.run,
         overrides=given(data__skip_invalid=arguments.skip_invalid) | overrides,
-        **given(**{name: getattr(arguments, name) for name in names}),
+        **picked(arguments, *names),
     )
     stdout.print(findings_text(audit_sections([(found, [])])))

@@ -10,11 +10,11 @@ remdm, p2 and mgdm. docs/methods.md has their options, and a wrong option is ans
 """
 
 import argparse
-from typing import Any
 
-from mdm.cli.arguments import add_run, add_skip_invalid, describe_keys, given
 from mdm.config.settings import EVALUATION_KEYS
-from mdm.system.console import is_first_process, stdout
+from mdm.system import AnyDict, is_first_process, stdout
+
+from .arguments import add_run, add_skip_invalid, describe_keys, given, picked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,18 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = describe_keys(*EVALUATION_KEYS)
 
 
-def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+def run(arguments: argparse.Namespace, overrides: AnyDict) -> None:
     from mdm.api.evaluating import evaluate
     from mdm.report.terminal import results_table
 
     results = evaluate(
         arguments.run,
-        data=arguments.data,
-        decoders=arguments.decoders,
-        checkpoint=arguments.checkpoint,
-        weights=arguments.weights,
         overrides=given(data__skip_invalid=arguments.skip_invalid) | overrides,
-        out=arguments.out,
+        **picked(arguments, "data", "decoders", "checkpoint", "weights", "out"),
     )
     if is_first_process():
         stdout.print(results_table(results))

@@ -12,7 +12,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from mdm.cli.arguments import add_run, refuse_overrides
+from .arguments import add_run, picked, refuse_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,10 +35,6 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     export(
         arguments.run,
         arguments.out or f"{Path(arguments.run).resolve()}-{arguments.format}",
-        checkpoint=arguments.checkpoint,
-        weights=arguments.weights,
-        format=arguments.format,
-        include_test_set=arguments.include_test_set,
-        include_examples=arguments.include_examples,
         overrides=overrides or None,
+        **picked(arguments, "checkpoint", "weights", "format", "include_test_set", "include_examples"),
     )

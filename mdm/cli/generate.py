@@ -7,11 +7,10 @@ mdm generate addition --count 1000 --task.digits 8 --split test
 import argparse
 import sys
 from itertools import islice
-from typing import Any
 
-from mdm.cli.arguments import add_task, count, print_problem, task_from
-from mdm.system.console import progress
-from mdm.system.errors import UserError, unknown
+from mdm.system import AnyDict, UserError, progress, unknown
+
+from .arguments import add_task, count, print_problem, task_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", choices=["validation", "test"], help="only problems that no run on generated data trains on")
 
 
-def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    from mdm.config.settings import DataSettings
-    from mdm.data.fitting import options_from
+def run(arguments: argparse.Namespace, overrides: AnyDict) -> None:
     from mdm.data.splits import draw
 
     if arguments.count < 1 or arguments.seed < 0:
@@ -33,8 +30,6 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     if arguments.count > 10**9:
         raise UserError("--count is beyond the limit of 1,000,000,000.")
     task = task_from(arguments, overrides)
-    if task.can("generate") and (found := options_from(task, DataSettings())):
-        task = task_from(arguments, overrides | {f"task.{name}": value for name, value in found.items()})
     strata = task.strata()
     choices = {name: stratum for stratum in strata for name in (f"{stratum.low:g}", stratum.label)}
     if arguments.stratum not in (None, "natural", *choices):

@@ -9,10 +9,10 @@ The figures as PDF, and the tables as CSV and LaTeX, go into a folder beside the
 
 import argparse
 from pathlib import Path
-from typing import Any
 
-from mdm.cli.arguments import refuse_overrides
-from mdm.system.console import stdout
+from mdm.system import AnyDict, stdout
+
+from .arguments import refuse_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
 
 
-def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+def run(arguments: argparse.Namespace, overrides: AnyDict) -> None:
     from mdm.report.page import write_report
     from mdm.report.terminal import findings_text
 

@@ -7,11 +7,10 @@ mdm solve RUN - < maze.txt
 
 import argparse
 import sys
-from typing import Any
 
-from mdm.cli.arguments import add_run, refuse_overrides
-from mdm.system.console import say, stdout
-from mdm.system.errors import InvalidProblem
+from mdm.system import AnyDict, InvalidProblem, say, stdout
+
+from .arguments import add_run, picked, refuse_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,21 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="DEVICE", help="such as cuda or cuda:1 (default: cpu)")
 
 
-def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+def run(arguments: argparse.Namespace, overrides: AnyDict) -> None:
     from mdm.api.evaluating import load_run
-    from mdm.cli.frames import replay
     from mdm.system.text import require_decoded, to_text
+
+    from .frames import replay
 
     encoding = overrides.pop("data.encoding", None)
     remedy = "Give a decoder's options as --decoder NAME:OPTION=VALUE."
     refuse_overrides(arguments, overrides, "task.", "denoiser.model", remedy=remedy)
-    loaded = load_run(
-        arguments.run,
-        checkpoint=arguments.checkpoint,
-        weights=arguments.weights,
-        overrides=overrides,
-        device=arguments.device,
-    )
+    loaded = load_run(arguments.run, overrides=overrides, **picked(arguments, "checkpoint", "weights", "device"))
     is_piped = arguments.problem == "-"
     text = to_text(sys.stdin.buffer.read(), encoding).removesuffix("\n") if is_piped else arguments.problem
     try:

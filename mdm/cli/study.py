@@ -10,10 +10,8 @@ given as a flag applies to every run. docs/studies.md describes a study's file.
 
 import argparse
 from pathlib import Path
-from typing import Any
 
-from mdm.system.console import stdout
-from mdm.system.errors import UserError
+from mdm.system import AnyDict, UserError, stdout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="list the runs and their states, and stop")
 
 
-def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+def run(arguments: argparse.Namespace, overrides: AnyDict) -> None:
     from mdm.report.terminal import findings_text
     from mdm.study.running import Machines, plan, run_and_report
 

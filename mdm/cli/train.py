@@ -11,10 +11,10 @@ The task, the denoiser and the masking have options of their own, set as --task.
 """
 
 import argparse
-from typing import Any
 
-from mdm.cli.arguments import add_skip_invalid, count, describe_keys, given
-from mdm.system.console import is_first_process, stdout
+from mdm.system import AnyDict, is_first_process, stdout
+
+from .arguments import add_skip_invalid, count, describe_keys, given, picked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,8 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = describe_keys("")
 
 
-def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
-    names = {key: getattr(arguments, key) for key in ("task", "layout", "denoiser", "masking", "seed", "init_from")}
+def run(arguments: argparse.Namespace, overrides: AnyDict) -> None:
+    names = picked(arguments, "task", "layout", "denoiser", "masking", "seed", "init_from")
     overrides = given(**names, wandb__enabled=arguments.wandb, data__skip_invalid=arguments.skip_invalid) | overrides
     if arguments.print_config:
         _print_config(arguments, overrides)
@@ -61,17 +61,13 @@ def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     trained = train(
         arguments.config,
         overrides=overrides,
-        out=arguments.out,
-        resume=arguments.resume,
-        skip_evaluation=arguments.skip_evaluation,
-        extend=arguments.extend,
-        skip_training=arguments.skip_training,
+        **picked(arguments, "out", "resume", "skip_evaluation", "extend", "skip_training"),
     )
     if not arguments.skip_evaluation and is_first_process():
         stdout.print(results_table(trained.results()))
 
 
-def _print_config(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+def _print_config(arguments: argparse.Namespace, overrides: AnyDict) -> None:
     import inspect
     import textwrap
 

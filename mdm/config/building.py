@@ -4,17 +4,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from mdm.config import registry
-from mdm.config.code import code_digest
-from mdm.config.settings import Component, EvaluationSettings, Settings
-from mdm.system.errors import UserError, quote
+from mdm.system import AnyDict, AnyMapping, UserError, quote
+
+from . import registry
+from .code import code_digest
+from .settings import Component, EvaluationSettings, Settings
 
 
 def build_part(kind: str, section: Component, *arguments: Any) -> Any:
     return registry.build(kind, section.name, section.options, *arguments)
 
 
-def build_decoder(label: str, presets: Mapping[str, Mapping[str, Any]] | None = None) -> Any:
+def build_decoder(label: str, presets: Mapping[str, AnyMapping] | None = None) -> Any:
     """`label` is NAME or NAME:OPTION=VALUE,..., on top of the options that `presets` holds for that name."""
     name, options = parse_decoder(label, presets or {})
     if base := _base_of(name, options):
@@ -22,7 +23,7 @@ def build_decoder(label: str, presets: Mapping[str, Mapping[str, Any]] | None = 
     return registry.build("decoder", name, options)
 
 
-def parse_decoder(label: str, presets: Mapping[str, Mapping[str, Any]]) -> tuple[str, dict[str, Any]]:
+def parse_decoder(label: str, presets: Mapping[str, AnyMapping]) -> tuple[str, AnyDict]:
     """The name and the options. All that follows `base=NAME:` is the base's, as is an option that only it has."""
     name, _, listed = label.partition(":")
     options, own = dict(presets.get(name, {})), registry.defaults_of("decoder", name)
@@ -40,7 +41,7 @@ def parse_decoder(label: str, presets: Mapping[str, Mapping[str, Any]]) -> tuple
     return name, options
 
 
-def _base_of(name: str, options: Mapping[str, Any]) -> str | None:
+def _base_of(name: str, options: AnyMapping) -> str | None:
     """The label of the decoder that a remedy builds on."""
     return options.get("base") if hasattr(registry.lookup("decoder", name), "draft") else None
 

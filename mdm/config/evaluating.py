@@ -1,15 +1,14 @@
 """An evaluation's overrides, resolved once into settings and a choice of test set."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from mdm.config.building import hub_models
-from mdm.config.resolve import flatten, override
-from mdm.config.settings import EVALUATION_KEYS, TEST_SET_KEYS, Settings
-from mdm.system.errors import UserError
+from mdm.system import AnyMapping, UserError
+
+from .building import hub_models
+from .resolve import flatten, override
+from .settings import EVALUATION_KEYS, TEST_SET_KEYS, Settings
 
 # An evaluation takes its hardware from the machine that it runs on, not from the one that trained.
 _THIS_MACHINE = {"trainer.accelerator": "auto", "trainer.devices": 1, "trainer.num_nodes": 1}
@@ -24,7 +23,7 @@ class TestSetChoice:
     has_own_percentiles: bool = False  # so the strata that were cut in training do not apply
 
 
-def settings_to_evaluate(stored: Settings, overrides: Mapping[str, Any]) -> tuple[Settings, TestSetChoice]:
+def settings_to_evaluate(stored: Settings, overrides: AnyMapping) -> tuple[Settings, TestSetChoice]:
     """A run's settings under overrides, which may change the test set, the decoders and the hardware."""
     overrides = flatten(overrides)
     settings = override(stored, {**_THIS_MACHINE, **overrides})

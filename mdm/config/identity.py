@@ -8,15 +8,16 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from mdm.config import registry
-from mdm.config.resolve import COMPONENTS
-from mdm.config.settings import Mark, Settings, keys_marked
-from mdm.system.errors import UserError
+from mdm.system import AnyDict, AnyMapping, UserError
+
+from . import registry
+from .resolve import COMPONENTS
+from .settings import Mark, Settings, keys_marked
 
 _FILE_KEYS = ("train_file", "test_file", "examples_file", "init_from")
 
 
-def identity(settings: Settings, contents: Mapping[str, str]) -> dict[str, Any]:
+def identity(settings: Settings, contents: Mapping[str, str]) -> AnyDict:
     """By dotted key, all that decides what is trained. `contents` are the hashes of the files and the plug-ins."""
     config = settings.model_dump(mode="json")
     for kind in COMPONENTS:  # an option that a class gained after the settings were stored has its default
@@ -27,7 +28,7 @@ def identity(settings: Settings, contents: Mapping[str, str]) -> dict[str, Any]:
     return decisive | {f"the content of {name}": digest for name, digest in contents.items()}
 
 
-def differing_keys(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+def differing_keys(first: AnyMapping, second: AnyMapping) -> list[str]:
     """The keys in which two identities differ.
 
     What one of them does not record cannot differ. If both know a file's content, its name does not count.
@@ -36,20 +37,20 @@ def differing_keys(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[
     return [key for key in shared if first[key] != second[key] and f"the content of {key}" not in shared]
 
 
-def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+def differences(before: AnyMapping, now: AnyMapping) -> list[str]:
     """Describes how two identities differ. Empty if they do not."""
     return [f"{key} was {before[key]!s:.80} and is now {now[key]!s:.80}" for key in differing_keys(before, now)]
 
 
-def dotted_keys(config: Mapping[str, Any]) -> dict[str, Any]:
+def dotted_keys(config: AnyMapping) -> AnyDict:
     """Each setting under its flag's name. One whose value is a mapping stays whole."""
-    keys: dict[str, Any] = {}
+    keys: AnyDict = {}
     for name, value in config.items():
         keys |= {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
     return keys
 
 
-def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
+def without_paths(config: AnyMapping) -> AnyDict:
     """A config that names its files without their folders, and so is fit to leave this machine."""
 
     def cleaned(key: str, value: Any) -> Any:
@@ -64,7 +65,7 @@ def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: cleaned(key, value) for key, value in config.items()}
 
 
-def shareable_config(settings: Settings) -> dict[str, Any]:
+def shareable_config(settings: Settings) -> AnyDict:
     """The config for results: without folders, and with a hash in place of each option that holds the user's text."""
     config = without_paths(settings.model_dump(mode="json"))
     with suppress(UserError):  # its class has no name

@@ -4,12 +4,13 @@ A new option has the best default. What was stored before it gets the value unde
 """
 
 from copy import deepcopy
-from typing import Any
 
-from mdm.config.settings import CONFIG_FORMAT
+from mdm.system import AnyDict
+
+from .settings import CONFIG_FORMAT
 
 # For each format, the values that it had without saying so: by section, or by the kind and the name of a class.
-_IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
+_IMPLIED: dict[int, dict[str, AnyDict]] = {
     1: {
         "trainer": {"fillers": "each"},
         "evaluation": {"reveal_fillers": True},
@@ -21,7 +22,7 @@ _IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
 }
 
 
-def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
+def upgraded_config(config: AnyDict) -> AnyDict:
     """`config` has nested keys. One without a format number is the user's own, and is taken as it is."""
     config = deepcopy(config)
     for number in range(config.get("format", CONFIG_FORMAT), CONFIG_FORMAT):

@@ -8,7 +8,7 @@ import inspect
 import sys
 import traceback
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
@@ -19,13 +19,12 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import BaseModel, Field, ValidationError, create_model
 
-from mdm.config.code import code_digest, file_of
-from mdm.config.numbers import WithLimits
 from mdm.problem.layout import Layout
 from mdm.problem.task import Task
-from mdm.system.console import warn
-from mdm.system.errors import UserError, quote, unknown
-from mdm.system.permissions import permitting
+from mdm.system import AnyDict, AnyMapping, UserError, permitting, quote, unknown, warn
+
+from .code import code_digest, file_of
+from .numbers import WithLimits
 
 ClassT = TypeVar("ClassT", bound=type)
 MAX_POSITIONS = 2**18
@@ -124,7 +123,9 @@ def register(name: str) -> Callable[[ClassT], ClassT]:
 
 
 @contextmanager
-def with_users_code(plugins: Iterable[str | Path], trust_remote_code: bool, allow_changes: bool) -> Iterator[None]:
+def with_users_code(
+    plugins: Iterable[str | Path] = (), trust_remote_code: bool = False, allow_changes: bool = False
+) -> Iterator[None]:
     """What every command and public function begins with: it loads the plug-ins, and holds the two permissions."""
     load_plugins(plugins)
     with permitting(trust_remote_code, allow_changes):
@@ -180,12 +181,12 @@ def lookup(kind: str, name: str, also: Iterable[str] = ()) -> Any:
     return cls
 
 
-def complete_options(kind: str, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def complete_options(kind: str, name: str, given: AnyMapping) -> AnyDict:
     """The options, checked and with every default filled in, as plain values for a config file."""
     return _check(kind, name, given).model_dump(mode="json", by_alias=True)
 
 
-def build(kind: str, name: str, options: Mapping[str, Any], *arguments: Any) -> Any:
+def build(kind: str, name: str, options: AnyMapping, *arguments: Any) -> Any:
     cls = lookup(kind, name)
     if missing := sorted(getattr(cls, "__abstractmethods__", ())):
         raise UserError(f"The {kind} {quote(name)} must define {', '.join(missing)}.")
@@ -207,7 +208,7 @@ def build_layout(name: str, task: Task) -> Layout:
     return layout
 
 
-def describe(kind: str, part: Any) -> dict[str, Any]:
+def describe(kind: str, part: Any) -> AnyDict:
     """The `name` and options from which `build` makes this object again.
 
     If there are none, the name is the class's in angle brackets, which nothing is registered under.
@@ -236,7 +237,7 @@ def family_of(kind: str, name: str) -> str | None:
     return None
 
 
-def shared_options(kind: str, source: str, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+def shared_options(kind: str, source: str, name: str, options: AnyMapping) -> AnyDict:
     """Those of one class's options that hold for another of its family: it has them, with the same default."""
     if (family := family_of(kind, source)) is None or family != family_of(kind, name):
         return {}
@@ -274,7 +275,7 @@ def explain(error: ValidationError, prefix: str = "") -> UserError:
     return UserError(f"Bad value for {key}: {message}{got}.")
 
 
-def _check(kind: str, name: str, given: Mapping[str, Any]) -> BaseModel:
+def _check(kind: str, name: str, given: AnyMapping) -> BaseModel:
     options = defaults_of(kind, name)
     for key in given:
         if key not in options:
@@ -285,7 +286,7 @@ def _check(kind: str, name: str, given: Mapping[str, Any]) -> BaseModel:
         raise explain(error, prefix=f"{kind}.") from None
 
 
-def defaults_of(kind: str, name: str) -> dict[str, Any]:
+def defaults_of(kind: str, name: str) -> AnyDict:
     """Each option of the class, with its default."""
     return {str(field.alias): field.default for field in _options_of(lookup(kind, name)).model_fields.values()}
 
@@ -293,7 +294,7 @@ def defaults_of(kind: str, name: str) -> dict[str, Any]:
 @cache
 def _options_of(cls: Any) -> type[BaseModel]:
     """A model with a field for each argument of the class's constructor, and with `**options` for its parent's too."""
-    fields: dict[str, Any] = {}
+    fields: AnyDict = {}
     for owner in (base for base in cls.__mro__ if "__init__" in vars(base)):
         declared = vars(owner).get("__dataclass_fields__", {})
         hints = get_type_hints(owner if declared else owner.__init__, localns={"Layout": Layout}, include_extras=True)

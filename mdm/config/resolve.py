@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
-from mdm.config import registry
-from mdm.config.migrations import upgraded_config
-from mdm.config.settings import CONFIG_FORMAT, Component, Section, Settings, TrainerSettings
-from mdm.system.errors import UserError, failing_to, unknown
-from mdm.system.storage import check_format
+from mdm.system import AnyDict, AnyMapping, UserError, check_format, failing_to, unknown
 
-Config = str | Path | Mapping[str, Any]
+from . import registry
+from .migrations import upgraded_config
+from .settings import CONFIG_FORMAT, Component, Section, Settings, TrainerSettings
+
+Config = str | Path | AnyMapping
 SectionT = TypeVar("SectionT", bound=Section)
 
 COMPONENTS = ("task", "denoiser", "masking")
@@ -48,7 +48,7 @@ def presets() -> dict[str, Path]:
     return {path.relative_to(root).with_suffix("").as_posix(): path for path in paths}
 
 
-def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings:
+def resolve(configs: Sequence[Config], overrides: AnyMapping) -> Settings:
     """Merges the configs and the overrides, adds what the parts imply, checks the result, and rescales it."""
     layers = [*map(_read, configs or [{}]), nested(overrides)]
     if configs and not isinstance(configs[0], Mapping):
@@ -79,16 +79,16 @@ def resolve(configs: Sequence[Config], overrides: Mapping[str, Any]) -> Settings
     return settings
 
 
-def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+def override(settings: Settings, overrides: AnyMapping) -> Settings:
     """The settings with some keys replaced, and nothing rescaled."""
     return validate(_merge(settings.model_dump(mode="json"), nested(overrides)))
 
 
-def validate(values: Mapping[str, Any]) -> Settings:
+def validate(values: AnyMapping) -> Settings:
     return checked_section(Settings, upgraded_config(dict(values)))
 
 
-def checked_section(section: type[SectionT], values: Mapping[str, Any], prefix: str = "") -> SectionT:
+def checked_section(section: type[SectionT], values: AnyMapping, prefix: str = "") -> SectionT:
     """Checks the keys of one section, or all of them. `prefix` is how messages begin its keys."""
     try:
         return section.model_validate(values)
@@ -102,11 +102,11 @@ def checked_section(section: type[SectionT], values: Mapping[str, Any], prefix: 
         raise registry.explain(error, prefix) from None
 
 
-def load_yaml(path: Path) -> dict[str, Any]:
+def load_yaml(path: Path) -> AnyDict:
     return upgraded_config(nested(read_yaml(path)))
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> AnyDict:
     with failing_to(f"read {path}"):
         content = path.read_bytes()
     try:
@@ -123,17 +123,17 @@ def to_yaml(settings: Settings) -> str:
     return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+def flatten(values: AnyMapping) -> AnyDict:
     """Nested keys as dotted ones."""
 
-    def leaves(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    def leaves(values: AnyMapping, prefix: str) -> Iterator[tuple[str, Any]]:
         for key, value in values.items():
             yield from leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
 
     return dict(leaves(values, ""))
 
 
-def _read(config: Config) -> dict[str, Any]:
+def _read(config: Config) -> AnyDict:
     if isinstance(config, Mapping):
         return upgraded_config(nested(config))
     if str(config) in presets():
@@ -143,9 +143,9 @@ def _read(config: Config) -> dict[str, Any]:
     return load_yaml(Path(config))
 
 
-def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+def nested(values: AnyMapping) -> AnyDict:
     """Dotted keys as nested ones, and `masking: papl` as `masking: {name: papl}`."""
-    tree: dict[str, Any] = {}
+    tree: AnyDict = {}
     for dotted, value in flatten(values).items():
         *sections, key = f"{dotted}.name".split(".") if dotted in (*COMPONENTS, "optimizer") else dotted.split(".")
         level = tree
@@ -164,7 +164,7 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def _merge(base: AnyMapping, changes: AnyMapping) -> AnyDict:
     merged = dict(base)
     for key, value in changes.items():
         old = merged.get(key)
@@ -179,7 +179,7 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
-def _implied_by(kind: str, values: Mapping[str, Any], chosen: Container[str]) -> dict[str, Any]:
+def _implied_by(kind: str, values: AnyMapping, chosen: Container[str]) -> AnyDict:
     """The keys that the denoiser or the masking asks for. It has the last word only on its own options."""
     if kind not in values:
         return {}
@@ -213,12 +213,12 @@ def _check_unused_options(settings: Settings, changed: Collection[str]) -> None:
                 registry.complete_options(kind, name, options)
 
 
-def _steps_of(layer: Mapping[str, Any]) -> int:
+def _steps_of(layer: AnyMapping) -> int:
     given = {"max_steps": layer["trainer.max_steps"]} if "trainer.max_steps" in layer else {}
     return checked_section(TrainerSettings, given, "trainer.").max_steps
 
 
-def _preset_steps(layers: Sequence[Mapping[str, Any]], stated: int | None) -> int:
+def _preset_steps(layers: Sequence[AnyMapping], stated: int | None) -> int:
     """The steps of a whole run: as stated, or else those of the last config that names a preset and its length."""
     for layer in reversed(layers):
         if stated and layer.get("preset_steps"):
@@ -228,7 +228,7 @@ def _preset_steps(layers: Sequence[Mapping[str, Any]], stated: int | None) -> in
     return _steps_of(layers[0])
 
 
-def _rescale(settings: Settings, layers: Sequence[Mapping[str, Any]]) -> None:
+def _rescale(settings: Settings, layers: Sequence[AnyMapping]) -> None:
     """Scales the warm-up, the horizon of the average and the intervals with `max_steps`.
 
     Each is scaled from the length in the config that sets it. One that is set along with the new length stays.

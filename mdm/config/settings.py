@@ -24,7 +24,9 @@ from pydantic import (
     model_validator,
 )
 
-from mdm.config.numbers import WithLimits
+from mdm.system import AnyDict
+
+from .numbers import WithLimits
 
 CONFIG_FORMAT = 3
 
@@ -75,7 +77,7 @@ class Component(BaseModel):
     name: str
 
     @property
-    def options(self) -> dict[str, Any]:
+    def options(self) -> AnyDict:
         return dict(self.model_extra or {})
 
 
@@ -221,7 +223,7 @@ class EvaluationSettings(Section):
     """Each is NAME or NAME:OPTION=VALUE,..."""
     validation_decoders: Annotated[list[str], Field(min_length=1)] = ["confidence", "oracle"]
     """The decoders of validation during training; the first one chooses best.ckpt."""
-    decoder_options: Annotated[dict[str, dict[str, Any]], IN_EVALUATION | Mark.NEW_RESULTS] = {}
+    decoder_options: Annotated[dict[str, AnyDict], IN_EVALUATION | Mark.NEW_RESULTS] = {}
     """Options for a decoder whenever it is used, by its name."""
     batch_size: Annotated[BatchSize, HARDWARE] = 64
     """Problems that a device decodes at once."""
@@ -272,7 +274,7 @@ class Settings(Section):
     layout: str = "sequence"
     denoiser: Component = Component(name="transformer")
     masking: Component = Component(name="uniform")
-    masking_options: Annotated[dict[str, dict[str, Any]], INCIDENTAL] = {}
+    masking_options: Annotated[dict[str, AnyDict], INCIDENTAL] = {}
     """Options for a masking if it is the one chosen, by its name."""
     data: DataSettings = DataSettings()
     optimizer: OptimizerSettings = OptimizerSettings()

@@ -4,7 +4,7 @@ import gzip
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,12 +15,11 @@ from filelock import FileLock
 from platformdirs import user_cache_dir
 
 from mdm.config.code import code_digest
-from mdm.data.splits import Split, generate
 from mdm.problem.strata import Stratum
 from mdm.problem.task import Problem, Task
-from mdm.system.console import warn
-from mdm.system.errors import UserError, failing_to
-from mdm.system.storage import file_digest, write_atomically
+from mdm.system import AnyMapping, UserError, failing_to, file_digest, warn, write_atomically
+
+from .splits import Split, generate
 
 
 def cache_folder() -> Path:
@@ -65,7 +64,7 @@ class CachedGenerator:
     """Generates a task's problems, each set only once."""
 
     task: Task
-    options: Mapping[str, Any] | None  # those that the task was built with; if they are unknown, nothing is cached
+    options: AnyMapping | None  # those that the task was built with; if they are unknown, nothing is cached
     disjoint: bool = True  # see `draw`
 
     def problems(self, split: Split, seed: int, count: int, stratum: Stratum | None = None) -> list[Problem]:

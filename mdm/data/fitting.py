@@ -14,15 +14,15 @@ from mdm.config import registry
 from mdm.config.building import build_part, is_frozen
 from mdm.config.resolve import override
 from mdm.config.settings import Component, DataSettings, Settings
-from mdm.data.cache import cache_folder, cached
-from mdm.data.descriptions import source_of
-from mdm.data.splits import in_split
 from mdm.problem.task import Problem, Task
-from mdm.system.errors import UserError, quote
-from mdm.system.storage import write_atomically
+from mdm.system import AnyDict, AnyMapping, UserError, quote, write_atomically
 from mdm.tables.reader import ProblemFile, read_problems
 
-Rows = Iterable[Mapping[str, Any] | tuple[Any, Any]]
+from .cache import cache_folder, cached
+from .source import source_of
+from .splits import in_split
+
+Rows = Iterable[AnyMapping | tuple[Any, Any]]
 
 
 def fitted_to_data(settings: Settings) -> Settings:
@@ -44,11 +44,11 @@ def fitted_to_evaluation(settings: Settings, trained: Component | None) -> Setti
     return fitted_to_data(override(settings, {"task": changes})) if changes else settings
 
 
-def options_from(task: Task, data: DataSettings) -> Mapping[str, Any]:
+def options_from(task: Task, data: DataSettings) -> AnyMapping:
     def read(*files: str) -> list[Problem]:
         if not (files or data.train_file):
             raise UserError(f"The task {type(task).__name__} learns from a file. Pass one as --data.train_file.")
-        options: dict[str, Any] = {"encoding": data.encoding, "skip_invalid": data.skip_invalid, "quiet": True}
+        options: AnyDict = {"encoding": data.encoding, "skip_invalid": data.skip_invalid, "quiet": True}
         whole = ProblemFile.joined([read_problems(task, Path(file), **options) for file in files or data.train_files])
         trains = np.any([in_split(whole.keys, share) for share in source_of("train", data, task).shares], axis=0)
         marked = zip(whole.problems, trains, strict=True)
@@ -60,7 +60,7 @@ def options_from(task: Task, data: DataSettings) -> Mapping[str, Any]:
 def file_of(rows: Rows) -> Path:
     """The rows as a file in the cache, so that they are read like any other, and a row's line is its number."""
 
-    def record(row: Any) -> dict[str, Any]:
+    def record(row: Any) -> AnyDict:
         if isinstance(row, Mapping):
             return dict(row)
         if isinstance(row, tuple | list) and len(row) == 2:

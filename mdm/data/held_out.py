@@ -19,13 +19,13 @@ import numpy as np
 import torch
 
 from mdm.config.identity import without_folder
-from mdm.data.cache import pack, unpack
 from mdm.problem.keys import hash_of, keys_of
 from mdm.problem.strata import ALL, RowKind, Stratum, kinds_of_rows, label_of, without_nesting
 from mdm.problem.task import Problem, Task
-from mdm.system.errors import UserError
-from mdm.system.storage import check_format, write_atomically
+from mdm.system import AnyDict, UserError, check_format, write_atomically
 from mdm.tables.reader import ProblemFile
+
+from .cache import pack, unpack
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class SeenProblems:
         as_written = np.array([hash_of(problem.prompt) for problem in problems], np.int64)
         return (np.isin(keys_of(task, problems), known) | np.isin(as_written, known)).tolist()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> AnyDict:
         return {
             "keys": torch.from_numpy(self.keys),
             "is_complete": self.is_complete,

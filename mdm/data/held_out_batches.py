@@ -6,14 +6,15 @@ from functools import cached_property
 
 import torch
 
-from mdm.data.held_out import HeldOut
-from mdm.data.splits import stream
 from mdm.problem.batch import Batch, encode
 from mdm.problem.keys import hash_of
 from mdm.problem.layout import Layout
 from mdm.problem.noise import Noise
 from mdm.problem.task import Task
 from mdm.system.cluster import Cluster
+
+from .held_out import HeldOut
+from .splits import stream
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow
 from pyarrow import ipc
 
-from mdm.data.cache import cached, plain
 from mdm.problem.task import Problem
 from mdm.tables.reader import ProblemFile, Skipped
+
+from .cache import cached, plain
 
 _TEXTS = ("prompt", "answer", "metadata")
 _NUMBERS = {"difficulties": pyarrow.float64(), "keys": pyarrow.int64(), "lines": pyarrow.int64()}

@@ -11,15 +11,16 @@ from lightning import LightningDataModule
 from mdm.config import registry
 from mdm.config.resolve import checked_section, validate
 from mdm.config.settings import DataSettings, Settings
-from mdm.data.fitting import options_from
-from mdm.data.held_out import HeldOut
-from mdm.data.held_out_batches import HeldOutBatch, HeldOutBatches
-from mdm.data.sets import ProblemSets, check_data
-from mdm.data.training_set import StepBatch, TrainingSet, rows_of
 from mdm.problem.layout import Layout
 from mdm.problem.task import Task
+from mdm.system import warn
 from mdm.system.cluster import Cluster
-from mdm.system.console import warn
+
+from .fitting import options_from
+from .held_out import HeldOut
+from .held_out_batches import HeldOutBatch, HeldOutBatches
+from .sets import ProblemSets, check_data
+from .training_set import StepBatch, TrainingSet, rows_of
 
 
 class TaskDataModule(LightningDataModule):

@@ -13,27 +13,18 @@ import numpy as np
 
 from mdm.config.code import code_digest
 from mdm.config.settings import DataSettings, Settings
-from mdm.data.cache import CachedGenerator, remembered_digest
-from mdm.data.descriptions import (
-    Files,
-    SetDescription,
-    Source,
-    describe_probe,
-    describe_test,
-    describe_validation,
-    source_of,
-)
-from mdm.data.held_out import HeldOut, SeenProblems, digest, distinct_rows, first_distinct, other_answers
-from mdm.data.splits import SPLITS, in_split, stream
 from mdm.problem.keys import keys_of
 from mdm.problem.layout import Layout
-from mdm.problem.strata import ALL, NATURAL, Stratum, strata_from
+from mdm.problem.strata import ALL, NATURAL, Stratum, strata_from, without_nesting
 from mdm.problem.task import Problem
-from mdm.system.console import say, warn
-from mdm.system.errors import UserError
-from mdm.system.storage import file_digest
+from mdm.system import AnyDict, AnyMapping, UserError, file_digest, say, warn
 from mdm.system.text import MAX_FILE_SIZE
 from mdm.tables.reader import ProblemFile, read_problems
+
+from .cache import CachedGenerator, remembered_digest
+from .held_out import HeldOut, SeenProblems, digest, distinct_rows, first_distinct, other_answers
+from .source import Files, Source, source_of
+from .splits import SPLITS, Split, in_split, stream
 
 _TIER_SAMPLE = 20_000
 _LARGE_FILE = 2**23  # bytes; from this size on, what was read is cached
@@ -55,7 +46,7 @@ class ProblemSets:
         layout: Layout,
         data: DataSettings,
         seed: int,
-        task_options: Mapping[str, Any] | None,
+        task_options: AnyMapping | None,
         tiers: Tiers | None = None,
     ) -> None:
         self.layout, self.task, self.data, self.seed = layout, layout.task, data, seed
@@ -159,41 +150,49 @@ class ProblemSets:
 
     @cached_property
     def _validation(self) -> HeldOut:
-        if not self.data.validation_size:
-            return HeldOut("none")
-        return self._held_out(describe_validation(self.data, self.task, self.strata))
+        size, hardest = self.data.validation_size, self.strata[0 if self.task.fewer_is_harder else -1]
+        counts = {None: size, hardest: min(size, self.data.stratum_size) * hardest.is_ordered}
+        return self._held_out("validation", counts) if size else HeldOut("none")
 
     @cached_property
     def _probe(self) -> HeldOut:
+        which = self.data.probe_stratum
         if not (self.data.probe_size and self.data.validation_size):
             return HeldOut("none")
-        return self._held_out(describe_probe(self.data, self.task, self.strata))
+        strata: Sequence[Stratum | None] = [None] if which == "natural" else self.strata
+        if isinstance(which, int):  # percentiles that fall on one value leave fewer strata
+            strata = strata[: which + 1][-1:]
+        return self._held_out("validation", dict.fromkeys(strata, self.data.probe_size))
 
     @cached_property
     def _test(self) -> HeldOut:
-        file = self._file((self.data.test_file,)) if self.data.test_file else None
+        data, most = self.data, self.data.stratum_size
+        file = self._file((data.test_file,)) if data.test_file else None
         strata = self._strata_for(file) if file else self.strata
-        wanted = describe_test(self.data, self.task, strata)
-        if file and wanted.counts is None:
-            test = HeldOut.of_file(self.task, file, wanted.source.name, strata)
+        if data.tier_sizes and most:
+            tiers = zip(without_nesting(strata), data.tier_sizes, strict=False)
+            test = self._held_out("test", {stratum: min(size, most) for stratum, size in tiers})
+        elif file:
+            test = HeldOut.of_file(self.task, file, Path(str(data.test_file)).name, strata)
         else:
-            test = self._held_out(wanted)
+            test = self._held_out("test", {None: data.test_size} | dict.fromkeys(strata, most))
         if NATURAL not in test.rows:
             test.rows = {ALL: "all", **test.rows}
         candidates = file.problems if file else list(test.problems)
-        for kind, count in wanted.kinds.items():
+        for kind, size in data.kinds.items():
             of_kind = (problem for problem in candidates if self.task.is_of_kind(problem, kind))
-            test.add(kind, "category", first_distinct(self.task, of_kind, count), count)
+            test.add(kind, "category", first_distinct(self.task, of_kind, min(size, most)), min(size, most))
         if file:
             test.skipped = [entry._asdict() for entry in file.skipped]
             test.other_answers = other_answers(self.task, file, test.problems)
             test.file_digest = file_digest(Path(str(self.data.test_file)))
         return test
 
-    def _held_out(self, wanted: SetDescription) -> HeldOut:
-        source = self._with_problems(wanted.source)
+    def _held_out(self, split: Split, counts: Mapping[Any, int]) -> HeldOut:
+        """`counts` are by stratum, with None for the natural problems."""
+        source = self._with_problems(source_of(split, self.data, self.task))
         held_out = HeldOut(source.name)
-        for stratum, count in (wanted.counts or {}).items():
+        for stratum, count in counts.items():
             problems = self._take(source, count, stratum) if source.files else self._generate(source, count, stratum)
             if stratum:
                 held_out.add(stratum.label, stratum.kind, problems, count)
@@ -305,14 +304,14 @@ class ProblemSets:
         return self._files[paths]
 
     def _read(self, path: Path) -> ProblemFile:
-        options: dict[str, Any] = {"skip_invalid": self.data.skip_invalid, "by_rating": self.data.by_rating}
+        options: AnyDict = {"skip_invalid": self.data.skip_invalid, "by_rating": self.data.by_rating}
         options["encoding"] = self.data.encoding
         cached_at = None
         if path.is_file() and _LARGE_FILE <= path.stat().st_size <= MAX_FILE_SIZE:
             cached_at = self._cache_path("file", ".arrow", remembered_digest(path), options)
         if cached_at is None:
             return read_problems(self.task, path, layout=self.layout, **options)
-        from mdm.data.large_files import kept_file  # it imports Arrow
+        from .large_files import kept_file  # it imports Arrow
 
         return read_problems(self.task, path, layout=self.layout, keep=partial(kept_file, cached_at), **options)
 

@@ -5,7 +5,7 @@ made of parts with streams of their own, so it is the same on any number of core
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, Literal
 
@@ -15,8 +15,7 @@ from numpy.random import Generator, SeedSequence
 from mdm.problem.keys import key_of
 from mdm.problem.strata import Stratum
 from mdm.problem.task import Problem, Task
-from mdm.system.console import progress
-from mdm.system.errors import UserError
+from mdm.system import AnyMapping, UserError, progress
 from mdm.system.workers import on_all_cores
 
 Split = Literal["train", "validation", "test"]
@@ -82,7 +81,7 @@ _PART = 1000  # problems
 _SECONDS_BETWEEN_LINES = 10  # of progress, in a log file
 
 # Tuples cross between processes several times as fast as Problems.
-Part = list[tuple[str, str, float, Mapping[str, Any]]]
+Part = list[tuple[str, str, float, AnyMapping]]
 
 
 def generate(

@@ -15,14 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdm.data.cache import cached
-from mdm.data.splits import stream
 from mdm.problem.batch import Batch, encode
 from mdm.problem.layout import Layout
 from mdm.problem.noise import Noise
 from mdm.problem.task import Problem
+from mdm.system import UserError
 from mdm.system.cluster import Cluster
-from mdm.system.errors import UserError
+
+from .cache import cached
+from .splits import stream
 
 _SYMMETRIES = 4096  # drawn once; each training problem takes one of them
 

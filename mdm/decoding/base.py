@@ -11,12 +11,13 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from mdm.config.settings import Share
-from mdm.decoding.history import History
-from mdm.decoding.network import Network
-from mdm.decoding.state import Decoded, DecodingState, Move
 from mdm.denoiser.scores import gumbel, nucleus, rank_among_masked
 from mdm.problem.part import Part
-from mdm.system.errors import UnfitDecoder, UserError
+from mdm.system import UnfitDecoder, UserError
+
+from .history import History
+from .network import Network
+from .state import Decoded, DecodingState, Move
 
 # A decoder that makes more moves than these, beyond any budget that it declares, is taken never to finish.
 _MOST_MOVES, _MOST_MOVES_PER_POSITION = 1024, 256

@@ -8,11 +8,12 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from mdm import Decoder, DecodingState, Network, Share, UserError, gumbel
-from mdm.decoding.history import Event, History
-from mdm.decoding.review import Remedy, interleaved, log_beliefs, review
-from mdm.decoding.state import Decoded
 from mdm.denoiser.scores import nucleus
-from mdm.system.errors import unknown
+from mdm.system import unknown
+
+from .history import Event, History
+from .review import Remedy, interleaved, log_beliefs, review
+from .state import Decoded
 
 ORDERS = ("confidence", "forward", "backward", "random", "sampled", "sampled_forward")
 _MOST_ATTEMPTS = 10_000

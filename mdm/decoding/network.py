@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from mdm.decoding.state import DecodingState
 from mdm.denoiser.base import Carry, select_rows
 from mdm.denoiser.calling import Predictor
 from mdm.problem.batch import Inputs
-from mdm.system.errors import UserError
+from mdm.system import UserError
+
+from .state import DecodingState
 
 
 @dataclass

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from mdm import Batch, Decoder, DecodingState, Layout, Problem, rank_among_masked
-from mdm.decoding.confidence import Confidence
 from mdm.problem.layout import slot_ranks
+
+from .confidence import Confidence
 
 
 @dataclass(kw_only=True)

@@ -6,9 +6,10 @@ import torch
 from pydantic import PositiveInt
 
 from mdm import DecodingState, Network, Share
-from mdm.decoding.history import History
-from mdm.decoding.review import Remedy, interleaved, log_beliefs, review
-from mdm.decoding.state import Decoded
+
+from .history import History
+from .review import Remedy, interleaved, log_beliefs, review
+from .state import Decoded
 
 
 @dataclass(kw_only=True)

@@ -12,9 +12,10 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from mdm import DecodingState, Network, Share, rank_among_masked
-from mdm.decoding.history import History
-from mdm.decoding.review import Remedy, log_beliefs, review
-from mdm.decoding.state import Decoded
+
+from .history import History
+from .review import Remedy, log_beliefs, review
+from .state import Decoded
 
 _QUIET_REVIEWS = 2  # in a row, which end it: one alone misses a seam whose two sides it hides together
 

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from mdm import Decoder, DecodingState, Network, UserError, log_probs_of
 from mdm.config.building import build_decoder
-from mdm.decoding.confidence import Confidence
-from mdm.decoding.history import History
-from mdm.decoding.state import Decoded
+
+from .confidence import Confidence
+from .history import History
+from .state import Decoded
 
 
 @dataclass(kw_only=True)

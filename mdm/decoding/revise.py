@@ -1,9 +1,8 @@
 """Decoding that writes a whole answer on every pass, until the model stops changing its mind. It needs no solver."""
 
-from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
@@ -12,7 +11,7 @@ from torch import Tensor
 from mdm import DecodingState, Move, Network, Rewriter, Share, log_probs_of
 from mdm.denoiser.base import start_afresh
 from mdm.denoiser.scores import doubtful_samples
-from mdm.system.errors import UnfitDecoder
+from mdm.system import AnyMapping, UnfitDecoder
 
 
 @dataclass(kw_only=True)
@@ -39,7 +38,7 @@ class Revise(Rewriter):
     budget: PositiveInt = 64
     fallback: Literal["surest", "last"] = "surest"
 
-    def fitted_to(self, masking: Mapping[str, Any]) -> Self:
+    def fitted_to(self, masking: AnyMapping) -> Self:
         if not (self.feedback or "feedback" in masking):
             raise UnfitDecoder(
                 "The decoder revise is for a model that was trained to revise, under the masking rollout. "

@@ -1,14 +1,14 @@
 """What a decoder is shown, and what it answers with. Shapes are (batch, length) unless a comment says otherwise."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
 from mdm.denoiser.base import select_rows
 from mdm.problem.batch import Inputs
 from mdm.problem.noise import Noise
+from mdm.system import AnyMapping
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class DecodingState:
     noise: Noise  # seeded by the problem
     step: int  # the moves made so far
     mask_token: int
-    memory: Mapping[str, Any] = field(default_factory=dict)  # what the last move left
+    memory: AnyMapping = field(default_factory=dict)  # what the last move left
 
     def select(self, rows: Tensor) -> "DecodingState":
         """The state of some of the problems."""
@@ -46,7 +46,7 @@ class Move:
     tokens: Tensor
     logits: Tensor  # (batch, length, vocabulary): what the tokens were chosen from
     remask: Tensor | None = None
-    memory: Mapping[str, Any] = field(default_factory=dict)  # for the next state: tensors, one row a problem
+    memory: AnyMapping = field(default_factory=dict)  # for the next state: tensors, one row a problem
     eligible: Tensor | None = None  # the masked positions that `block` and `end_last` left to choose from
 
     def applied_to(self, state: DecodingState) -> Tensor:

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import Specification
 from mdm.problem.part import Part
-from mdm.system.errors import UserError
+from mdm.system import UserError
 
 # What one pass leaves to the next, such as a recurrent state or a key-value cache. It is None at first, and then a
 # tensor, or dictionaries and tuples of tensors, each with one row for each row of the inputs. To start one row

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mdm.denoiser.base import Carry, Denoiser
 from mdm.problem.batch import Inputs
+
+from .base import Carry, Denoiser
 
 _SHORTEST_CLASS = 16  # positions; each further class of length is twice as long
 _POSITIONS_AT_ONCE = 6000

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, relu, rms_norm
 
-from mdm.denoiser.base import Carry, Denoiser
-from mdm.denoiser.deduction import with_candidates
-from mdm.denoiser.geometry import Geometry
-from mdm.denoiser.neighbours import AllCandidates, LivingCandidates
-from mdm.denoiser.transformer import Expansion, FeedForward, Layers, Width
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import Specification
-from mdm.system.errors import UserError
+from mdm.system import UserError
+
+from .base import Carry, Denoiser
+from .deduction import with_candidates
+from .geometry import Geometry, count_distances
+from .neighbours import AllCandidates, LivingCandidates
+from .transformer import Expansion, FeedForward, Layers, Width
 
 Neighbours = AllCandidates | LivingCandidates
 
@@ -44,7 +45,7 @@ class Candidates(Denoiser):
         carry: bool = True,
     ) -> None:
         super().__init__(specification)
-        groups = len(specification.distances(*torch.zeros(2, len(specification.axes), 1, 1, 1)))
+        groups = count_distances(specification)
         if not groups or specification.context_size or any(axis.use != "relation" for axis in specification.axes):
             raise UserError(
                 "The denoiser candidates reads only a layout's distances, such as Sudoku's. This layout has none, or "

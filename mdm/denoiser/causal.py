@@ -1,16 +1,17 @@
 """The autoregressive baseline's network: the same transformer, in which a position sees only those before it."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mdm.denoiser.base import Carry
-from mdm.denoiser.geometry import Relations
-from mdm.denoiser.transformer import Transformer, within
 from mdm.problem.batch import Inputs
+from mdm.system import AnyMapping
+
+from .base import Carry
+from .geometry import Relations
+from .transformer import Transformer, within
 
 
 class Causal(Transformer):
@@ -22,7 +23,7 @@ class Causal(Transformer):
     is_causal = True
 
     @classmethod
-    def implied_settings(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    def implied_settings(cls, options: AnyMapping) -> AnyMapping:
         """The one order that it can decode in."""
         return {"evaluation.decoders": ["left_to_right"], "evaluation.validation_decoders": ["left_to_right"]}
 

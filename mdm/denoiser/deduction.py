@@ -9,10 +9,11 @@ import math
 import torch
 from torch import Tensor
 
-from mdm.denoiser.base import Denoiser
-from mdm.denoiser.scores import gumbel
 from mdm.problem.batch import Inputs
 from mdm.problem.noise import Noise
+
+from .base import Denoiser
+from .scores import gumbel
 
 _STRUCK = -1e4  # the logit of a token that is no longer possible; finite, so that no gradient is NaN
 

@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from mdm.system.errors import UserError
-from mdm.system.permissions import allows_changes
+from mdm.system import AnyDict, UserError, allows_changes
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -40,7 +39,7 @@ def _after_saving(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -
         del state[prefix + name]
 
 
-def _before_loading(module: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
+def _before_loading(module: Any, state: AnyDict, prefix: str, *_: Any) -> None:
     own = dict(module.named_parameters(remove_duplicate=False))
     for name in module._left_out:
         state.setdefault(prefix + name, own[name])  # copying a tensor onto itself costs nothing

@@ -72,6 +72,10 @@ class Geometry:
         return bias
 
 
+def count_distances(specification: Specification) -> int:
+    return len(specification.distances(*torch.zeros(2, len(specification.axes), 1, 1, 1)))
+
+
 def rotate(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Channel i is paired with the one half a head further. Whole rows multiply faster on a CPU than their halves."""
     partners = vectors.roll(vectors.shape[-1] // 2, dims=-1)

@@ -13,8 +13,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from mdm.system import trusts_remote_code
 from mdm.system.hub import files_of, loading, require_all_weights
-from mdm.system.permissions import trusts_remote_code
 
 OWN_CODE = ("llada", "dream")
 

@@ -8,13 +8,14 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
-from mdm.denoiser.base import Carry, Denoiser, Visit
-from mdm.denoiser.deduction import with_candidates
-from mdm.denoiser.geometry import Relations
-from mdm.denoiser.transformer import Expansion, FeedForward, Layers, Strength, Transformer, Width, Window
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import Specification
-from mdm.system.errors import UserError
+from mdm.system import AnyDict, UserError
+
+from .base import Carry, Denoiser, Visit
+from .deduction import with_candidates
+from .geometry import Relations, count_distances
+from .transformer import Expansion, FeedForward, Layers, Strength, Transformer, Width, Window
 
 
 class Looped(Transformer):
@@ -50,14 +51,13 @@ class Looped(Transformer):
         geometry: Strength = 1.0,
         quality_head: bool = False,
     ) -> None:
-        size: dict[str, Any] = {"layers": layers, "heads": heads, "width": width, "expansion": expansion}
+        size: AnyDict = {"layers": layers, "heads": heads, "width": width, "expansion": expansion}
         super().__init__(
             specification, **size, gated=gated, qk_norm=qk_norm, geometry=geometry, quality_head=quality_head
         )
         self.loops, self.carries = loops, carry
         if mixing != "attention":
-            origin = torch.zeros(len(specification.axes), 1, 1, 1)
-            if not (geometry and specification.distances(origin, origin)):
+            if not (geometry and count_distances(specification)):
                 raise UserError(
                     f"--denoiser.mixing {mixing} needs a layout with distances. Use attention with this one."
                 )

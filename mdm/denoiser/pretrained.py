@@ -11,14 +11,16 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from mdm.denoiser.base import Denoiser, Visit, blocks_of
-from mdm.denoiser.frozen import add_adapters, leave_out_frozen_weights
-from mdm.denoiser.loading import OWN_CODE, load_config, load_network
-from mdm.denoiser.products import linear
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import END, FILLERS, Specification
-from mdm.system.errors import UserError, quote
+from mdm.system import AnyMapping, UserError, quote
 from mdm.system.hub import commit_of, found_from_anywhere, tokenizer_of
+
+from .base import Denoiser, Visit, blocks_of
+from .frozen import add_adapters, leave_out_frozen_weights
+from .geometry import count_distances
+from .loading import OWN_CODE, load_config, load_network
+from .products import linear
 
 _MASK_IDS = {"llada": 126336, "dream": 151666}  # for a checkpoint whose own files do not say
 
@@ -60,7 +62,7 @@ class Pretrained(Denoiser):
         convention: Literal["auto", "masked_lm", "llada", "dream"] = "auto",
     ) -> None:
         super().__init__(specification)
-        if specification.context_size or specification.distances(*torch.zeros(2, len(specification.axes), 1, 1, 1)):
+        if specification.context_size or count_distances(specification):
             raise UserError("A pretrained model reads only tokens. Use --layout sequence.")
         if not (lora_rank or frozen) and dtype not in ("auto", "float32"):
             raise UserError("--denoiser.dtype is for frozen weights. Use --denoiser.lora_rank, or --trainer.precision.")
@@ -83,7 +85,7 @@ class Pretrained(Denoiser):
         self.train()
 
     @classmethod
-    def implied_settings(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    def implied_settings(cls, options: AnyMapping) -> AnyMapping:
         """Its own commit, tokenizer, length and form of prompt, and rates that do not wreck what it knows."""
         name = options["model"]
         commit = commit_of(name, options["revision"])
@@ -105,7 +107,7 @@ class Pretrained(Denoiser):
         }
 
     @classmethod
-    def hub_models(cls, options: Mapping[str, Any]) -> Mapping[str, str]:
+    def hub_models(cls, options: AnyMapping) -> Mapping[str, str]:
         return {"model": options["model"]}
 
     def forward(self, inputs: Inputs, window: slice) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from mdm.problem.noise import Noise
-from mdm.system.errors import UnfitDecoder
+from mdm.system import UnfitDecoder
 
 
 def log_odds(logits: Tensor) -> Tensor:

@@ -9,12 +9,13 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import embedding, gelu, pad, silu
 
-from mdm.denoiser.base import Denoiser, Visit
-from mdm.denoiser.dropout import Dropout, attention
-from mdm.denoiser.geometry import Geometry, Relations, rotate
 from mdm.problem.batch import Inputs
 from mdm.problem.layout import Specification
-from mdm.system.errors import UserError
+from mdm.system import UserError
+
+from .base import Denoiser, Visit
+from .dropout import Dropout, attention
+from .geometry import Geometry, Relations, rotate
 
 Window = slice | Tensor  # the same columns in every row, or each row's own positions: (batch, count)
 Cache = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # from the new keys and values to all of them

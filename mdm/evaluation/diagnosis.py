@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from mdm.data.held_out import HeldOut
-from mdm.evaluation.evaluator import Scores
-from mdm.evaluation.schemas import DiagnosisRow, Failure
-from mdm.evaluation.statistics import paired_difference
 from mdm.problem.strata import ALL
+from mdm.system import AnyDict
+
+from .evaluator import Scores
+from .schemas import DiagnosisRow
+from .statistics import paired_difference
 
 CONFIDENT = 0.9  # a wrong commit of at least this probability is a confident error
 REPLAYS = 4
@@ -37,7 +39,7 @@ class Diagnosis:
         distinct = list({self.held_out.problems[index].prompt: index for index in self.held_out.unseen_ids}.values())
         return [self._summary(decoder, ALL, distinct) for decoder, scored in self.scores.items() if scored.examinations]
 
-    def failures(self) -> Iterator[Failure]:
+    def failures(self) -> Iterator[AnyDict]:
         for decoder, scored in self.scores.items():
             for index, examined in enumerate(scored.examinations):
                 if not (scored.solved[index] or self.held_out.is_seen(index)):
@@ -46,7 +48,7 @@ class Diagnosis:
                         "decoder": decoder,
                         "stratum": self.held_out.labels[index],
                         "failure": "trajectory" if self.by_oracle[index] else "representation",
-                        "first_wrong": examined.first_wrong.as_record() if examined.first_wrong else None,
+                        "first_wrong": examined.first_wrong._asdict() if examined.first_wrong else None,
                         "error": examined.error,
                     }
 

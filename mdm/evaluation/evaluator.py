@@ -18,14 +18,15 @@ from mdm.data.held_out_batches import HeldOutBatch, HeldOutBatches
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import Predictor
 from mdm.denoiser.scores import log_probs_of, rank_among_masked
-from mdm.evaluation.methods import Method
-from mdm.evaluation.schemas import PassesRow, Prediction, ResultRow
-from mdm.evaluation.solution import Examination
-from mdm.evaluation.solving import solve
-from mdm.evaluation.statistics import wilson_interval
 from mdm.problem.layout import Layout
+from mdm.system import AnyDict, progress
 from mdm.system.cluster import Cluster
-from mdm.system.console import progress
+
+from .methods import Method
+from .schemas import PassesRow, ResultRow
+from .solution import Examination
+from .solving import solve
+from .statistics import wilson_interval
 
 _LEVELS = 16  # about as many points as a curve of accuracy against passes keeps
 
@@ -176,13 +177,13 @@ class Scores:
             "problems, whose answers were scored as they stood. Raise its `budget`, or for a plug-in its `pass_budget`."
         )
 
-    def predictions(self) -> Iterator[Prediction]:
+    def predictions(self) -> Iterator[AnyDict]:
         held_out = self.held_out
         for each in self.attempts:
             problem = held_out.problems[each.id]
-            record: Prediction = {
+            record: AnyDict = {
                 "id": each.id,
-                **({"line": held_out.lines[each.id]} if held_out.lines else {}),  # type: ignore[typeddict-item]
+                **({"line": held_out.lines[each.id]} if held_out.lines else {}),
                 "problem": problem.prompt,
                 "answer": each.answer,
                 "reference": problem.answer,

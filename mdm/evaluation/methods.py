@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any
 
 import torch
 
@@ -13,12 +12,13 @@ from mdm.config.settings import EvaluationSettings
 from mdm.decoding.base import Decoder
 from mdm.decoding.confidence import Confidence
 from mdm.denoiser.base import Denoiser, device_of
-from mdm.evaluation.schemas import Role
-from mdm.evaluation.solving import decode
 from mdm.problem.batch import Batch
 from mdm.problem.noise import Noise
 from mdm.problem.task import Task
-from mdm.system.errors import MissingAbility, UnfitDecoder, UserError, quote
+from mdm.system import AnyDict, AnyMapping, MissingAbility, UnfitDecoder, UserError, quote
+
+from .schemas import Role
+from .solving import decode
 
 Decoders = Iterable[str | Decoder] | Mapping[str, Decoder]  # labels, objects, or objects by label
 
@@ -31,7 +31,7 @@ class Method:
 
     label: str
     decoder: Decoder
-    options: dict[str, Any]
+    options: AnyDict
     solves_alone: bool = True  # false for the selective reveal, which is shown half of the answer
     reveals_fillers: bool = False  # if it is shown a half: whether that is drawn from the fillers too
 
@@ -54,7 +54,7 @@ class Methods:
 
     task: Task
     denoiser: Denoiser
-    masking: Mapping[str, Any]
+    masking: AnyMapping
     settings: EvaluationSettings
 
     def one(self, decoder: str | Decoder) -> Method:

@@ -9,17 +9,18 @@ from typing import Any
 
 from mdm.data.held_out import HeldOut
 from mdm.denoiser.base import Denoiser
-from mdm.evaluation.evaluator import Evaluator
-from mdm.evaluation.methods import Method
-from mdm.evaluation.schemas import Replay, ReplayedDecoding, ReplayFrame
-from mdm.evaluation.solution import Solution
-from mdm.evaluation.solving import solve
 from mdm.problem.drawing import Drawing
+from mdm.system import AnyDict
+
+from .evaluator import Evaluator
+from .methods import Method
+from .solution import Solution
+from .solving import solve
 
 
 def replays(
     evaluator: Evaluator, denoiser: Denoiser, held_out: HeldOut, ids: Sequence[int], methods: Sequence[Method]
-) -> list[Replay]:
+) -> list[AnyDict]:
     layout, problems = evaluator.layout, [held_out.problems[index] for index in ids]
     decodings = []
     for method in methods:
@@ -39,9 +40,9 @@ def replays(
     ]
 
 
-def _decoding(decoder: str, solution: Solution, solved: bool) -> ReplayedDecoding:
+def _decoding(decoder: str, solution: Solution, solved: bool) -> AnyDict:
     layout, prompt = solution.layout, solution.prompt
-    frames: list[ReplayFrame] = []
+    frames: list[AnyDict] = []
     units: list[str] = []
     picture: list[list[Any]] = []
     for steps, written in solution.states():
@@ -59,7 +60,7 @@ def _decoding(decoder: str, solution: Solution, solved: bool) -> ReplayedDecodin
         )
     first_wrong = None
     if not solved and (first := solution.first_wrong):
-        first_wrong = first.as_record()
+        first_wrong = first._asdict()
         first_wrong["unit"] = solution.unit_of(first.position)
     return {"decoder": decoder, "solved": solved, "first_wrong": first_wrong, "frames": frames}
 

@@ -16,14 +16,15 @@ from mdm.data.held_out_batches import HeldOutBatches
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import Predictor
 from mdm.denoiser.scores import log_probs_of, rank_among_masked
-from mdm.evaluation.evaluator import Attempt, Evaluator, answer_slots
-from mdm.evaluation.methods import Method
-from mdm.evaluation.schemas import Elbo, ResultRow
 from mdm.problem.batch import Batch
 from mdm.problem.noise import Noise
 from mdm.problem.strata import NATURAL
 from mdm.problem.task import Task
-from mdm.system.console import progress
+from mdm.system import progress
+
+from .evaluator import Attempt, Evaluator, answer_slots
+from .methods import Method
+from .schemas import Elbo, ResultRow
 
 _ELBO_DRAWS = 16  # for each problem
 

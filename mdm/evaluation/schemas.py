@@ -1,7 +1,6 @@
 """The records that an evaluation makes. They are plain dictionaries, as in the files; docs/runs.md lists the keys."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, NotRequired
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic, which checks stored records, needs this one on Python 3.11
 
@@ -66,66 +65,3 @@ class DiagnosisRow(TypedDict):
     first_wrong_step: float | None
     first_wrong_probability: float | None
     errors: dict[str, dict[str, int]]
-
-
-class Prediction(TypedDict):
-    """A line of predictions.jsonl."""
-
-    id: int
-    line: NotRequired[int]  # in the user's file
-    problem: str
-    answer: str  # the model's
-    reference: str  # a right one
-    decoder: str
-    difficulty: float
-    stratum: str
-    solved: bool
-    passes: int
-    seen: bool  # the model was trained on this problem, so it counts in no held-out score
-    out_of_budget: NotRequired[bool]
-
-
-class WrongCommit(TypedDict):
-    step: int
-    position: int
-    token: str
-    probability: float
-    premature: bool
-    unit: NotRequired[int | None]  # in a replay
-
-
-class Failure(TypedDict):
-    """A line of failures.jsonl."""
-
-    id: int
-    decoder: str
-    stratum: str
-    failure: Literal["trajectory", "representation"]
-    first_wrong: WrongCommit | None
-    error: Mapping[str, str | int] | None
-
-
-class ReplayFrame(TypedDict):
-    step: int
-    events: list[list[Any]]  # [position, token, probability]
-    changed: list[int]  # units
-    height: int
-    rows: dict[int, list[Any]]  # the rows of the picture that differ from the frame before
-
-
-class ReplayedDecoding(TypedDict):
-    decoder: str
-    solved: bool
-    first_wrong: WrongCommit | None
-    frames: list[ReplayFrame]
-
-
-class Replay(TypedDict):
-    """A line of replays.jsonl."""
-
-    id: int
-    problem: str
-    difficulty: float
-    stratum: str
-    reference: list[list[Any]]
-    decodings: list[ReplayedDecoding]

@@ -12,12 +12,12 @@ from itertools import groupby, zip_longest
 from operator import attrgetter
 from typing import NamedTuple
 
-from mdm.evaluation.schemas import WrongCommit
-from mdm.evaluation.statistics import kendall_tau
 from mdm.problem.drawing import HIDDEN, Drawing
 from mdm.problem.layout import Layout
 from mdm.problem.task import Problem
 from mdm.problem.tokenizer import MASK
+
+from .statistics import kendall_tau
 
 _MOST_FRAMES = 6
 
@@ -39,9 +39,6 @@ class Commit(NamedTuple):
     token: str
     probability: float
     premature: bool  # a position that it depends on was still masked, or had yet to be overwritten
-
-    def as_record(self) -> WrongCommit:
-        return WrongCommit(**self._asdict())  # type: ignore[typeddict-item]
 
 
 class Examination(NamedTuple):

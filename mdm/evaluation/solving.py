@@ -15,13 +15,14 @@ from mdm.decoding.oracle import ranked_for
 from mdm.decoding.state import Decoded, DecodingState
 from mdm.denoiser.base import Denoiser, device_of
 from mdm.denoiser.calling import Predictor
-from mdm.evaluation.solution import Solution, Step
 from mdm.problem.batch import Batch, encode
 from mdm.problem.layout import Layout
 from mdm.problem.noise import Noise
 from mdm.problem.task import Problem
 from mdm.problem.tokenizer import MASK
-from mdm.system.errors import RunFailure, UserError
+from mdm.system import RunFailure, UserError
+
+from .solution import Solution, Step
 
 Given = Mapping[int, str]  # by position in the answer, the tokens that are fixed before decoding
 

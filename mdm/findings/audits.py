@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from mdm.findings.finding import Finding, in_points
-from mdm.findings.inference import USEFUL, Outcome, Share, Verdict
 from mdm.problem.strata import ALL
 from mdm.run.audit_schemas import Audit
+
+from .finding import Finding, in_points
+from .inference import USEFUL, Outcome, Share, Verdict
 
 _FEWEST = 10  # right answers, and wrong ones. With fewer, a bootstrap interval is too narrow to go by.
 

@@ -7,15 +7,16 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from itertools import count
 from statistics import fmean
-from typing import Any
 
 from mdm.config.identity import differing_keys, dotted_keys
 from mdm.config.settings import TEST_SET_KEYS
 from mdm.evaluation.statistics import Estimate
-from mdm.findings.entry import Entry, Row
-from mdm.findings.inference import Share, mean_share
-from mdm.findings.sources import json_lines
 from mdm.run.schemas import Results
+from mdm.system import AnyDict
+
+from .entry import Entry, Row
+from .inference import Share, mean_share
+from .sources import json_lines
 
 # Unless a study sets `learned`, a run has learned if it solves this share of the natural problems, and half as many
 # as the best run of its arm.
@@ -133,17 +134,17 @@ def comparisons(entries: Sequence[Entry]) -> list[Comparison]:
     return found
 
 
-def differences(first: Entry, other: Entry) -> dict[str, Any]:
+def differences(first: Entry, other: Entry) -> AnyDict:
     """The values that `other` has, where it is not the same experiment as `first`."""
     return {key: other.experiment[key] for key in differing_keys(first.experiment, other.experiment)}
 
 
-def _test_set(entries: Sequence[Entry]) -> dict[str, Any]:
+def _test_set(entries: Sequence[Entry]) -> AnyDict:
     settings = dotted_keys(entries[0].results["config"])
     return {key: value for key, value in settings.items() if key.startswith(TEST_SET_KEYS)}
 
 
-def _labelled(name: str, changes: dict[str, Any]) -> str:
+def _labelled(name: str, changes: AnyDict) -> str:
     return ", ".join([name, *(f"{key}={value}" for key, value in list(changes.items())[:2])])
 
 

@@ -2,20 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from mdm.config.identity import identity
 from mdm.config.resolve import validate
 from mdm.evaluation.schemas import ORACLE
 from mdm.problem.strata import ALL
 from mdm.run.schemas import Curves, Results
+from mdm.system import AnyDict, AnyMapping
 
-Row = dict[str, Any]  # what results.json has on one decoder and stratum, under `rows` and `diagnosis`
+Row = AnyDict  # what results.json has on one decoder and stratum, under `rows` and `diagnosis`
 
 
 @dataclass(eq=False)
@@ -26,7 +26,7 @@ class Entry:
     # What a study says of it, as in study.json
     task: str | None = None
     arm: str | None = None
-    sweep: Mapping[str, Any] | None = None
+    sweep: AnyMapping | None = None
     starts_from: str | None = None
     learned: float | None = None
     apart: str | None = None  # why it counts in no verdict
@@ -36,7 +36,7 @@ class Entry:
         return self.results["seed"]
 
     @cached_property
-    def experiment(self) -> dict[str, Any]:
+    def experiment(self) -> AnyDict:
         """By dotted key, what the seeds of an arm share: the training, and which of its weights were scored."""
         keys = identity(validate(self.results["config"]), self.results["contents"])
         del keys["seed"]
@@ -75,7 +75,7 @@ class Entry:
         """The one that stands for the run."""
         return next(iter(self.decoders or self.results["decoders"]))
 
-    def leave_out(self, ids: Collection[int], predictions: Sequence[Mapping[str, Any]]) -> None:
+    def leave_out(self, ids: Collection[int], predictions: Sequence[AnyMapping]) -> None:
         """Scores the run anew from its predictions, without the test problems of those ids."""
         kinds = {row["stratum"]: row["kind"] for row in self.results["rows"]}
         members = defaultdict(list)

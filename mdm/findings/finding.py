@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mdm.findings.inference import Outcome
+from .inference import Outcome
 
 Question = Literal["shortcut", "remedy", "arms", "published"]
 

@@ -1,9 +1,10 @@
 """The questions that are asked of a comparison. Each sets two shares against each other, seed by seed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from importlib import resources
+from itertools import product
 from math import inf
 from statistics import fmean
 from typing import Any
@@ -11,22 +12,17 @@ from typing import Any
 import yaml
 
 from mdm.evaluation.schemas import ORACLE
-from mdm.findings.comparison import Comparison, differences
-from mdm.findings.entry import Entry, Row
-from mdm.findings.finding import Finding, Question, in_points
-from mdm.findings.inference import ALPHA, Outcome, Share, paired_test
+
+from .comparison import Comparison, differences
+from .entry import Entry
+from .finding import Finding, Question, in_points
+from .inference import ALPHA, Share, paired_test
 
 _ALPHA_BELOW_HARDEST = 0.02  # shared by the easier strata. Only one side of each interval gives a "yes".
 _CLAIMS = yaml.safe_load(resources.files(__package__).joinpath("claims.yaml").read_bytes())
 
 
-@dataclass(frozen=True)
-class Pair:
-    """Two shares of one seed, and the runs that they are from."""
-
-    first: Share
-    second: Share
-    runs: Sequence[Entry]
+Pair = tuple[tuple[Entry, Share], tuple[Entry, Share]]  # two shares of one seed, each with its run
 
 
 def findings_of(c: Comparison) -> list[Finding]:
@@ -83,7 +79,7 @@ def _claims(c: Comparison, alpha: float) -> Iterator[Finding]:
             continue
         if "count" in claim:
             sides = f"wrong answers to {c.problems(c.hardest)}", "that is so in", "the claim needs over"
-            pairs = _in_most_failures(c, cells[0], claim["count"])
+            pairs = [*_in_most_failures(c, cells[0], claim["count"])]
         else:
             first, second = (f"`{arm}` by `{decoder}`" for arm, decoder in cells)
             sides = c.problems(c.hardest), f"{first} solves", second
@@ -95,22 +91,17 @@ def _claims(c: Comparison, alpha: float) -> Iterator[Finding]:
 
 def _same_model(c: Comparison, first: str, second: str, stratum: str) -> Iterator[Pair]:
     """Two decoders on the same weights. Arms that differ only in their decoders have the same weights."""
-    counted = [entry for entry in c.entries if not entry.apart]
-    for entry in counted:
-        if (first, stratum) in entry.rows:
-            twins = [entry] + [each for each in counted if each.seed == entry.seed and not differences(entry, each)]
-            if twin := next((each for each in twins if (second, stratum) in each.rows), None):
-                yield Pair(_share(entry.rows[first, stratum]), _share(twin.rows[second, stratum]), [entry, twin])
+    ours, theirs = (_shares(c.entries, decoder, stratum) for decoder in (first, second))
+    for entry, share in ours.items():
+        twins = (each for each in (entry, *theirs) if each in theirs and each.seed == entry.seed)
+        if twin := next((each for each in twins if not differences(entry, each)), None):
+            yield (entry, share), (twin, theirs[twin])
 
 
-def _same_seed(c: Comparison, *cells: tuple[str, str]) -> Iterator[Pair]:
+def _same_seed(c: Comparison, *cells: tuple[str, str]) -> list[Pair]:
     """Two cells, each an arm and a decoder, on the hardest problems."""
-    ours, theirs = (
-        {e.seed: (e, _share(e.rows[decoder, c.hardest])) for e in c.counted(arm) if (decoder, c.hardest) in e.rows}
-        for arm, decoder in cells
-    )
-    for seed in ours.keys() & theirs.keys():
-        yield Pair(ours[seed][1], theirs[seed][1], [ours[seed][0], theirs[seed][0]])
+    ours, theirs = (_shares(c.arms[arm], decoder, c.hardest).items() for arm, decoder in cells)
+    return [(own, other) for own, other in product(ours, theirs) if own[0].seed == other[0].seed]
 
 
 def _in_most_failures(c: Comparison, cell: tuple[str, str], path: Sequence[str]) -> Iterator[Pair]:
@@ -120,11 +111,12 @@ def _in_most_failures(c: Comparison, cell: tuple[str, str], path: Sequence[str])
         if failures := found.get("trajectory_failures", 0) + found.get("representation_failures", 0):
             for key in path:
                 found = found.get(key, {})
-            yield Pair(Share((found or 0) / failures, failures), Share(0.5, inf), [entry])
+            yield (entry, Share((found or 0) / failures, failures)), (entry, Share(0.5, inf))
 
 
-def _share(row: Row) -> Share:
-    return Share(row["solved"], row["n"])
+def _shares(entries: Sequence[Entry], decoder: str, stratum: str) -> dict[Entry, Share]:
+    rows = ((entry, entry.rows.get((decoder, stratum))) for entry in entries if not entry.apart)
+    return {entry: Share(row["solved"], row["n"]) for entry, row in rows if row}
 
 
 def _finding(
@@ -140,15 +132,17 @@ def _finding(
     by_oracle: bool = False,
 ) -> Finding:
     """`sides` has the words for the problems, and for the two shares. A seed with several pairs gives their mean."""
-    by_seed: Mapping[int, list[Pair]] = defaultdict(list)
-    for pair in pairs:
-        by_seed[pair.runs[0].seed].append(pair)
-    means = [(_mean([each.first for each in own]), _mean([each.second for each in own])) for own in by_seed.values()]
+    by_seed, runs = defaultdict(list), set[Entry]()
+    for (run, share), (other_run, other_share) in pairs:
+        by_seed[run.seed].append((share, other_share))
+        runs |= {run, other_run}
+    means: list[Any] = [tuple(map(_mean, zip(*own, strict=True))) for own in by_seed.values()]
     outcome = paired_test(means, alpha, 1 + both_ways)
+    closing = " One seed decides nothing." * (len(means) == 1)
     if by_oracle and c.results["caveat"]:  # the task says that its oracle is no evidence
         outcome, closing = replace(outcome, verdict="undecided", seeds_needed=None), f" {c.results['caveat']}"
-    else:
-        closing = _seeds_needed(outcome, len(means))
+    if outcome.seeds_needed:
+        closing += f" About {outcome.seeds_needed:,} seeds would decide it."
     evidence = "No run counts."
     if means:
         first, second = (fmean(share.value for share in side) for side in zip(*means, strict=True))
@@ -156,17 +150,10 @@ def _finding(
             f"Of the {sides[0]}, {sides[1]} {first:.1%} and {sides[2]} {second:.1%}: {in_points(outcome)}, "
             f"on {len(means)} seed{'s' * (len(means) > 1)}.{closing}"
         )
-    runs = len({run for own in by_seed.values() for pair in own for run in pair.runs})
     return Finding(
-        question=question, task=c.label, subject=subject, runs=runs, asks=asks, evidence=evidence, **vars(outcome)
+        question=question, task=c.label, subject=subject, runs=len(runs), asks=asks, evidence=evidence, **vars(outcome)
     )
 
 
 def _mean(shares: Sequence[Share]) -> Share:
     return Share(fmean(share.value for share in shares), sum(share.n for share in shares))
-
-
-def _seeds_needed(outcome: Outcome, seeds: int) -> str:
-    if outcome.seeds_needed is None:
-        return ""
-    return " One seed decides nothing." * (seeds == 1) + f" About {outcome.seeds_needed:,} seeds would decide it."

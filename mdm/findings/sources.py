@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mdm.findings.entry import Entry
 from mdm.run.audit_schemas import Audit
 from mdm.run.metrics import read_metrics
 from mdm.run.results import audit_from, results_from, upgraded_results
 from mdm.run.schemas import STUDY_FORMAT, Curves, FailedRun, StudyRun, StudySummary, checked
-from mdm.system.console import visible, warn
-from mdm.system.errors import UserError
-from mdm.system.storage import check_format, read_json
+from mdm.system import AnyDict, UserError, check_format, read_json, visible, warn
+
+from .entry import Entry
 
 STUDY_FILE = "study.json"
 _NAMES = (STUDY_FILE, "results.json", "eval/results.json", "audit.json", "audit/audit.json")
@@ -60,7 +59,7 @@ def study_entry(task: str, arm: str, study: Path, run: Path) -> StudyRun:
     return rounded
 
 
-def json_lines(path: Path) -> list[dict[str, Any]]:
+def json_lines(path: Path) -> list[AnyDict]:
     """Empty if the file is gone, as when study.json travels alone."""
     return read_json(path, by_line=True) if path.exists() else []
 
@@ -85,7 +84,7 @@ def _add(sources: Sources, file: Path) -> None:
         sources.audits.append((audit_from(stored, file), json_lines(file.with_name("review.jsonl"))))
 
 
-def _with_upgraded_results(study: dict[str, Any]) -> dict[str, Any]:
+def _with_upgraded_results(study: AnyDict) -> AnyDict:
     return study | {"runs": [run | {"results": upgraded_results(run["results"])} for run in study["runs"]]}
 
 

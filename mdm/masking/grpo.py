@@ -16,7 +16,8 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from mdm import Batch, LastingMasking, Noise, TrainingState, TrainingStep
-from mdm.masking.self_taught import Count
+
+from .self_taught import Count
 
 
 @dataclass(kw_only=True)

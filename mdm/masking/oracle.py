@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from mdm import Batch, Masking, Share, TrainingState, TrainingStep, rank_among_masked
-from mdm.masking.uniform import Uniform
+
+from .uniform import Uniform
 
 
 @dataclass(kw_only=True)

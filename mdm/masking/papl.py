@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from mdm.masking.uniform import Uniform
+from .uniform import Uniform
 
 
 @dataclass(kw_only=True)

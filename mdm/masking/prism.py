@@ -5,16 +5,17 @@ A few masked positions are filled with the model's own samples y, and a further 
     loss = mean over those positions of BCE(gᵢ(y), [yᵢ = xᵢ]) + λ · the loss of uniform masking
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from mdm import TrainingState, TrainingStep, gumbel, quality_of, rank_among_masked
-from mdm.masking.uniform import Uniform
+from mdm.system import AnyMapping
+
+from .uniform import Uniform
 
 
 @dataclass(kw_only=True)
@@ -34,7 +35,7 @@ class PRISM(Uniform):
     weight: NonNegativeFloat = 5.0
 
     @classmethod
-    def implied_settings(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    def implied_settings(cls, options: AnyMapping) -> AnyMapping:
         return {"denoiser.quality_head": True}
 
     def forward_passes(self, state: TrainingState, step: TrainingStep) -> Iterator[tuple[TrainingState, Tensor]]:

@@ -9,7 +9,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from mdm import Batch, LastingMasking, Share, TrainingState, TrainingStep, UserError, log_odds, rank_among_masked
-from mdm.masking.uniform import Uniform
+
+from .uniform import Uniform
 
 
 @dataclass(kw_only=True)

@@ -7,7 +7,8 @@ import torch
 from pydantic import Field
 
 from mdm import Batch, Masking, TrainingState, TrainingStep
-from mdm.masking.uniform import Uniform
+
+from .uniform import Uniform
 
 Count = Annotated[int, Field(gt=0, le=1024)]
 
@@ -29,8 +30,8 @@ class SelfTaught(Masking):
     uses_verifier = True
 
     decoder: str = "confidence:temperature=1"
-    group: Count = 4
-    masks: Count = 4
+    group: Count = 2
+    masks: Count = 2
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
         samples = step.practice.sample(fresh, step, self.decoder, self.group)

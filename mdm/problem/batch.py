@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdm.problem.layout import Layout
-from mdm.problem.task import Problem
-from mdm.system.console import progress
+from mdm.system import progress
 from mdm.system.workers import on_all_cores
+
+from .layout import Layout
+from .task import Problem
 
 _PART = 4096  # problems that are encoded together
 

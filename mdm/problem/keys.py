@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mdm.problem.task import Problem, Task
+from .task import Problem, Task
 
 
 def key_of(task: Task, problem: Problem) -> int:

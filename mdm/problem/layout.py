@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mdm.problem.task import Problem, Symmetry, Task
-from mdm.problem.tokenizer import MASK, Tokenizer
-from mdm.system.errors import InvalidProblem, UserError
+from mdm.system import InvalidProblem, UserError
+
+from .task import Problem, Symmetry, Task
+from .tokenizer import MASK, Tokenizer
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -2,18 +2,20 @@
 
 from abc import ABC
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
+
+from mdm.system import AnyMapping
 
 
 class Part(ABC):  # noqa: B024
     description: ClassVar[str | None] = None  # a sentence for reports; by default the docstring's first paragraph
 
     @classmethod
-    def implied_settings(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    def implied_settings(cls, options: AnyMapping) -> AnyMapping:
         """Dotted config keys that go with a masking or a denoiser. They replace a preset's, but not those set beside it."""
         return {}
 
     @classmethod
-    def hub_models(cls, options: Mapping[str, Any]) -> Mapping[str, str]:
+    def hub_models(cls, options: AnyMapping) -> Mapping[str, str]:
         """By option, the Hugging Face models or tokenizers that a task or a denoiser loads. A run notices a change."""
         return {}

@@ -10,15 +10,16 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from numpy.random import Generator
 
-from mdm.problem.drawing import Cell, Drawing
-from mdm.problem.part import Part
-from mdm.problem.strata import Stratum, strata_from
-from mdm.problem.tokenizer import Tokenizer
-from mdm.system.errors import InvalidProblem, MissingAbility, quote
+from mdm.system import AnyMapping, InvalidProblem, MissingAbility, quote
+
+from .drawing import Cell, Drawing
+from .part import Part
+from .strata import Stratum, strata_from
+from .tokenizer import Tokenizer
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,7 @@ class Problem:
     prompt: str
     answer: str  # a right answer; the task may accept others too
     difficulty: float
-    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)  # for the task's own use; JSON values
+    metadata: AnyMapping = field(default_factory=dict, hash=False)  # for the task's own use; JSON values
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Symmetry:
     prompt: Sequence[int]
     answer: Sequence[int]
     rename: Mapping[str, str] = field(default_factory=dict)
+
+
+Fields = Mapping[str, str]  # a row of a user's file: the text of each column, in order, by its `column_name`
 
 
 class Line(NamedTuple):
@@ -158,7 +162,7 @@ class Task(Part):
     def check_answer_size(self, problem: Problem) -> None:
         """The same for the answer, where the task can name a better remedy than the layout."""
 
-    def options_from_data(self, read: Callable[..., Sequence[Problem]]) -> Mapping[str, Any]:
+    def options_from_data(self, read: Callable[..., Sequence[Problem]]) -> AnyMapping:
         """Options that the data decide, such as a vocabulary. `read()` gives the training file's problems, and
         `read(path)` another file's. One that the run will hold out has the key `held out` in its metadata.
 
@@ -167,11 +171,11 @@ class Task(Part):
         return {}
 
     @classmethod
-    def options_to_evaluate(cls, options: Mapping[str, Any], trained: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    def options_to_evaluate(cls, options: AnyMapping, trained: AnyMapping | None) -> AnyMapping:
         """What changes in the options for an evaluation. `trained` are the run's, or None for a model as it is."""
         return {}
 
-    def options_to_export(self, *, test_set: bool, examples: bool) -> Mapping[str, Any]:
+    def options_to_export(self, *, test_set: bool, examples: bool) -> AnyMapping:
         """What changes in the options for an export, which takes the user's test rows and examples only on request."""
         return {}
 
@@ -234,12 +238,12 @@ class Task(Part):
             return column_name(self.problem_column.partition(".")[0]) in names
         return self.prompt_from(dict.fromkeys(names, "0")) is not None
 
-    def prompt_from(self, fields: Mapping[str, str]) -> str | None:
+    def prompt_from(self, fields: Fields) -> str | None:
         """The problem that a row holds, or None if it lacks the columns."""
         present = [name for name in self.problem_columns if name in fields]
         return next(filter(None, (fields[name] for name in present)), "") if present else None
 
-    def answer_from(self, fields: Mapping[str, str]) -> str | None:
+    def answer_from(self, fields: Fields) -> str | None:
         """The answer that a row gives, or None if it lacks the columns. No other column stands in for an empty one."""
         return next((fields[name] for name in self.answer_columns if name in fields), None)
 
@@ -267,7 +271,7 @@ class Task(Part):
             )
         return replace(problem, answer=answer)
 
-    def given_problem(self, prompt: str, answer: str, fields: Mapping[str, str]) -> Problem:
+    def given_problem(self, prompt: str, answer: str, fields: Fields) -> Problem:
         """For a task that cannot `solve`: the problem of a row, whose answer is taken on trust.
 
         `fields` holds the whole row. By default, difficulty is the length of the prompt.

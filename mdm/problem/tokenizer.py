@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from copy import copy
 from typing import Self
 
-from mdm.system.errors import InvalidProblem, quote
+from mdm.system import InvalidProblem, quote
 
 MASK = "<mask>"
 

@@ -1,17 +1,19 @@
 """An audit's section of a report, and several audits side by side. docs/audit.md defines the measures."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
 from mdm.evaluation.statistics import Estimate
 from mdm.findings.audits import findings_of_audit
 from mdm.problem.strata import ALL
-from mdm.report.figure import Figure
-from mdm.report.section import Section, with_content
-from mdm.report.table import Table, percent
 from mdm.run.audit_schemas import STABLE, Audit
+from mdm.system import AnyMapping
+
+from .figure import Figure
+from .section import Section, with_content
+from .table import Table, percent
 
 _FORMS = ("paper", "calibrated")
 _MEASURES = ("stability", "floor", "hops", "alignment", "depth", "efficiency", "faithfulness")
@@ -124,7 +126,7 @@ def _noise(audit: Any) -> Figure:
     return Figure("noise", "Which layers does the answer need?", caption, panels, "layer", None)
 
 
-def _layers(audits: Mapping[str, Any]) -> Figure:
+def _layers(audits: AnyMapping) -> Figure:
     panels: Any = {}
     for name, audit in audits.items():
         whole = audit["strata"][ALL]
@@ -136,7 +138,7 @@ def _layers(audits: Mapping[str, Any]) -> Figure:
     return Figure("layers", "What happens from layer to layer?", caption, panels, "layer", None)
 
 
-def _measures(audits: Mapping[str, Any], labels: Sequence[str]) -> Table:
+def _measures(audits: AnyMapping, labels: Sequence[str]) -> Table:
     rows = []
     for (name, audit), form, label in product(audits.items(), _FORMS, labels):
         each = audit["strata"].get(label) or audit[label]

@@ -3,16 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
-from typing import Any
 
 from mdm.findings.comparison import Comparison, differences
 from mdm.findings.entry import Entry
 from mdm.findings.questions import findings_of
 from mdm.findings.sources import json_lines
 from mdm.problem.strata import strata_from
-from mdm.report import comparison_figures as figures, comparison_tables as tables
-from mdm.report.section import Section, with_content
+from mdm.system import AnyDict
+
+from . import comparison_figures as figures, comparison_tables as tables
+from .section import Section, with_content
 
 _REPLAYS_AN_ARM = 3
 
@@ -56,15 +56,12 @@ def _training(c: Comparison) -> Iterator[str]:
     for arm, (entry, *_) in c.arms.items():
         config, source = entry.results["config"], entry.results["training_set"]["source"]
         parts = ["generated problems" if source == "generated" else f"problems from {source}"]
-        keep, extra, edges = (config["data"][key] or [] for key in ("keep", "extra", "strata"))
+        keep, edges = config["data"]["keep"] or [], config["data"]["strata"]
         labels = [each.label for each in strata_from(edges)] if edges else [s for s in c.kinds if s in c.difficulties]
-        if len(labels) != len(keep or extra):  # the test set lacks a stratum, and so its label
-            labels = [f"range {number}" for number, _ in enumerate(keep or extra, 1)]
-        changed = defaultdict(list)
-        for label, share, added in zip_longest(labels, keep, extra):
-            if added or share not in (None, 1):
-                changed["further ones" if added else "few" if share else "none"].append(label)
-        parts += [f"with {how} of difficulty {', '.join(labels)}" for how, labels in changed.items()]
+        thinned = [label for label, share in zip(labels, keep, strict=False) if share < 1]
+        if thinned and len(labels) == len(keep):  # or else the test set lacks a stratum, and so its label
+            how = "few" if any(0 < share < 1 for share in keep) or config["data"]["extra"] else "none"
+            parts.append(f"with {how} of difficulty {', '.join(thinned)}")
         if start := entry.starts_from or config["init_from"]:
             parts.append(f"starting from the weights of {start}")
         arms_by_problems[", ".join(parts)].append(f"`{arm}`")
@@ -100,17 +97,17 @@ def _descriptions(c: Comparison) -> dict[str, str]:
     return found
 
 
-def _replays(c: Comparison) -> list[dict[str, Any]]:
+def _replays(c: Comparison) -> list[AnyDict]:
     """A few of each arm. First come the failures that the oracle's order solves."""
 
-    def interest(replay: dict[str, Any]) -> tuple[bool, bool, bool]:
+    def interest(replay: AnyDict) -> tuple[bool, bool, bool]:
         solved, by_oracle = replay["decodings"][0]["solved"], replay["decodings"][-1]["solved"]
         return solved, not (solved or by_oracle), replay["stratum"] != c.hardest
 
-    chosen = []
+    chosen: list[AnyDict] = []
     for arm, entries in c.arms.items():
         stored = [r | {"run": f"{arm}, seed {e.seed}"} for e in entries for r in json_lines(e.folder / "replays.jsonl")]
         stored.sort(key=interest)
-        chosen += [replay for replay in stored if not replay["decodings"][0]["solved"]][:_REPLAYS_AN_ARM]
-        chosen += [replay for replay in stored if replay["decodings"][0]["solved"]][:1]
+        chosen += [replay for replay in stored if not interest(replay)[0]][:_REPLAYS_AN_ARM]
+        chosen += [replay for replay in stored if interest(replay)[0]][:1]
     return sorted(chosen, key=interest)

@@ -5,7 +5,8 @@ from itertools import product
 from typing import Any
 
 from mdm.findings.comparison import Comparison
-from mdm.report.figure import Figure
+
+from .figure import Figure
 
 _INTERVALS = "Bars are 95% intervals."
 _MOST_PANELS = 12  # beyond that, one for each arm could not be read

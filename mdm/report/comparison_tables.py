@@ -9,7 +9,9 @@ from typing import Any
 from mdm.evaluation.statistics import Estimate
 from mdm.findings.comparison import Comparison
 from mdm.findings.finding import Finding
-from mdm.report.table import Table, percent
+from mdm.system import AnyDict
+
+from .table import Table, percent
 
 _MEANS = "Means over the seeds, with 95% intervals. A pass is one run of the network on one problem."
 
@@ -74,7 +76,7 @@ def failures(c: Comparison) -> Table:
 
 
 def tests(findings: Sequence[Finding]) -> Table:
-    def row(each: Finding) -> dict[str, Any]:
+    def row(each: Finding) -> AnyDict:
         points = [100 * part for part in (each.estimate, each.low, each.high) if part is not None]
         difference = {"difference in points": Estimate(*points) if points else None}
         return {"question": each.asks, "runs": each.runs, "verdict": each.verdict, **difference, "test": each.test}
@@ -87,7 +89,7 @@ def accuracy(c: Comparison) -> Table:
     rows = []
     for cell in product(c.arms, c.decoders, c.kinds):
         if runs := c.rows(*cell):
-            row: dict[str, Any] = {"arm": c.name(cell[0]), "decoder": cell[1], "problems": c.problems(cell[2])}
+            row: AnyDict = {"arm": c.name(cell[0]), "decoder": cell[1], "problems": c.problems(cell[2])}
             rows.append(row)
             row |= {"n": runs[0]["n"], "solved": percent(c.solved(*cell)), "passes": c.mean(*cell, "passes")}
             for key in ("exact_match", "token_accuracy", "slot_match", "majority"):
@@ -107,7 +109,7 @@ def runs(c: Comparison) -> Table:
     for arm, entries in c.arms.items():
         for entry in entries:
             results: Any = entry.results
-            row: dict[str, Any] = {"arm": arm, "seed": str(entry.seed), "decoder": entry.decoder}
+            row: AnyDict = {"arm": arm, "seed": str(entry.seed), "decoder": entry.decoder}
             rows.append(row)
             for stratum in (c.usual, c.hardest):
                 row[c.problems(stratum)] = percent(entry.rows.get((entry.decoder, stratum), {}).get("solved"))

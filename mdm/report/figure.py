@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mdm.report.latex import latex_figure
+from .latex import latex_figure
 
 Line = Mapping[Any, Sequence[Any] | None]  # by x, which is a number or a label: a value, and perhaps its interval
 

@@ -10,14 +10,13 @@ from jinja2 import Environment, StrictUndefined
 
 from mdm.findings.comparison import comparisons
 from mdm.findings.sources import Sources, read_sources
-from mdm.report.audit import audit_sections
-from mdm.report.comparison import comparison_section, snapshots_section
-from mdm.report.figure import Figure
-from mdm.report.section import Section
-from mdm.report.table import Table
-from mdm.system.console import say
-from mdm.system.errors import UserError
-from mdm.system.storage import Output, file_name, write_atomically
+from mdm.system import Output, UserError, file_name, say, write_atomically
+
+from .audit import audit_sections
+from .comparison import comparison_section, snapshots_section
+from .figure import Figure
+from .section import Section
+from .table import Table
 
 
 def write_report(paths: Sequence[Path], out: Path, *, by_step: bool = False) -> list[Section]:

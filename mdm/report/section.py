@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from mdm.findings.finding import Finding
-from mdm.report.figure import Figure
-from mdm.report.table import Table
+
+from .figure import Figure
+from .table import Table
 
 
 @dataclass(kw_only=True)

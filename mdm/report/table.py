@@ -3,13 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from mdm.evaluation.statistics import Estimate
-from mdm.report.latex import latex_table
+from mdm.system import AnyDict, AnyMapping
+
+from .latex import latex_table
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _NOT_TEXT = re.compile(
@@ -33,10 +35,10 @@ class Table:
     name: str  # of its files
     question: str  # that it answers
     caption: str
-    rows: Sequence[Mapping[str, Any]]  # by the column's head: text, a number, an `Estimate`, a `Percent` or None
+    rows: Sequence[AnyMapping]  # by the column's head: text, a number, an `Estimate`, a `Percent` or None
 
     @cached_property
-    def columns(self) -> dict[str, Any]:
+    def columns(self) -> AnyDict:
         """By head, a column's first value. A column without any is left out."""
         heads = dict.fromkeys(head for row in self.rows for head in row)
         values = {head: [row[head] for row in self.rows if row.get(head) is not None] for head in heads}

@@ -10,11 +10,12 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.text import Text
 
 from mdm.evaluation.schemas import ResultRow
-from mdm.report.table import Percent, Table
 from mdm.run.schemas import Results
 
+from .table import Percent, Table
+
 if TYPE_CHECKING:
-    from mdm.report.section import Section
+    from .section import Section
 
 _GAP = 2  # letters between two columns
 

@@ -18,14 +18,15 @@ from mdm.evaluation.evaluator import Evaluator, Scores
 from mdm.evaluation.methods import Method
 from mdm.evaluation.replays import replays
 from mdm.evaluation.sampling import add_sampled_measures, elbo_of
-from mdm.evaluation.schemas import ORACLE, Replay
-from mdm.run.experiment import Experiment
-from mdm.run.loading import at_snapshot
-from mdm.run.provenance import plugins_among
-from mdm.run.results import evaluation_output, keep_earlier, write_results
-from mdm.run.schemas import RESULTS_FORMAT, Results
+from mdm.evaluation.schemas import ORACLE
+from mdm.system import AnyDict, say, warn
 from mdm.system.cluster import Cluster, explaining_failures
-from mdm.system.console import say, warn
+
+from .experiment import Experiment
+from .loading import at_snapshot
+from .provenance import plugins_among
+from .results import evaluation_output, keep_earlier, write_results
+from .schemas import RESULTS_FORMAT, Results
 
 # An evaluation that differs in one of these from the one that replaces it is kept.
 _TELLING_KEYS = ("step", "weights", "decoders", "training_set", "test_set", "seed", "rows", "seen", "diagnosis", "elbo")
@@ -69,7 +70,7 @@ def assess(
             if budget_note := scores[method.label].budget_note:
                 warn(budget_note)
                 notes.append(budget_note)
-        diagnosis, shown = Diagnosis(held_out, {}, []), list[Replay]()
+        diagnosis, shown = Diagnosis(held_out, {}, []), list[AnyDict]()
         elbo = elbo_of(evaluator, denoiser, held_out) if settings.evaluation.elbo and has_unseen else None
         if diagnose:
             diagnosis, shown = _diagnose(model, evaluator, held_out, methods, scores)
@@ -160,7 +161,7 @@ def _diagnose(
     held_out: HeldOut,
     methods: Sequence[Method],
     scores: Mapping[str, Scores],
-) -> tuple[Diagnosis, list[Replay]]:
+) -> tuple[Diagnosis, list[AnyDict]]:
     """Sets every decoder against the oracle, and replays a few problems of the first solver-free one."""
     oracle = model.methods.one(ORACLE)
     by_oracle = scores.get(ORACLE) or evaluator.score(model.denoiser, held_out, oracle)

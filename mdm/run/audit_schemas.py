@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from mdm.run.schemas import SkippedProblem
+from .schemas import SkippedProblem
 
 AUDIT_FORMAT = 1
 STABLE = 0.65  # the stability from which an answer counts as stable
@@ -18,48 +18,6 @@ OUTCOMES = {  # by whether an answer is right, and whether it is stable
 Form = Literal["paper", "calibrated"]  # a measure as the paper defines it, or against validation problems
 Measure = Literal["stability", "floor", "hops", "alignment", "depth", "efficiency", "faithfulness", "faithful"]
 Interval = list[float]  # [value, low, high]
-
-
-class Measured(TypedDict):
-    """One problem's measures, in one form."""
-
-    stability: float | None
-    floor: float | None
-    hops: int
-    alignment: float | None
-    depth: float | None
-    efficiency: float | None
-    faithfulness: float | None
-    faithful: bool | None
-    outcome: str | None
-
-
-class ModeRecord(TypedDict):
-    solved: bool
-    depth: dict[Form, float | None]
-    norms: list[float]
-
-
-class ProblemRecord(TypedDict):
-    """A line of problems.jsonl."""
-
-    problem: str
-    difficulty: float
-    steps: int
-    answer: str
-    solved: bool
-    cut_off: bool
-    confidence: float
-    agreement: float
-    paper: Measured
-    calibrated: Measured
-    norms: list[float]
-    updates: list[float]
-    modes: dict[str, ModeRecord]
-    id: NotRequired[int]  # the untrained control's records have no place in the test set
-    line: NotRequired[int]
-    stratum: NotRequired[str]
-    seen: NotRequired[bool]  # the model was trained on it
 
 
 class Described(TypedDict):

@@ -2,15 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from mdm.config.building import decoder_plugins
 from mdm.denoiser.pretrained import Pretrained
-from mdm.run.experiment import Experiment
-from mdm.run.provenance import plugins_among
+from mdm.system import AnyDict
 from mdm.system.hub import tokenizer_of
+
+from .experiment import Experiment
+from .provenance import plugins_among
 
 
 def plugins_of(model: Experiment) -> list[str]:
@@ -31,7 +32,7 @@ def export_card(model: Experiment) -> str:
 def model_card(model: Experiment, denoiser: Pretrained, *, as_adapter: bool) -> str:
     options, task = model.settings.denoiser.options, model.settings.task.options
     base, tokenizer = options["model"], tokenizer_of(options["model"], options.get("revision"))
-    header: dict[str, Any] = {"library_name": "peft" if as_adapter else "transformers", "tags": ["masked-diffusion"]}
+    header: AnyDict = {"library_name": "peft" if as_adapter else "transformers", "tags": ["masked-diffusion"]}
     if not Path(base).is_dir():
         header["base_model"] = base
     ids, known = dict(zip(model.layout.token_ids, denoiser.ids.tolist(), strict=True)), tokenizer.get_vocab()
@@ -61,7 +62,7 @@ def model_card(model: Experiment, denoiser: Pretrained, *, as_adapter: bool) -> 
     )
 
 
-def _facts(model: Experiment) -> dict[str, Any]:
+def _facts(model: Experiment) -> AnyDict:
     settings = model.settings
     return {
         "task": settings.task.name,
@@ -74,5 +75,5 @@ def _facts(model: Experiment) -> dict[str, Any]:
     }
 
 
-def _block(facts: dict[str, Any]) -> str:
+def _block(facts: AnyDict) -> str:
     return f"```json\n{json.dumps(facts, indent=1)}\n```\n"

@@ -12,12 +12,12 @@ from typing import Any, NotRequired, TypedDict
 import torch
 from torch import Tensor
 
-from mdm.run.export import load_export
-from mdm.run.migrations import from_format_1, from_format_2
-from mdm.run.provenance import Provenance
-from mdm.run.schemas import TrainingSummary, Weights
-from mdm.system.errors import UserError
-from mdm.system.storage import check_format, is_intact_zip, write_atomically
+from mdm.system import AnyDict, UserError, check_format, is_intact_zip, write_atomically
+
+from .export import load_export
+from .migrations import from_format_1, from_format_2
+from .provenance import Provenance
+from .schemas import TrainingSummary, Weights
 
 FORMAT = 3
 PREFIXES: dict[Weights, str] = {"raw": "denoiser.", "ema": "ema."}  # of the keys of `state_dict`
@@ -39,17 +39,17 @@ class TrainingProgress(TypedDict):
     pending_loss: float  # summed over the steps since the last logged one
     pending_steps: int
     pending_figures: dict[str, float]  # the same sums, of what the masking logs
-    hardware: dict[str, Any]  # whatever changes rounding or dropout
+    hardware: AnyDict  # whatever changes rounding or dropout
     cost: TrainingCost | None
 
 
 class MdmMetadata(TypedDict):
     format: int
-    settings: dict[str, Any] | None  # None only for a checkpoint of format 1 that has lost its run
+    settings: AnyDict | None  # None only for a checkpoint of format 1 that has lost its run
     vocabulary: list[str]
     record: Provenance
     training: TrainingProgress | None  # None if it was not saved by `fit`
-    seen: dict[str, Any]  # the problems that these weights were trained on; empty if only the run's folder knows them
+    seen: AnyDict  # the problems that these weights were trained on; empty if only the run's folder knows them
     summary: NotRequired[TrainingSummary | None]  # in an export, which has no `training`
     best_score: NotRequired[float | None]  # in a run folder: that of best.ckpt
 
@@ -70,7 +70,7 @@ def weights_of(checkpoint: Checkpoint, which: Weights) -> dict[str, Tensor]:
     }
 
 
-def save_checkpoint(checkpoint: dict[str, Any], paths: Sequence[Path]) -> None:
+def save_checkpoint(checkpoint: AnyDict, paths: Sequence[Path]) -> None:
     buffer = io.BytesIO()  # torch would report a full disk as a fault of its own
     torch.save(checkpoint, buffer)
     buffer.seek(0)

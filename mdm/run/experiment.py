@@ -17,9 +17,9 @@ from mdm.config import registry
 from mdm.config.building import build_part
 from mdm.config.evaluating import TestSetChoice
 from mdm.config.settings import DataSettings, Settings
-from mdm.data.descriptions import source_of
 from mdm.data.held_out import HeldOut, SeenProblems
 from mdm.data.sets import ProblemSets, Tiers
+from mdm.data.source import source_of
 from mdm.data.splits import stream
 from mdm.decoding.base import Decoder
 from mdm.denoiser.base import Denoiser
@@ -27,15 +27,13 @@ from mdm.denoiser.products import with_fast_products
 from mdm.evaluation.methods import Methods
 from mdm.masking.base import Masking
 from mdm.problem.layout import Layout
-from mdm.run.checkpoint import FORMAT, MdmMetadata, TrainingProgress
-from mdm.run.folder import RunFolder
-from mdm.run.provenance import Provenance, new_provenance
-from mdm.run.schemas import TrainingSummary, Weights
+from mdm.system import MissingAbility, UserError, allows_changes, file_digest, say
 from mdm.system.cluster import explaining_failures
-from mdm.system.console import say
-from mdm.system.errors import MissingAbility, UserError
-from mdm.system.permissions import allows_changes
-from mdm.system.storage import file_digest
+
+from .checkpoint import FORMAT, MdmMetadata, TrainingProgress
+from .folder import RunFolder
+from .provenance import Provenance, new_provenance
+from .schemas import TrainingSummary, Weights
 
 
 @dataclass(eq=False, repr=False)

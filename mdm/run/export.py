@@ -4,26 +4,24 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
-from mdm.system.errors import UserError
-from mdm.system.storage import write_atomically
+from mdm.system import AnyDict, AnyMapping, UserError, write_atomically
 
 EXPORT_FILE = "model.safetensors"
 PRETRAINED = "pretrained"  # the folder for copies of a model and a tokenizer that the run took from this machine
 
 
-def save_export(path: Path, weights: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:
+def save_export(path: Path, weights: Mapping[str, Tensor], about: AnyMapping) -> None:
     """The tensors have the denoiser's own names. `about` goes into the file's metadata, as JSON."""
     tensors = {name: value.detach().cpu().clone().contiguous() for name, value in weights.items()}  # none shares memory
     metadata = {"mdm": json.dumps(about), "sha256": _digest(tensors), "format": "pt"}
     write_atomically(path, safetensors.torch.save(tensors, metadata))
 
 
-def load_export(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def load_export(path: Path) -> tuple[dict[str, Tensor], AnyDict]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata, tensors = file.metadata() or {}, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

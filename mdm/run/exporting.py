@@ -16,14 +16,14 @@ from mdm.config.resolve import override
 from mdm.config.settings import WandbSettings
 from mdm.denoiser.loading import OWN_CODE
 from mdm.denoiser.pretrained import Pretrained
-from mdm.run.cards import export_card, model_card
-from mdm.run.experiment import Experiment
-from mdm.run.export import PRETRAINED, save_export
-from mdm.run.folder import RunFolder
-from mdm.run.provenance import model_contents
-from mdm.system.errors import UserError
+from mdm.system import UserError, write_atomically
 from mdm.system.hub import files_of
-from mdm.system.storage import write_atomically
+
+from .cards import export_card, model_card
+from .experiment import Experiment
+from .export import PRETRAINED, save_export
+from .folder import RunFolder
+from .provenance import model_contents
 
 
 def write_export(model: Experiment, out: RunFolder, *, include_test_set: bool, include_examples: bool) -> None:

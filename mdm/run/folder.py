@@ -16,9 +16,9 @@ from mdm.config.building import hub_models
 from mdm.config.resolve import load_yaml, override, validate
 from mdm.config.settings import Settings, WandbSettings
 from mdm.data.fitting import with_kept_rows
-from mdm.run.export import EXPORT_FILE, PRETRAINED
-from mdm.system.errors import UserError, failing_to
-from mdm.system.storage import MANIFEST, Output, inside, write_atomically
+from mdm.system import MANIFEST, Output, UserError, failing_to, inside, write_atomically
+
+from .export import EXPORT_FILE, PRETRAINED
 
 _LOCK = ".lock"
 

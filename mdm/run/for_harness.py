@@ -15,8 +15,9 @@ from mdm.evaluation.sampling import negative_elbos
 from mdm.evaluation.solving import decode
 from mdm.problem.batch import encode
 from mdm.problem.task import Problem
-from mdm.run.trained import Run
-from mdm.system.errors import UserError
+from mdm.system import UserError
+
+from .trained import Run
 
 
 class Harnessed(LM):

@@ -1,7 +1,6 @@
 """Makes the `Experiment` of anything that has weights: a run, a checkpoint, an export, a `Run` or a module."""
 
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -16,21 +15,20 @@ from mdm.config.settings import Settings
 from mdm.data.fitting import fitted_to_evaluation
 from mdm.data.held_out import SeenProblems, digest
 from mdm.denoiser.frozen import copy_sharing_frozen
-from mdm.run.checkpoint import Checkpoint, load_checkpoint, weights_of
-from mdm.run.experiment import Experiment
-from mdm.run.folder import RunFolder
-from mdm.run.provenance import compare, inherited, model_contents
-from mdm.run.schemas import TrainingSummary, Weights
-from mdm.system.console import warn
-from mdm.system.errors import UserError
-from mdm.system.permissions import permitting
+from mdm.system import AnyDict, AnyMapping, UserError, permitting, warn
+
+from .checkpoint import Checkpoint, load_checkpoint, weights_of
+from .experiment import Experiment
+from .folder import RunFolder
+from .provenance import compare, inherited, model_contents
+from .schemas import TrainingSummary, Weights
 
 
 def load_experiment(
     source: Any,
     checkpoint: str | Path | None = None,
     weights: Weights | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: AnyMapping | None = None,
     *,
     resumed_as: Settings | None = None,
     **parts: Any,
@@ -52,7 +50,7 @@ def load_experiment(
     stored = load_checkpoint(path)
     latest = _latest_of(folder, path, stored)
     trained = settings = folder.located(resumed_as or settings_of(latest, path))
-    changed: dict[str, Any] = {"checkpoint": path, "folder": folder, "summary": _summary_of(latest)}
+    changed: AnyDict = {"checkpoint": path, "folder": folder, "summary": _summary_of(latest)}
     if overrides is not None or path == folder.export:  # an export may have left out what the task needs
         settings, changed["choice"] = settings_to_evaluate(trained, overrides or {})
         settings = fitted_to_evaluation(settings, trained.task)
@@ -122,9 +120,7 @@ def settings_of(checkpoint: Checkpoint, path: Path) -> Settings:
     return validate(checkpoint["mdm"]["settings"])
 
 
-def _in_memory(
-    given: Experiment, checkpoint: object, weights: Weights | None, overrides: Mapping[str, Any]
-) -> Experiment:
+def _in_memory(given: Experiment, checkpoint: object, weights: Weights | None, overrides: AnyMapping) -> Experiment:
     if checkpoint or weights not in (None, given.weights):
         raise UserError(f"A module in memory is scored with its {given.weights} weights. Save a checkpoint for others.")
     experiment = copy(given)
@@ -159,7 +155,7 @@ def _summary_of(checkpoint: Checkpoint) -> TrainingSummary | None:
     }
 
 
-def _seen_by(experiment: Experiment, stored: Mapping[str, Any]) -> SeenProblems:
+def _seen_by(experiment: Experiment, stored: AnyMapping) -> SeenProblems:
     """From a checkpoint's key `seen`. What an export or an earlier format lacks there is in a file, or made again."""
     settings, complete = experiment.settings, stored.get("is_complete", True)
     keys = stored["keys"].numpy() if "keys" in stored else experiment.run_folder.training_keys()

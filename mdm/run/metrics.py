@@ -5,7 +5,7 @@ import io
 import re
 from pathlib import Path
 
-from mdm.system.errors import UserError
+from mdm.system import UserError
 from mdm.system.text import read_text
 
 

@@ -3,16 +3,16 @@
 import ast
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from mdm.config.code import code_digest
 from mdm.config.registry import BUILT_IN, description_of, lookup
-from mdm.run.folder import RunFolder
-from mdm.run.provenance import new_provenance
-from mdm.system.errors import UserError
+from mdm.system import AnyDict, UserError
+
+from .folder import RunFolder
+from .provenance import new_provenance
 
 
-def from_format_2(own: dict[str, Any]) -> None:
+def from_format_2(own: AnyDict) -> None:
     """Adds to the key `mdm` what format 2 did not record. Nothing else knows those gaps."""
     masking = own["settings"] and own["settings"]["masking"]["name"]
     gaps = new_provenance() | {"shows_candidates": masking == "deduce"}
@@ -37,7 +37,7 @@ def todays_digests(plugins: dict[str, str]) -> dict[str, str]:
     return digests
 
 
-def from_format_1(old: dict[str, Any], path: Path) -> dict[str, Any]:
+def from_format_1(old: AnyDict, path: Path) -> AnyDict:
     """Format 1 was not Lightning's, and left the settings to the config.yaml of its run."""
     folder = RunFolder.holding(path)
     settings = None if folder is None else folder.settings()

@@ -11,10 +11,8 @@ from mdm.config.identity import differences, identity
 from mdm.config.registry import BUILT_IN
 from mdm.config.settings import Settings
 from mdm.data.cache import remembered_digest
-from mdm.system.console import warn
-from mdm.system.errors import UserError
+from mdm.system import AnyDict, UserError, allows_changes, warn
 from mdm.system.hub import files_of
-from mdm.system.permissions import allows_changes
 
 # Files may move or be saved again, since the training problems themselves are compared. A test set may grow.
 _FREE_KEYS = ("data.train_file", "data.test_file", "data.test_size", "data.stratum_size")
@@ -28,7 +26,7 @@ class Provenance(TypedDict):
     size: int  # training problems
     skipped: int  # invalid problems in the training file
     digest: str  # of the training problems
-    tiers: dict[str, Any] | None
+    tiers: AnyDict | None
     steps_before: int  # taken under earlier Trainers, which Lightning's `global_step` does not count
     solver_supervised: bool  # whether a masking has read the oracle's order, in this run or one that it started from
     verifier_used: bool  # likewise, whether one has asked the task's verifier

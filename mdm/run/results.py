@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,19 +13,22 @@ from mdm.config.identity import without_folder, without_paths
 from mdm.config.resolve import validate
 from mdm.evaluation.schemas import ORACLE
 from mdm.problem.strata import ALL, kinds_of_rows
-from mdm.run.audit_schemas import AUDIT_FORMAT, Audit
-from mdm.run.schemas import RESULTS_FORMAT, Results, checked
-from mdm.system.console import say
-from mdm.system.storage import (
+from mdm.system import (
     MANIFEST,
+    AnyDict,
+    AnyMapping,
     Output,
     check_format,
     inside,
     read_json,
+    say,
     write_atomically,
     write_json_lines,
     writing,
 )
+
+from .audit_schemas import AUDIT_FORMAT, Audit
+from .schemas import RESULTS_FORMAT, Results, checked
 
 
 def evaluation_output(folder: Path) -> Output:
@@ -62,7 +65,7 @@ def keep_earlier(output: Output, new: Path, compared: Sequence[str]) -> None:
     say(f"What {folder} held before is kept in {kept}")
 
 
-def write_results(folder: Path, results: Results, **files: Iterable[Mapping[str, Any]]) -> None:
+def write_results(folder: Path, results: Results, **files: Iterable[AnyMapping]) -> None:
     """Each further argument becomes NAME.jsonl. results.json comes last: it marks the evaluation as finished."""
     for name, lines in files.items():
         write_json_lines(folder / f"{name}.jsonl", lines, RESULTS_FORMAT)
@@ -86,7 +89,7 @@ def audit_from(stored: Any, path: Path) -> Audit:
     return checked(Audit, stored, path, upgraded_audit)
 
 
-def upgraded_results(stored: dict[str, Any]) -> dict[str, Any]:
+def upgraded_results(stored: AnyDict) -> AnyDict:
     steps = (stored.get("training") or {}).get("steps", math.inf)
     stored = {
         "verifier_used": False,
@@ -126,7 +129,7 @@ def upgraded_results(stored: dict[str, Any]) -> dict[str, Any]:
     return results
 
 
-def upgraded_audit(stored: dict[str, Any]) -> dict[str, Any]:
+def upgraded_audit(stored: AnyDict) -> AnyDict:
     subject, problems = stored["subject"], stored["problems"]
     return stored | {
         "subject": subject | {"name": without_folder(subject["name"])},

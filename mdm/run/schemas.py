@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from mdm.evaluation.schemas import DiagnosisRow, Elbo, PassesRow, ResultRow, Role
-from mdm.system.errors import UserError
+from mdm.system import AnyDict, UserError
 
 RESULTS_FORMAT = STUDY_FORMAT = 1
 
@@ -84,7 +84,7 @@ class Results(TypedDict):
     descriptions: Descriptions
     notes: list[str]
     caveat: str | None
-    decoders: dict[str, dict[str, Any]]  # by label, each one's options
+    decoders: dict[str, AnyDict]  # by label, each one's options
     roles: dict[str, Role]
     rows: list[ResultRow]  # like all that follows `seen`, of the problems that the model was not trained on
     seen: list[ResultRow]  # of the others
@@ -94,7 +94,7 @@ class Results(TypedDict):
     snapshots: NotRequired[dict[int, list[ResultRow]]]  # by step, these weights too: see `evaluation.snapshots`
     pooled: list[DiagnosisRow]  # a row a decoder, over the distinct problems of all strata
     seconds: dict[str, float]
-    config: dict[str, Any]
+    config: AnyDict
 
 
 class StudyRun(TypedDict):
@@ -104,7 +104,7 @@ class StudyRun(TypedDict):
     results: Results
     curves: Curves
     starts_from: NotRequired[str]  # the arm whose run of the same seed it went on from
-    sweep: NotRequired[dict[str, Any]]  # if a sweep made its arm: that arm's label as "arm", and the "values" by key
+    sweep: NotRequired[AnyDict]  # if a sweep made its arm: that arm's label as "arm", and the "values" by key
 
 
 class FailedRun(TypedDict):

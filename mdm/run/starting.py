@@ -5,7 +5,6 @@ It imports no Lightning, which takes seconds, so a mistake in the settings is fo
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from mdm.config import registry
 from mdm.config.building import build_part, is_frozen
@@ -15,14 +14,14 @@ from mdm.data.cache import remembered_digest
 from mdm.data.fitting import fitted_to_data, fitted_to_evaluation
 from mdm.data.sets import check_data
 from mdm.data.training_set import check_batch_size
-from mdm.run.checkpoint import load_checkpoint
-from mdm.run.experiment import Experiment
-from mdm.run.folder import RunFolder
-from mdm.run.loading import load_experiment, locate, settings_of
-from mdm.run.provenance import compare, data_contents, inherited, model_contents
+from mdm.system import AnyMapping, UserError, say
 from mdm.system.cluster import hardware
-from mdm.system.console import say
-from mdm.system.errors import UserError
+
+from .checkpoint import load_checkpoint
+from .experiment import Experiment
+from .folder import RunFolder
+from .loading import load_experiment, locate, settings_of
+from .provenance import compare, data_contents, inherited, model_contents
 
 
 def build_experiment(settings: Settings, *, has_begun: bool = False) -> Experiment:
@@ -49,7 +48,7 @@ def check_hardware(experiment: Experiment) -> None:
     experiment.check_trainer(processes, parts, trainer.precision, processes > 1 and trainer.strategy == "fsdp")
 
 
-def settings_to_start(configs: Sequence[Config], overrides: Mapping[str, Any], *, trains: bool = True) -> Settings:
+def settings_to_start(configs: Sequence[Config], overrides: AnyMapping, *, trains: bool = True) -> Settings:
     if not configs and overrides.get("init_from"):
         configs = [stored_settings(overrides["init_from"]).model_dump(mode="json", exclude={"wandb"})]
     settings = resolve(list(map(_without_logging, configs)), overrides)
@@ -72,7 +71,7 @@ def stored_settings(source: str | Path) -> Settings:
 
 
 def experiment_to_resume(
-    folder: RunFolder, configs: Sequence[Config], overrides: Mapping[str, Any], extend: int | None
+    folder: RunFolder, configs: Sequence[Config], overrides: AnyMapping, extend: int | None
 ) -> Experiment:
     """Without configs, the folder's config.yaml says what is wanted. The checkpoint says what was begun."""
     written, last = folder.settings(), folder.checkpoint_to_resume()

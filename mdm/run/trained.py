@@ -15,10 +15,11 @@ from mdm.evaluation.solution import Solution
 from mdm.evaluation.solving import Given, solve, with_given
 from mdm.problem.batch import encode
 from mdm.problem.task import Task
-from mdm.run.experiment import Experiment
-from mdm.run.results import read_results
-from mdm.run.schemas import Results
-from mdm.system.console import warn
+from mdm.system import AnyDict, warn
+
+from .experiment import Experiment
+from .results import read_results
+from .schemas import Results
 
 
 class Run:
@@ -30,7 +31,7 @@ class Run:
 
     def __init__(self, model: Experiment) -> None:
         self._model = model
-        self.config: dict[str, Any] = model.settings.model_dump(mode="json")
+        self.config: AnyDict = model.settings.model_dump(mode="json")
         self.step: int = model.step
         self.task: Task = model.layout.task
         self.denoiser: Denoiser = model.denoiser
@@ -108,7 +109,7 @@ class Run:
         knows_answer = task.can("solve") or method.decoder.needs_ranks
         for start in range(0, len(texts), size):
             problems = [task.solve(text) if knows_answer else text for text in texts[start : start + size]]
-            options: dict[str, Any] = {"seed": seed, "given": [given] * len(problems), "detail": detail}
+            options: AnyDict = {"seed": seed, "given": [given] * len(problems), "detail": detail}
             solutions = solve(self.denoiser, model.layout, problems, method.decoder, **options)
             if any(solution.out_of_budget for solution in solutions):
                 warn(f"The decoder {method.label} ran out of its budget of passes. Its answer is given as it stood.")

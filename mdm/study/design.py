@@ -15,10 +15,9 @@ from mdm.config import registry
 from mdm.config.resolve import flatten, presets, read_yaml, resolve
 from mdm.config.settings import CONFIG_FORMAT, TEST_SET_KEYS, Settings, Share
 from mdm.data.fitting import fitted_to_data
-from mdm.system.errors import UserError, quote, unknown
-from mdm.system.storage import file_name
+from mdm.system import AnyDict, AnyMapping, UserError, file_name, quote, unknown
 
-Overrides = dict[str, Any]
+Overrides = AnyDict
 
 # If arms differed in these, they would not be trained as long, or not be asked the same questions.
 _SHARED_KEYS = ("trainer.max_steps", *TEST_SET_KEYS)
@@ -47,10 +46,10 @@ class Study(BaseModel):
     """Small models leave most of a GPU idle, so several runs can share one."""
     slurm: Overrides = {}
     """submitit's parameters for each job, such as `partition`, `time` and `gpus_per_node`."""
-    _sweeps: dict[str, dict[str, Any]] = PrivateAttr(default_factory=dict)
+    _sweeps: dict[str, AnyDict] = PrivateAttr(default_factory=dict)
 
     @property
-    def sweeps(self) -> dict[str, dict[str, Any]]:
+    def sweeps(self) -> dict[str, AnyDict]:
         """By the label of each arm that a sweep made: the `arm` that had the sweep, and the `values` by key."""
         return self._sweeps
 
@@ -83,7 +82,7 @@ def studies() -> dict[str, Path]:
     return {f"studies/{path.stem}": path for path in sorted(root.glob("*.yaml"))}
 
 
-def load_study(config: str | Path | Mapping[str, Any], **changes: Any) -> Study:
+def load_study(config: str | Path | AnyMapping, **changes: Any) -> Study:
     if isinstance(config, Mapping):
         path, given = Path("custom"), dict(config)
     else:
@@ -130,7 +129,7 @@ def _swept(study: Study, label: str, arm: Overrides) -> Iterator[tuple[str, Over
         yield name, arm | values
 
 
-def jobs_of(study: Study, flags: Mapping[str, Any], out: Path = Path()) -> list[Job]:
+def jobs_of(study: Study, flags: AnyMapping, out: Path = Path()) -> list[Job]:
     """The runs, seed by seed. `flags` override everything, and `out` is the study's folder."""
     jobs: list[Job] = []
     for seed, task in product(dict.fromkeys(study.seeds), study.tasks):

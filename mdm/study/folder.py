@@ -20,11 +20,10 @@ from mdm.run.loading import settings_of
 from mdm.run.provenance import compare, data_contents, model_contents
 from mdm.run.results import read_results
 from mdm.run.schemas import Results
-from mdm.study.design import Job
-from mdm.study.launch import Command
-from mdm.system.errors import UserError
-from mdm.system.permissions import allows_changes, trusts_remote_code
-from mdm.system.storage import Output, inside, write_atomically
+from mdm.system import Output, UserError, allows_changes, inside, trusts_remote_code, write_atomically
+
+from .design import Job
+from .launch import Command
 
 _LOCK = ".study.lock"
 

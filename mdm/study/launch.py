@@ -6,14 +6,14 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mdm.system.errors import Interrupted, UserError, quote
+from mdm.system import AnyMapping, Interrupted, UserError, quote
 from mdm.system.workers import end_with_parent
 
 Environment = dict[str, str]
@@ -114,7 +114,7 @@ def run_locally(commands: Sequence[Command], slots: Sequence[Environment], on_wa
             process.wait()
 
 
-def run_on_slurm(commands: Sequence[Command], folder: Path, parameters: Mapping[str, Any], jobs: int | None) -> Endings:
+def run_on_slurm(commands: Sequence[Command], folder: Path, parameters: AnyMapping, jobs: int | None) -> Endings:
     """The same, for a job array. Stopping this process cancels what is left of it."""
     try:
         import submitit

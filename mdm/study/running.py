@@ -5,7 +5,7 @@ The runs are the only state: what is finished is skipped, and the rest is starte
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -23,13 +23,22 @@ from mdm.report.section import Section
 from mdm.run.folder import RunFolder
 from mdm.run.schemas import STUDY_FORMAT, FailedRun, StudySummary
 from mdm.run.starting import build_experiment, check_hardware, stored_settings
-from mdm.study.design import Job, Study, jobs_of, load_study, naming
-from mdm.study.folder import StudyFolder
-from mdm.study.launch import Command, gpus_to_use, local_slots, run_locally, run_on_slurm
+from mdm.system import (
+    AnyMapping,
+    RunFailure,
+    UserError,
+    file_name,
+    progress,
+    quote,
+    say,
+    warn,
+    write_atomically,
+)
 from mdm.system.cluster import hardware
-from mdm.system.console import progress, say, warn
-from mdm.system.errors import RunFailure, UserError, quote
-from mdm.system.storage import file_name, write_atomically
+
+from .design import Job, Study, jobs_of, load_study, naming
+from .folder import StudyFolder
+from .launch import Command, gpus_to_use, local_slots, run_locally, run_on_slurm
 
 _BAR = 1000  # the steps of the progress bar
 
@@ -52,11 +61,11 @@ class Machines:
 
 
 def plan(
-    config: str | Path | Mapping[str, Any],
+    config: str | Path | AnyMapping,
     out: str | Path | None,
     seeds: Sequence[Any] | None,
-    overrides: Mapping[str, Any],
-    slurm: bool | Mapping[str, Any],
+    overrides: AnyMapping,
+    slurm: bool | AnyMapping,
 ) -> tuple[Study, list[Job], StudyFolder]:
     study = load_study(config, **({"seeds": list(seeds)} if seeds else {}))
     study.slurm |= {} if isinstance(slurm, bool) else slurm

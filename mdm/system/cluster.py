@@ -21,8 +21,8 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 import torch
 import torch.distributed as distributed
 
-from mdm.system.errors import RunFailure, UserError
-from mdm.system.workers import end_with_parent
+from .errors import RunFailure, UserError
+from .workers import end_with_parent
 
 if TYPE_CHECKING:
     from lightning import Trainer

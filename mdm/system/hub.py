@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mdm.system.console import stderr
-from mdm.system.errors import UserError, quote
-from mdm.system.permissions import trusts_remote_code
+from .console import stderr
+from .errors import UserError, quote
+from .permissions import trusts_remote_code
 
 _TOKENIZER_FILES = (
     *("tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mdm.system.errors import RunFailure, UserError, failing_to
+from .errors import RunFailure, UserError, failing_to
 
 MANIFEST = ".mdm-written.json"  # in a folder of results: the hash of each file that mdm wrote there
 # The first releases kept no manifest. This is how their results, audits, studies and reports begin.

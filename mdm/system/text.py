@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mdm.system.errors import InvalidProblem, UserError
+from .errors import InvalidProblem, UserError
 
 MAX_FILE_SIZE = 4 * 2**30  # bytes, once unpacked
 MAX_LINE_LENGTH = 1_000_000  # characters

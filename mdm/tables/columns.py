@@ -1,14 +1,13 @@
 """From a row's fields to its problem. A task that can solve takes the first column that parses, nested ones too."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 
-from mdm.problem.task import Problem, Task, column_name
-from mdm.system.errors import InvalidProblem, quote
-from mdm.tables.fields import Numeral, fields_of
+from mdm.problem.task import Fields, Problem, Task, column_name
+from mdm.system import InvalidProblem, quote
 
-Fields = Mapping[str, str]
+from .fields import Numeral, fields_of
 
 
 def problem_in(task: Task, fields: Fields) -> Problem:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 
 from mdm.problem.task import Line, Task, column_name
-from mdm.system.errors import InvalidProblem, UserError
+from mdm.system import InvalidProblem, UserError
 from mdm.system.text import MAX_LINE_LENGTH
-from mdm.tables.fields import Row, column_names, fold, whole_number
+
+from .fields import Row, column_names, fold, whole_number
 
 DELIMITERS = ",;\t|"
 
@@ -138,41 +139,24 @@ def _without_totals(task: Task, rows: Iterator[Row]) -> Iterator[Row]:
     A label such as `sum` is taken for a category if an ordinary row has had it, or if there is only one row to add up.
     """
     own = {*task.problem_columns, *task.answer_columns} if task.reads == "exactly" else set()
-    overall, since_total, categories = _Sums(), _Sums(), set[str]()
+    above = Counter[str](), Counter[str]()  # the columns' sums over all rows, and over those since the last total
+    categories, count = set[str](), 0
     for row in rows:
-        if not isinstance(row.fields, Mapping):
-            yield row
-            continue
-        cells = {name: cell.strip(" :") for name, cell in row.fields.items()}
-        short = {cell for name, cell in cells.items() if len(cell) < 60 and name not in own}
-        labels = {cell for cell in short if _TOTAL.fullmatch(cell) or _TOTAL_OR_CATEGORY.fullmatch(cell)}
-        numbers = {name: int(cell) for name, cell in cells.items() if _WHOLE.fullmatch(cell)}
-        if labels - categories and overall.rows:
-            fewest_rows = 1 if any(map(_TOTAL.fullmatch, labels)) else 2
-            others = (cell for name, cell in cells.items() if cell not in labels and name not in numbers)
-            has_text = not all(re.fullmatch(r"(-?\d+[.,]\d+)?", cell) for cell in others)
-            if not has_text and any(
-                sums.rows >= fewest_rows and sums.equal(numbers) for sums in (overall, since_total)
-            ):
-                since_total = _Sums()
-                yield Row(row.line, None, "total")
-                continue
-            row = row._replace(left_out_as="total")
-        categories |= labels
-        overall.add(numbers)
-        since_total.add(numbers)
+        if isinstance(row.fields, Mapping):
+            cells = {name: cell.strip(" :") for name, cell in row.fields.items()}
+            short = {cell for name, cell in cells.items() if len(cell) < 60 and name not in own}
+            labels = {cell for cell in short if _TOTAL.fullmatch(cell) or _TOTAL_OR_CATEGORY.fullmatch(cell)}
+            numbers = {name: int(cell) for name, cell in cells.items() if _WHOLE.fullmatch(cell)}
+            if labels - categories and count:
+                adds_up = numbers and any(numbers.items() <= sums.items() for sums in above)
+                has_text = any(re.search(r"[^-\d.,]", cell) for cell in cells.values() if cell not in labels)
+                if adds_up and not has_text and (count > 1 or any(map(_TOTAL.fullmatch, labels))):
+                    above[1].clear()
+                    yield Row(row.line, None, "total")
+                    continue
+                row = row._replace(left_out_as="total")
+            categories |= labels
+            count += 1
+            for sums in above:
+                sums.update(numbers)
         yield row
-
-
-class _Sums:
-    """Of each column's whole numbers, over some rows."""
-
-    def __init__(self) -> None:
-        self.rows, self.by_column = 0, Counter[str]()
-
-    def add(self, numbers: Mapping[str, int]) -> None:
-        self.rows += 1
-        self.by_column.update(numbers)
-
-    def equal(self, numbers: Mapping[str, int]) -> bool:
-        return bool(numbers) and all(self.by_column[name] == number for name, number in numbers.items())

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from mdm.problem.task import Task, column_name
-from mdm.system.errors import InvalidProblem
+from mdm.problem.task import Fields, Task, column_name
+from mdm.system import AnyMapping, InvalidProblem
 from mdm.system.text import is_decoded, require_decoded, to_text
 
 SPACING = {
@@ -19,7 +19,7 @@ _FULL_WIDTH = {0xFEE0 + code: chr(code) for code in range(0x21, 0x7F)}  # the fo
 
 class Row(NamedTuple):
     line: int
-    fields: Mapping[str, str] | InvalidProblem | None  # a faulty row must not end the file; None is no row at all
+    fields: Fields | InvalidProblem | None  # a faulty row must not end the file; None is no row at all
     left_out_as: str | None = None  # what the line is if it holds no valid problem, in which case that is no error
     note: str | None = None  # a choice that was made in reading the file, to tell the user
 
@@ -47,7 +47,7 @@ def whole_number(text: str) -> str:
     return re.sub(r"^([0-9]{1,15})\.00?$", r"\1", text) if len(text) < 20 and "." in text else text
 
 
-def fields_of(task: Task, record: Mapping[str, Any], encoding: str | None = None) -> dict[str, str] | InvalidProblem:
+def fields_of(task: Task, record: AnyMapping, encoding: str | None = None) -> dict[str, str] | InvalidProblem:
     """A JSON or Parquet record's values as text. A null is an empty field."""
 
     def text_of(value: Any) -> str:
@@ -63,13 +63,13 @@ def fields_of(task: Task, record: Mapping[str, Any], encoding: str | None = None
         return InvalidProblem("a value is nested too deeply")
 
 
-def refusing_undecoded(fields: Mapping[str, str]) -> Mapping[str, str]:
+def refusing_undecoded(fields: Fields) -> Mapping[str, str]:
     """The same fields, but one with bytes that did not decode raises `InvalidProblem` when it is read."""
     return fields if all(map(is_decoded, fields.values())) else _PartlyDecoded(fields)
 
 
 class _PartlyDecoded(Mapping[str, str]):
-    def __init__(self, fields: Mapping[str, str]) -> None:
+    def __init__(self, fields: Fields) -> None:
         self.fields = fields
 
     def __getitem__(self, name: str) -> str:

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from mdm.problem.task import Line, Task
-from mdm.system.errors import InvalidProblem, UserError, quote
+from mdm.system import AnyDict, InvalidProblem, UserError, quote
 from mdm.system.text import MAX_LINE_LENGTH
-from mdm.tables.fields import Numeral, Row, column_names, fields_of, fold
+
+from .fields import Numeral, Row, column_names, fields_of, fold
 
 _MAX_VALUE_LENGTH = 8_000_000  # characters; the largest maze as a list of lists takes five million
 _DECODER = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral)
@@ -53,7 +54,7 @@ def document_rows(task: Task, start: str, rest: Iterator[str], path: Path) -> It
     return _top_level_rows(task, scanner) if "\n" in start[:end].lstrip() else None
 
 
-def _one_object(text: str) -> dict[str, Any] | None:
+def _one_object(text: str) -> AnyDict | None:
     try:
         value = _DECODER.decode(text.strip().removesuffix(","))
     except (ValueError, RecursionError):
@@ -65,7 +66,7 @@ def _is_row(task: Task, value: Any) -> bool:
     return isinstance(value, dict) and task.is_header(column_names(tuple(value)))
 
 
-def _wraps_rows(task: Task, only_value: dict[str, Any]) -> bool:
+def _wraps_rows(task: Task, only_value: AnyDict) -> bool:
     """A file's only object may also be its only row, and hold a list of chat messages or of options."""
     firsts = [items[0] for items in only_value.values() if isinstance(items, list) and items]
     has_objects = any(isinstance(first, dict) for first in firsts)

@@ -7,9 +7,10 @@ import pyarrow
 from pyarrow import compute, parquet, types
 
 from mdm.problem.task import Task
-from mdm.system.errors import UserError
+from mdm.system import UserError
 from mdm.system.text import MAX_LINE_LENGTH, check_unpacked_size
-from mdm.tables.fields import Row, fields_of
+
+from .fields import Row, fields_of
 
 _BATCH = 256  # rows
 _BYTES_A_VALUE = 32  # about what Python takes for the smallest

@@ -13,13 +13,13 @@ import numpy as np
 
 from mdm.problem.keys import keys_of
 from mdm.problem.layout import Layout
-from mdm.problem.task import Problem, Task
-from mdm.system.console import progress, say, warn
-from mdm.system.errors import InvalidProblem, UserError, quote
+from mdm.problem.task import Fields, Problem, Task
+from mdm.system import InvalidProblem, UserError, progress, quote, say, warn
 from mdm.system.workers import on_all_cores
-from mdm.tables.columns import problem_in
-from mdm.tables.fields import Row, refusing_undecoded
-from mdm.tables.rows import read_rows
+
+from .columns import problem_in
+from .fields import Row, refusing_undecoded
+from .rows import read_rows
 
 _RATING_COLUMNS = ("rating", "difficulty")
 _BAR = 1000  # the steps of the progress bar
@@ -199,7 +199,7 @@ class _ColumnAccount:
                 )
 
 
-def _rating(fields: Mapping[str, str]) -> float:
+def _rating(fields: Fields) -> float:
     text = next((fields[name] for name in _RATING_COLUMNS if name in fields), "")
     if re.fullmatch(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+\s*", text):
         raise InvalidProblem(

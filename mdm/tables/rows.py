@@ -6,11 +6,12 @@ from itertools import chain, islice
 from pathlib import Path
 
 from mdm.problem.task import Line, Task, content_lines
-from mdm.system.errors import InvalidProblem, UserError, quote
+from mdm.system import InvalidProblem, UserError, quote
 from mdm.system.text import MAX_LINE_LENGTH, open_unpacked, require_decoded, text_stream
-from mdm.tables import json_rows
-from mdm.tables.delimited import DELIMITERS, find_header, is_comment, table_rows
-from mdm.tables.fields import SPACING, Row, fold
+
+from . import json_rows
+from .delimited import DELIMITERS, find_header, is_comment, table_rows
+from .fields import SPACING, Row, fold
 
 _HEAD_LINES = 50  # a header or the first JSON object must come within these
 _BLOCK = MAX_LINE_LENGTH + 1000  # characters, so that the first block shows whether the first line is too long
@@ -23,7 +24,7 @@ def read_rows(task: Task, path: Path, encoding: str | None, on_progress: Callabl
     """Every row, and every line that is left out. Now and then it reports the share of the file that is read."""
     with open_unpacked(path, on_progress) as stream:
         if stream.peek(4).startswith(b"PAR1"):
-            from mdm.tables.parquet_rows import parquet_rows  # it imports Arrow
+            from .parquet_rows import parquet_rows  # it imports Arrow
 
             yield from parquet_rows(task, stream.read(), path, encoding, on_progress)
         elif stream.peek(4).startswith(_WORKBOOKS):

@@ -21,13 +21,13 @@ from mdm.data.training_set import StepBatch
 from mdm.problem.strata import NATURAL
 from mdm.run.checkpoint import load_checkpoint, save_checkpoint
 from mdm.run.folder import RunFolder
+from mdm.system import AnyDict, Interrupted, RunFailure, UserError, say
 from mdm.system.cluster import Cluster
-from mdm.system.console import say
-from mdm.system.errors import Interrupted, RunFailure, UserError
-from mdm.training import trainer_rules
-from mdm.training.fit import diverged
-from mdm.training.loggers import RunLog
-from mdm.training.sharding import own_part
+
+from . import trainer_rules
+from .fit import diverged
+from .loggers import RunLog
+from .sharding import own_part
 
 # SIGBREAK is the one signal that another process can send on Windows without killing this one.
 # SIGUSR2 is submitit's warning of a time limit.
@@ -40,7 +40,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
     failure: UserError | RunFailure | None = None  # of the run folder's last save
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(self, checkpoint: AnyDict, path: Any, storage_options: Any = None) -> None:
         """A run folder passes all the paths as `storage_options`, and raises a failure on all processes together."""
         if storage_options is None:
             return save_checkpoint(checkpoint, [Path(path)])
@@ -51,7 +51,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         except (UserError, RunFailure) as error:
             self.failure = error
 
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> AnyDict:
         return dict(load_checkpoint(Path(path), is_checked=True))
 
 
@@ -78,10 +78,10 @@ class RunFolderCallback(Callback):
         finally:
             _set_handlers(previous)
 
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: AnyDict) -> None:
         self._best_score, self._kept_step = checkpoint["mdm"].get("best_score"), checkpoint["global_step"]
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: AnyDict) -> None:
         checkpoint["mdm"] = {"best_score": self._best_score}
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:

@@ -22,13 +22,13 @@ from mdm.masking.base import Masking, TrainingState, TrainingStep
 from mdm.run.checkpoint import TrainingProgress
 from mdm.run.experiment import Experiment
 from mdm.run.provenance import data_contents, model_contents
+from mdm.system import AnyDict, RunFailure, UserError, warn
 from mdm.system.cluster import Cluster
-from mdm.system.console import warn
-from mdm.system.errors import RunFailure, UserError
-from mdm.training import trainer_rules
-from mdm.training.coverage import Coverage
-from mdm.training.optimizer import Optimizer, rate_factor
-from mdm.training.practice import VerifiedPractice
+
+from . import trainer_rules
+from .coverage import Coverage
+from .optimizer import Optimizer, rate_factor
+from .practice import VerifiedPractice
 
 
 class FitState:
@@ -66,7 +66,7 @@ class FitState:
         self._seconds_before = 0.0
         self._started, self._ended = time.monotonic(), math.inf
 
-    def resume_from(self, checkpoint: dict[str, Any], changes: list[str]) -> None:
+    def resume_from(self, checkpoint: AnyDict, changes: list[str]) -> None:
         """`changes` are the differences from the checkpoint's experiment that were allowed."""
         self._resumed = checkpoint["mdm"]["training"]
         trainer_rules.continue_at(self.trainer, checkpoint)
@@ -212,7 +212,7 @@ class FitState:
             if state:
                 masking.load_state_dict(state)
 
-    def _hardware(self) -> dict[str, Any]:
+    def _hardware(self) -> AnyDict:
         """A resume is exact only if all of this is as it was."""
         return {
             "device": self.cluster.device.type,

@@ -14,12 +14,13 @@ from mdm.data.module import TaskDataModule
 from mdm.data.sets import ProblemSets
 from mdm.run.checkpoint import PREFIXES, save_checkpoint
 from mdm.run.experiment import Experiment
+from mdm.system import progress
 from mdm.system.cluster import Cluster, explaining_failures, has_bf16, lightning_environment
-from mdm.system.console import progress
-from mdm.training.callbacks import RunFolderCallback, ShowProgress
-from mdm.training.loggers import RunLog
-from mdm.training.module import DiffusionModule
-from mdm.training.sharding import ShardedStrategy
+
+from .callbacks import RunFolderCallback, ShowProgress
+from .loggers import RunLog
+from .module import DiffusionModule
+from .sharding import ShardedStrategy
 
 _MEMORY_FLAG = "--data.batch_size, or keep the experiment and raise --trainer.accumulate_grad_batches"
 _ADVICE = (

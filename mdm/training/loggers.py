@@ -18,9 +18,7 @@ from mdm.data.held_out import HeldOut
 from mdm.run.experiment import Experiment
 from mdm.run.metrics import read_columns_and_rows, read_metrics
 from mdm.run.schemas import Results
-from mdm.system.console import say
-from mdm.system.errors import RunFailure
-from mdm.system.storage import write_atomically, writing
+from mdm.system import AnyDict, RunFailure, say, write_atomically, writing
 
 
 class RunLog(Logger):
@@ -95,7 +93,7 @@ class RunLog(Logger):
         if self.wandb is not None:
             self.wandb.log_metrics(metrics, step)
 
-    def _rewrite(self, rows: list[dict[str, Any]]) -> None:
+    def _rewrite(self, rows: list[AnyDict]) -> None:
         self.columns = list(dict.fromkeys([*self.columns, *(name for row in rows for name in row)]))
         text = io.StringIO()
         writer = csv.DictWriter(text, self.columns, lineterminator="\n")

@@ -29,7 +29,6 @@ from mdm.decoding.base import Decoder
 from mdm.denoiser.base import Denoiser
 from mdm.denoiser.calling import Predictor
 from mdm.denoiser.frozen import copy_sharing_frozen
-from mdm.evaluation.schemas import Prediction
 from mdm.masking.base import Masking, TrainingState, TrainingStep
 from mdm.problem.batch import Batch
 from mdm.problem.layout import Layout
@@ -37,14 +36,15 @@ from mdm.problem.task import Task
 from mdm.run.checkpoint import load_checkpoint
 from mdm.run.experiment import Experiment, check_fit
 from mdm.run.loading import continue_from, load_experiment
+from mdm.system import AnyDict, AnyMapping, UserError
 from mdm.system.cluster import Cluster
-from mdm.system.errors import UserError
-from mdm.training import trainer_rules
-from mdm.training.fit import FitState
-from mdm.training.optimizer import Optimizer
-from mdm.training.replay import ReplayedStep
-from mdm.training.scoring import Scoring
-from mdm.training.sharding import ShardedDenoiser, ShardedStrategy
+
+from . import trainer_rules
+from .fit import FitState
+from .optimizer import Optimizer
+from .replay import ReplayedStep
+from .scoring import Scoring
+from .sharding import ShardedDenoiser, ShardedStrategy
 
 
 def masked_loss(masking: Masking, fresh: Batch, step: TrainingStep) -> tuple[Tensor, TrainingState, Tensor]:
@@ -82,7 +82,7 @@ class DiffusionModule(LightningModule):
         masking: Masking,
         *,
         decoders: Mapping[str, Decoder] | None = None,
-        config: Mapping[str, Any] | Experiment | None = None,
+        config: AnyMapping | Experiment | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(config, Experiment):
@@ -144,7 +144,7 @@ class DiffusionModule(LightningModule):
         module.load_state_dict(state, strict=strict is not False)
         return module.train().to(map_location or "cpu")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> AnyDict:
         """A copy takes no part in the training that is going on."""
         return {name: value for name, value in super().__getstate__().items() if name not in ("_fit", "_replayed")}
 
@@ -244,7 +244,7 @@ class DiffusionModule(LightningModule):
     def on_train_end(self) -> None:
         self._fit.end()
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, checkpoint: AnyDict) -> None:
         progress = self._fit.progress() if hasattr(self, "_fit") else None
         own = self.experiment.metadata(progress)
         own["record"] = own["record"] | {"steps_before": self.experiment.step - checkpoint["global_step"]}
@@ -298,7 +298,7 @@ class DiffusionModule(LightningModule):
     def on_test_epoch_end(self) -> None:
         self.log_dict(self._scoring.of_test(), sync_dist=True)
 
-    def predict_step(self, batch: HeldOutBatch, batch_idx: int = 0) -> list[Prediction]:
+    def predict_step(self, batch: HeldOutBatch, batch_idx: int = 0) -> list[AnyDict]:
         """The batch's records of predictions.jsonl."""
         by_decoder = Scoring(self._evaluated, self.layout, self.test_methods, self.settings).decode(batch)
         return [record for scores in by_decoder for record in scores.predictions()]
@@ -317,7 +317,7 @@ def _frozen_copy(denoiser: Denoiser) -> Denoiser:
     return copy_sharing_frozen(denoiser).requires_grad_(False)
 
 
-def _names_of(layout: Layout, **parts: Any) -> dict[str, Any]:
+def _names_of(layout: Layout, **parts: Any) -> AnyDict:
     """The sections of a config that stand for these objects."""
     named = {kind: registry.describe(kind, part) for kind, part in parts.items()}
     return named | {"layout": registry.describe_layout(layout)}

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mdm.config.settings import OptimizerSettings
 from mdm.denoiser.base import Denoiser
+from mdm.system import AnyDict
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the quintic of the original Muon, applied five times
 _MUON_MOMENTUM = 0.95
@@ -27,7 +28,7 @@ class Optimizer(torch.optim.AdamW):
         matrices = denoiser.hidden_matrices() if settings.name == "muon" else []
         taken = set(matrices)
         rest = [p for p in denoiser.parameters() if p.requires_grad and p not in taken]
-        groups: list[dict[str, Any]] = [
+        groups: list[AnyDict] = [
             {"params": [p for p in rest if p.ndim >= 2], "peak_lr": settings.lr},
             {
                 "params": [p for p in rest if p.ndim < 2],
@@ -40,7 +41,7 @@ class Optimizer(torch.optim.AdamW):
         self.muon_dtype = torch.bfloat16 if bf16 else torch.float32
         self._step_supports_amp_scaling = False  # Muon and clipping need gradients that are already unscaled
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: AnyDict) -> None:
         """Only the moments are taken. The rates are the settings', which a resume may have been allowed to change."""
         groups = self.state_dict()["param_groups"]
         fits = [group["params"] for group in groups] == [group["params"] for group in state_dict["param_groups"]]
@@ -59,7 +60,7 @@ class Optimizer(torch.optim.AdamW):
         return loss
 
     @torch.no_grad()
-    def _muon_step(self, group: dict[str, Any]) -> None:
+    def _muon_step(self, group: AnyDict) -> None:
         by_shape = defaultdict(list)
         for weight in group["params"]:
             if weight.grad is None:

@@ -11,7 +11,7 @@ from mdm.evaluation.solving import decode
 from mdm.masking.base import TrainingStep
 from mdm.problem.batch import Batch
 from mdm.run.experiment import Experiment
-from mdm.system.errors import UserError
+from mdm.system import UserError
 
 
 class VerifiedPractice:

@@ -12,9 +12,10 @@ from mdm.evaluation.methods import Method
 from mdm.evaluation.metrics import MeanLoss, SolvedByStratum, TokenAccuracy
 from mdm.problem.layout import Layout
 from mdm.problem.strata import NATURAL
+from mdm.system import warn
 from mdm.system.cluster import explaining_failures
-from mdm.system.console import warn
-from mdm.training import trainer_rules
+
+from . import trainer_rules
 
 
 class Scoring:

@@ -3,9 +3,9 @@
 A block's weights are gathered while it computes. Checkpoints hold whole tensors, so any run opens them.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lightning.pytorch.strategies import ModelParallelStrategy, Strategy
 from torch import Tensor, nn
@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
 from mdm.denoiser.base import Denoiser, blocks_of
+from mdm.system import AnyDict, AnyMapping
 
 T = TypeVar("T")
 
@@ -67,19 +68,19 @@ class ShardedStrategy(ModelParallelStrategy):
     def lightning_restore_optimizer(self) -> bool:
         return True
 
-    def lightning_module_state_dict(self) -> dict[str, Any]:
+    def lightning_module_state_dict(self) -> AnyDict:
         return self._whole(Strategy.lightning_module_state_dict(self))
 
-    def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
+    def optimizer_state(self, optimizer: Optimizer) -> AnyDict:
         return self._whole(Strategy.optimizer_state(self, optimizer))
 
-    def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
+    def load_model_state_dict(self, checkpoint: AnyMapping, strict: bool = True) -> None:
         assert self.lightning_module is not None
         own = self.lightning_module.state_dict()
         state = {name: _sharded_like(own.get(name), value) for name, value in checkpoint["state_dict"].items()}
         self.lightning_module.load_state_dict(state, strict=strict)
 
-    def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
+    def load_optimizer_state_dict(self, checkpoint: AnyMapping) -> None:
         (optimizer,), (stored,) = self.optimizers, checkpoint["optimizer_states"]
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         state = {
@@ -88,7 +89,7 @@ class ShardedStrategy(ModelParallelStrategy):
         }
         optimizer.load_state_dict(stored | {"state": state})
 
-    def _whole(self, state: dict[str, Any]) -> dict[str, Any]:
+    def _whole(self, state: AnyDict) -> AnyDict:
         """One tensor at a time is gathered, and only the first process, which writes the file, keeps it."""
 
         def gather(part: DTensor) -> Tensor | None:

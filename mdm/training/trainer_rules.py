@@ -15,8 +15,7 @@ from mdm.data.module import TaskDataModule
 from mdm.problem.layout import Layout
 from mdm.run.checkpoint import upgraded
 from mdm.run.experiment import Experiment
-from mdm.system.errors import UserError
-from mdm.system.storage import is_intact_zip
+from mdm.system import AnyDict, UserError, is_intact_zip
 
 _BY_EPOCHS = "it acts between epochs, and the whole run is one epoch."
 _REFUSED = {
@@ -33,7 +32,7 @@ _REFUSED = {
 class MigratingCheckpointIO(TorchCheckpointIO):
     """Lets `ckpt_path` name a checkpoint of an earlier format, and refuses a damaged one."""
 
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> AnyDict:
         if Path(path).is_file() and not is_intact_zip(Path(path)):
             raise UserError(f"{path} cannot be loaded: it is cut off or damaged.")
         return dict(upgraded(super().load_checkpoint(path, *args, **kwargs), Path(path)))
@@ -64,7 +63,7 @@ def adapt(trainer: Trainer, experiment: Experiment) -> None:
             trainer.val_check_interval = settings.val_check_interval * trainer.accumulate_grad_batches
 
 
-def continue_at(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+def continue_at(trainer: Trainer, checkpoint: AnyDict) -> None:
     """Sets the Trainer's counters from `global_step` alone.
 
     The stored loop state counts batches, so it is wrong under another accumulation, and it depends on

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import permutations
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt
 
-from mdm import Axis, Cell, Drawing, Frame, InvalidProblem, Layout, Problem, Stratum, Task, UserError, quote
+from mdm import Axis, Cell, Drawing, Fields, Frame, InvalidProblem, Layout, Problem, Stratum, Task, UserError, quote
 
 from ..paper_layout import PaperLayout
 from .expressions import is_expression_for
@@ -275,7 +275,7 @@ class Countdown(Task):
         chain = re.search(r"\d+\s*[-+*/×÷x]\s*\d+\s*=.*", text)
         return {"problem": text[: chain.start()], "answer": chain[0]} if chain else {"problem": text}
 
-    def prompt_from(self, fields: Mapping[str, str]) -> str | None:
+    def prompt_from(self, fields: Fields) -> str | None:
         """The target has a column of its own, stands in place of an answer, or is the last number of the problem."""
         numbers = next((fields[name] for name in ("nums", "numbers", "puzzles") if name in fields), None)
         whole = super().prompt_from(fields)

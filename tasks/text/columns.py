@@ -6,13 +6,13 @@ A list or an object comes as JSON, whether the file nests it or holds it in a ce
 import csv
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
 
-from mdm import InvalidProblem, column_name, quote
+from mdm import Fields, InvalidProblem, column_name, quote
 
 CHATS = ("messages", "conversations", "conversation")
 _WHOLE_PROMPTS = ("problem", "question", "prompt", "query", *CHATS)  # of two such, either could be the prompt
@@ -128,7 +128,7 @@ class Columns:
         )
         return {} if self.prompt else {name: remedy if name in unknown else None for name in left}
 
-    def prompt_of(self, fields: Mapping[str, str]) -> str | None:
+    def prompt_of(self, fields: Fields) -> str | None:
         """A chat that is more than one turn of the user's stays a JSON list of messages, if it `keeps_roles`."""
         columns = self.among(fields)[0]
         if not columns:
@@ -141,7 +141,7 @@ class Columns:
             return json.dumps(turns, ensure_ascii=False) if len(turns) > 1 else turns[0]["content"]
         return self.prompt.fill([texts[column] for column in columns]) if self.prompt else _joined(texts)
 
-    def answer_of(self, fields: Mapping[str, str]) -> str | None:
+    def answer_of(self, fields: Fields) -> str | None:
         prompt_columns, columns = self.among(fields)
         if not columns:
             return None
@@ -227,7 +227,7 @@ def is_number(column: str) -> bool:
     return re.fullmatch("[0-9]{1,6}", column) is not None
 
 
-def cell(fields: Mapping[str, str], column: str) -> str:
+def cell(fields: Fields, column: str) -> str:
     if (found := _find(fields, column)) is None:
         raise InvalidProblem(f"the row has no column {quote(column)}; it has {quote(', '.join(fields))}")
     name, keys = found
@@ -239,13 +239,13 @@ def cell(fields: Mapping[str, str], column: str) -> str:
     return "" if value is None else str(value)
 
 
-def _turns(fields: Mapping[str, str], column: str) -> list[dict[str, str]]:
+def _turns(fields: Fields, column: str) -> list[dict[str, str]]:
     """The messages of a prompt. The reply that ends a whole conversation is its answer."""
     messages, is_whole = messages_in(cell(fields, column)), column_name(column.rpartition(".")[2]) in CHATS
     return messages[:-1] if messages and is_whole and messages[-1]["role"] == "assistant" else messages
 
 
-def _prompt_text(fields: Mapping[str, str], column: str) -> str:
+def _prompt_text(fields: Fields, column: str) -> str:
     """Chat messages and options have a line each."""
     text, name = cell(fields, column), column_name(column.rpartition(".")[2])
     if messages_in(text):
@@ -254,7 +254,7 @@ def _prompt_text(fields: Mapping[str, str], column: str) -> str:
     return "\n".join(options) if isinstance(options, list) and all(isinstance(each, str) for each in options) else text
 
 
-def _answer_text(fields: Mapping[str, str], column: str) -> str:
+def _answer_text(fields: Fields, column: str) -> str:
     """Of messages it is the last reply, and of a list of one text, that text."""
     text = cell(fields, column)
     if messages := messages_in(text):
