@@ -252,7 +252,7 @@ def test_where_fewer_is_harder_the_first_stratum_is_the_hardest():
 )
 def test_compression_is_judged_against_its_control(alike, control, verdict):
     audit = json.loads(next((ROOT / "tests/fixtures/release-1").rglob("audit.json")).read_text())
-    audit["strata"]["all"]["n"] = 500
+    audit["strata"]["all"] |= {"n": 500, "solved": [0.5, 0.4, 0.6]}
     audit["modes"]["concise"]["compression"]["calibrated"] = {"alike": alike, "mismatched": control, "undefined": 0}
     Path("audit.json").write_text(json.dumps(audit))
     assert found("published", Path("audit.json"))["compression"].verdict == verdict

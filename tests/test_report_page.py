@@ -77,11 +77,11 @@ def test_users_text_stays_text(opened):
 def test_the_demos_page_opens_with_its_findings_and_prints_to_twelve_pages(opened):
     demo = ROOT / "docs/results/demo.json"
     path, findings = mdm.write_report(demo), mdm.compare(demo)
-    for width, height, count in ((1280, 900, len(findings)), (390, 844, 1)):
+    for width, height in ((390, 844), (1280, 900)):
         page = opened(path, viewport={"width": width, "height": height})
-        shown = page.locator(".findings li")
+        shown = page.locator(".finding")
         assert [each.get_attribute("data-verdict") for each in shown.all()] == [each.verdict for each in findings]
-        assert max(each.bounding_box()["y"] + each.bounding_box()["height"] for each in shown.all()[:count]) < height
+        assert max(each.bounding_box()["y"] + each.bounding_box()["height"] for each in shown.all()) < height
         assert "confidence shortcut" in page.locator("header dfn").all_inner_texts()
     assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 12
 
@@ -89,7 +89,7 @@ def test_the_demos_page_opens_with_its_findings_and_prints_to_twelve_pages(opene
 def test_an_audits_page_opens_with_its_verdict_and_lists_the_answers_to_review(opened):
     audit = next((ROOT / "tests/fixtures/release-1").rglob("audit.json"))
     page = opened(mdm.write_report(audit.parent.parent))
-    assert "give its wrong answers away?" in page.locator(".findings li").first.inner_text()
+    assert "give its wrong answers away?" in page.locator(".finding").first.inner_text()
     listed = page.locator("[data-table=review] td:first-child").all_inner_texts()
     assert listed == [line["problem"] for line in json_lines(audit.with_name("review.jsonl").read_text())]
 

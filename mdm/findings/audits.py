@@ -47,12 +47,12 @@ def findings_of_audit(audit: Audit) -> Iterator[Finding]:
     assert compression is not None  # only the implicit mode has none
     alike, control = compression["calibrated"]["alike"], compression["calibrated"]["mismatched"]
     if alike is not None and control is not None:
-        n = whole["n"] - compression["calibrated"]["undefined"]
+        lead, n = alike - control, whole["n"] - compression["calibrated"]["undefined"]
         reach = 1.96 * math.sqrt(Share(alike, n).variance + Share(control, n).variance)
         yield finding(
             "compression",
-            "Is an answer in one step a compressed form of a few steps of reasoning?",
-            f"the two look alike inside in {alike:.0%}, and those of different problems in {control:.0%}. The lead",
-            [alike - control, max(alike - control - reach, -1), min(alike - control + reach, 1)],
+            "Does an answer in one step look, inside the model, like one in a few steps?",
+            f"the two look alike in {alike:.0%}, and those of different problems in {control:.0%}. The lead",
+            [lead, max(lead - reach, -1), min(lead + reach, 1)] if whole["solved"][0] * n >= _FEWEST else None,
             n,
         )

@@ -30,7 +30,7 @@ def findings_of(c: Comparison) -> list[Finding]:
         return []
     usual = "confidence" if "confidence" in c.decoders else c.entries[0].decoder
     arms_alpha = ALPHA / max(len(c.ranked) - 1, 1)
-    return [*_claims(c, arms_alpha), *_shortcut(c, usual), *_remedies(c, usual), *_arms(c, arms_alpha)]
+    return [*_shortcut(c, usual), *_remedies(c, usual), *_arms(c, arms_alpha), *_claims(c, arms_alpha)]
 
 
 def _shortcut(c: Comparison, usual: str) -> Iterator[Finding]:

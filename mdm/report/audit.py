@@ -40,7 +40,7 @@ def _section(name: str, audit: Any, review: list[Any]) -> Section:
     return Section(
         kind="audit",
         title=f"Audit of {name}",
-        introduction=f"This {subject['kind']} has {subject['layers']} layers and {subject['parameters']:,} parameters. "
+        introduction=f"This {subject['kind']} has {subject['layers']} layer(s) and {subject['parameters']:,} parameters. "
         f"It solves {whole['solved'][0]:.1%} of {whole['n']:,} problems ({audit['problems']['source']}), and answered "
         f"each {audit['options']['runs']} more times.",
         findings=[*findings_of_audit(audit)],
@@ -67,8 +67,8 @@ def _to_review(audit: Any, review: list[Any]) -> Table:
         for line in review[:_MOST_TO_REVIEW]
     ]
     caption = (
-        f"The least trusted by {audit['options']['flag_by'].replace('_', ' ')} come first. review.jsonl has all "
-        f"{audit['flagging']['flagged']:,} in full, of which {audit['flagging']['wrong']:,} are wrong."
+        f"The least trusted by {audit['options']['flag_by'].replace('_', ' ')} come first. review.jsonl has them in full. "
+        f"Wrong: {audit['flagging']['wrong']:,} of {audit['flagging']['flagged']:,}."
     )
     return Table("review", "Which answers should a person check?", caption, rows)
 

@@ -81,19 +81,15 @@ def _notes(c: Comparison) -> list[str]:
 
 
 def _descriptions(c: Comparison) -> dict[str, str]:
-    """What each decoder and arm is, by its label. An arm's says in which settings it differs from the first."""
-    found: dict[str, str] = {}
-    for arm, (entry, *_) in c.arms.items():
-        stored = entry.results["descriptions"]
-        changes = [f"Its {key} is {value}." for key, value in differences(c.entries[0], entry).items()]
-        own = " ".join(
-            [
-                stored["masking"] or "",
-                *(each for each in changes if "masking.name" not in each and "content" not in each),
-            ]
-        )
-        found |= {label: text for label, text in stored["decoders"].items() if text and label not in found}
-        found[arm] = f"{found.get(arm, '')} {own}".strip()
+    """What each decoder and arm is, by its label. An arm's says in which settings it differs from the others."""
+    firsts = {arm: entries[0] for arm, entries in c.arms.items()}
+    found = {
+        label: text or "" for e in firsts.values() for label, text in e.results["descriptions"]["decoders"].items()
+    }
+    for arm, entry in firsts.items():
+        own = {key: value for other in firsts.values() for key, value in differences(other, entry).items()}
+        changes = (f"Its {key} is {value}." for key, value in own.items() if not re.search("name|content|init", key))
+        found[arm] = " ".join(filter(None, [found.get(arm), entry.results["descriptions"]["masking"], *changes]))
     return found
 
 

@@ -35,9 +35,13 @@ def passes(c: Comparison) -> Figure | None:
     panels = _panels()
     for arm in c.arms:
         costs = [(cost, each) for each in c.graded if (cost := c.mean(arm, each, c.hardest, "passes"))]
-        for cost, decoder in sorted(costs) if len(dict(costs)) > 1 else ():
-            line = panels[c.name(arm)][decoder.partition(":")[0]]
-            line[cost + 1e-9 * len(line)] = c.solved(arm, decoder, c.hardest)  # two settings may cost the same
+        for _, decoder in costs if len(dict(costs)) > 1 else ():
+            name = decoder.partition(":")[0]
+            settings = sorted(each for each in costs if each[1].partition(":")[0] == name)
+            # Two settings may cost the same, and each needs a key of its own.
+            panels[c.name(arm)][name] = {
+                x + 1e-9 * i: c.solved(arm, own, c.hardest) for i, (x, own) in enumerate(settings)
+            }
     caption = (
         f"The share of {c.problems(c.hardest)} that is solved, against the mean passes that those problems take. "
         f"A pass is one run of the network. A line joins the settings of one decoder. {_INTERVALS}"

@@ -67,7 +67,7 @@ class Figure:
         for index, (title, lines) in enumerate(self.panels.items()):
             panel = drawn.add_subplot(rows, columns, index + 1, xlabel=self.x)
             panel.set_title(textwrap.fill(title, int(0.8 * letters / columns)))
-            self._fill(panel, lines, looks)
+            self._fill(panel, lines, looks, letters // columns)
             if self.y:
                 panel.set(ylim=(-0.03, 1.03), ylabel="" if index % columns else self.y)
                 panel.yaxis.set_major_formatter("" if index % columns else "{x:.0%}")
@@ -79,7 +79,7 @@ class Figure:
         layout_engine.ConstrainedLayoutEngine().execute(drawn)  # once: as the figure's own, it would draw twice
         return drawn
 
-    def _fill(self, panel: Any, lines: Mapping[str, Line], looks: Mapping[str, Any]) -> None:
+    def _fill(self, panel: Any, lines: Mapping[str, Line], looks: Mapping[str, Any], letters: int) -> None:
         ticks = list(dict.fromkeys(x for line in lines.values() for x in line if isinstance(x, str)))
         for place, (label, line) in enumerate(lines.items()):
             aside = 0.4 * (place + 0.5) / len(lines) - 0.2  # so that equal values do not hide each other
@@ -90,13 +90,16 @@ class Figure:
             panel.plot(x[~is_joined], value[~is_joined], linestyle="", **look)
             panel.vlines(x, low, high, color=look["color"], linewidth=0.8)
         if ticks:
-            slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len("".join(ticks)) > 20 else {}
+            slanted = (
+                {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len("  ".join(ticks)) > letters else {}
+            )
             panel.set_xticks(range(len(ticks)), [textwrap.fill(tick, 24) for tick in ticks], **slanted)
-        elif self.is_logarithmic:
+        elif self.is_logarithmic and panel.dataLim.x1 > 8 * panel.dataLim.x0:
             panel.set_xscale("log", base=2)
             panel.xaxis.set_major_formatter("{x:g}")
         else:
-            panel.locator_params(axis="x", nbins=4, integer=True)
+            panel.locator_params(axis="x", nbins=4, integer=True, min_n_ticks=1)
+            panel.set_xlim(0, 1.05 * panel.dataLim.x1)
 
 
 def _svg(figure: Any) -> bytes:

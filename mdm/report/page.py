@@ -9,6 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from mdm.findings.comparison import comparisons
+from mdm.findings.finding import in_points
 from mdm.findings.sources import Sources, read_sources
 from mdm.system import Output, UserError, file_name, say, write_atomically
 
@@ -54,6 +55,7 @@ def write_page(sources: Sources, out: Path, sections: Sequence[Section] = ()) ->
         sources=sources,
         sections=sections,
         files_of=files_of,
+        in_points=in_points,
         folder=folder.name,
         style=_asset("page.css"),
         script=script,

@@ -144,3 +144,7 @@ const widths = new ResizeObserver((entries) => {
   for (const { target } of entries) target.nextElementSibling.hidden = target.scrollWidth <= target.clientWidth;
 });
 document.querySelectorAll(".scroll").forEach((table) => widths.observe(table));
+
+// On a phone, many findings fit the first screen only as a line each. A tap opens one.
+const findings = document.querySelectorAll(".finding");
+if (innerWidth < 800 && findings.length > 3) findings.forEach((finding) => (finding.open = false));
