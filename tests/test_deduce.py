@@ -141,3 +141,14 @@ def test_under_other_decoders_a_searching_model_has_every_candidate_and_no_carry
     searched = run.denoiser(deduction.showing(inputs, deduction.candidates_of(inputs.tokens, 9)), slice(None))
     first, carry = run.denoiser.advance(inputs, None)
     torch.testing.assert_close([first, run.denoiser.advance(inputs, carry)[0]], [searched, searched])
+
+
+def test_it_solves_latin_squares_that_have_many_answers():
+    keys = {
+        "trainer.max_steps": 300,
+        "data": {"batch_size": 16, "train_size": 1000, "validation_size": 0, "test_size": 4},
+    }
+    keys |= {"data.stratum_size": 20, "evaluation": {"decoders": ["deduce:budget=256"], "report": False}}
+    run = mdm.train(ROOT / "examples/latin_square.yaml", overrides=keys, plugins=[ROOT / "examples/latin_square.py"])
+    hardest = run.results()["rows"][-1]
+    assert (hardest["solved"] >= 0.9, hardest["exact_match"] < 0.5) == (True, True)

@@ -103,15 +103,16 @@ def test_the_verifier_sees_the_prompt_that_the_model_saw_under_a_symmetry():
 @pytest.mark.parametrize("masking", LEARNERS)
 def test_the_reward_rises_and_a_ruinous_rate_hands_back_the_start(masking):
     keys = {"task.digits": 1, "data": {"disjoint": False, "stratum_size": 0, "batch_size": 32, "validation_size": 50}}
-    start = mdm.train(TINY, overrides=keys | {"trainer.max_steps": 150, "denoiser.width": 32}, skip_evaluation=True)
+    keys |= {"trainer": {"max_steps": 150, "select_by": "step"}, "denoiser.width": 32}
+    start = mdm.train(TINY, overrides=keys, skip_evaluation=True)
     tuned = mdm.train(init_from=start, overrides={"masking": masking, "trainer.max_steps": 40})
     rewards = [float(row["train/reward"]) for row in metrics_of(tuned.path) if row["train/reward"]]
     assert sum(rewards[-4:]) > sum(rewards[:4]) + 0.2
     assert tuned.results()["verifier_used"]
 
     ruinous = {"masking": masking, "optimizer": {"lr": 3, "muon_lr": 3}, "trainer.max_steps": 4}
-    kept = mdm.train(init_from=tuned, overrides=ruinous, skip_evaluation=True)
-    torch.testing.assert_close(kept.denoiser.state_dict(), tuned.denoiser.state_dict(), rtol=0, atol=0)
+    kept = mdm.train(init_from=start, overrides=ruinous, skip_evaluation=True)
+    torch.testing.assert_close(kept.denoiser.state_dict(), start.denoiser.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("masking", LEARNERS)

@@ -6,7 +6,7 @@
   mdm evaluate RUN --decoders confidence confidence:score=margin,per_pass=4 oracle
 
 The decoders are confidence, oracle, random, left_to_right, repair, remask, checked, revise, deduce, entropy_bound,
-remdm, p2 and mgdm. docs/methods.md has their options, and a wrong option is answered with the right ones.
+remdm, p2, mgdm, info_gain and prism. docs/methods.md explains them, and a wrong option is answered with the right ones.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Make one HTML page from finished results. It needs no model.
 
   mdm report runs/uniform runs/puma --out compared.html
-  mdm report runs/study-fast runs/sudoku/audit
+  mdm report runs/study-demo runs/sudoku/audit
 
 Evaluations on one test set are compared, as arms and seeds. Several audits are set side by side.
 The figures as PDF, and the tables as CSV and LaTeX, go into a folder beside the page.

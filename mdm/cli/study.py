@@ -1,6 +1,6 @@
 """Train and evaluate tasks × arms × seeds, then write one report.
 
-  mdm study --config studies/small
+  mdm study --config studies/demo
   mdm study --config mine.yaml --out runs/mine --seeds 0 1 2 3 4 --trainer.max_steps 500
   mdm study --config studies/paper --slurm --slurm.partition gpu
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME_OR_FILE",
-        help="a shipped study, such as studies/demo or studies/small, or a YAML file",
+        help="a shipped study, such as studies/demo or studies/digits32, or a YAML file",
     )
     add("--out", type=Path, metavar="DIR", help="default: runs/study-NAME")
     add("--seeds", nargs="+", metavar="N", help="instead of the study's own")

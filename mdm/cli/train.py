@@ -24,21 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME_OR_FILE",
-        help="a preset, such as addition, strong/sudoku or paper/maze (docs/presets.md has all), or a YAML file; "
+        help="a preset, such as addition, strong/sudoku or paper/maze (docs/runs.md has all), or a YAML file; "
         "of several, the later overrides, and flags override all",
     )
-    add(
-        "--masking",
-        metavar="M",
-        help="uniform (the default), papl, puma, mgdm, rollout, deduce, oracle, or a plug-in's",
-    )
+    add("--masking", metavar="M", help="uniform (the default), papl, puma, self_taught, or another of docs/methods.md")
     add("--seed", metavar="N", help="of the weights, the training problems and the masks (default: 0)")
     add("--out", metavar="RUN", help="the run folder, never overwritten (default: a new one under runs/)")
     add("--resume", action="store_true", help="go on from the last checkpoint in --out")
     add("--extend", type=count, metavar="STEPS", help="with --resume: train a finished run for this many more")
     add("--init-from", metavar="RUN", help="start from the weights of a run, a checkpoint or an export")
     add("--task", metavar="T", help="another task than the config's")
-    add("--layout", metavar="L", help="sequence, relative or inplace")
+    add("--layout", metavar="L", help="sequence, rotary, relative, inplace, or another of the task's")
     add("--denoiser", metavar="D", help="transformer, looped, candidates, causal, pretrained, or a plug-in's")
     add("--wandb", action="store_true", help="log to Weights & Biases as well as to metrics.csv")
     add("--skip-training", action="store_true", help="save and evaluate the weights that training would start from")

@@ -19,7 +19,7 @@ class PRISM(Rewriter):
 
     description = "A decoder that hides again the tokens which a trained head takes for wrong (PRISM)."
 
-    remask: NonNegativeInt = 4
+    remask: NonNegativeInt = 1
 
     def move(self, state: DecodingState, predict: Network) -> Move:
         outputs = predict.outputs(state.inputs)

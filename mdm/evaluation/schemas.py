@@ -1,4 +1,4 @@
-"""The records that an evaluation makes. They are plain dictionaries, as in the files; docs/runs.md lists the keys."""
+"""The records that an evaluation makes. They are plain dictionaries, as in the files; docs/methods.md explains the keys."""
 
 from typing import Literal, NotRequired
 

@@ -16,6 +16,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from mdm import Batch, LastingMasking, Noise, TrainingState, TrainingStep
+from mdm.system import AnyMapping
 
 from .self_taught import Count
 
@@ -39,10 +40,15 @@ class GRPO(LastingMasking):
     has_dropout = False  # it would make the ratio differ from 1 before any update
 
     decoder: str = "confidence:temperature=1"
-    group: Count = 8
+    group: Count = 4
     updates: Count = 2
     clip: Annotated[float, Field(gt=0, le=1)] = 0.2
     beta: NonNegativeFloat = 0.04
+
+    @classmethod
+    def implied_settings(cls, options: AnyMapping) -> AnyMapping:
+        """At Muon's usual rate, a policy gradient destroys a model within a hundred steps."""
+        return {"optimizer.muon_lr": 0.002, "trainer.select_by": "solved"}
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
         """Beside its problem, a row keeps its `samples`, their `rewards` and `old` ELBOs, its `keys` and its `age`."""

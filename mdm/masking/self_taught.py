@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 
 from mdm import Batch, Masking, TrainingState, TrainingStep
+from mdm.system import AnyMapping
 
 from .uniform import Uniform
 
@@ -32,6 +33,11 @@ class SelfTaught(Masking):
     decoder: str = "confidence:temperature=1"
     group: Count = 2
     masks: Count = 2
+
+    @classmethod
+    def implied_settings(cls, options: AnyMapping) -> AnyMapping:
+        """A rate for fine-tuning. The best weights are chosen on validation, with the starting ones among them."""
+        return {"optimizer.muon_lr": 0.004, "trainer.select_by": "solved"}
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
         samples = step.practice.sample(fresh, step, self.decoder, self.group)
