@@ -19,32 +19,34 @@ plugins:
             members_order: source
             filters: ["!^_"]
 nav:
-  - Home: index.md
-  - Learn:
-      - From your CSV to a report: tutorial.md
+  - Start:
+      - Home: index.md
+      - See the shortcut, and cure it: tutorial.md
+      - From your own file to a report: your-file.md
       - Glossary: glossary.md
+  - Guides:
+      - Diagnosing wrong answers: diagnosis.md
       - Removing the shortcut: revision.md
-      - Diagnosis and reports: diagnosis.md
-  - Use:
-      - Commands, configs and runs: runs.md
-      - Presets: presets.md
-      - Tasks: tasks.md
-      - Methods: methods.md
+      - Comparing methods in a study: studies.md
+      - Reading a report: reports.md
+      - Running the paper's experiment: paper.md
+      - Your own files of problems: files.md
       - Your own prompts and answers: text.md
       - Pretrained models: pretrained.md
-      - Your own problems: files.md
-      - Studies: studies.md
-      - With your own Trainer: lightning.md
       - Several devices: scaling.md
-      - The faithfulness audit: audit.md
-  - Extend:
-      - Tasks, maskings, decoders, denoisers: extending.md
-      - Writing a layout: layouts.md
-      - API reference: api.md
-      - Architecture: architecture.md
-      - Development: development.md
+      - With your own Trainer: lightning.md
+      - Adding your own parts: extending.md
+      - Auditing a model's answers: audit.md
+      - Recipes: recipes.md
+  - Reference:
+      - Commands, configs and runs: runs.md
+      - Tasks: tasks.md
+      - Maskings, decoders and measures: methods.md
+      - Options: options.md
+      - API: api.md
+      - Speed: performance.md
       - Changelog: changelog.md
-  - Evidence:
-      - Results: results.md
-      - The paper's experiment: paper.md
-      - Performance: performance.md
+  - Evidence: results.md
+  - Contributing:
+      - Development: development.md
+      - Architecture: architecture.md

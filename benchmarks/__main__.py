@@ -5,7 +5,19 @@ import os
 
 import torch
 
-from benchmarks import accuracy, decoding, large_file, memory, products, reading, search, start_up, thresholds, training
+from benchmarks import (
+    accuracy,
+    breadth,
+    decoding,
+    large_file,
+    memory,
+    products,
+    reading,
+    search,
+    start_up,
+    thresholds,
+    training,
+)
 from benchmarks.harness import DEVICE
 
 MEASURES = {
@@ -25,7 +37,8 @@ MEASURES = {
     "large_file": large_file.sudoku,
     "memory": memory.fine_tuning,
     "search": search.sudoku_extreme,
-    "help": start_up.help_text,
+    "decoders": breadth.decoders,
+    "commands": breadth.commands,
 }
 
 if __name__ == "__main__":

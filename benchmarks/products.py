@@ -50,8 +50,12 @@ def print_shares(timings: Mapping[str, Timing], work: Mapping[str, Callable[[], 
     """Counts the products in each rival's `work`, and sets them against the best rate of large float32 ones."""
     size = 8192 if DEVICE.type == "cuda" else 1536
     matrix = torch.randn(size, size, device=DEVICE)
-    rate = 2 * size**3 / _fastest(lambda: matrix @ matrix, 20)
+    products = [lambda: matrix @ matrix]
+    if DEVICE.type == "cpu" and torch.backends.mkldnn.is_available():
+        products.append(lambda: torch.ops.mkldnn._linear_pointwise(matrix, matrix, None, "none", [], ""))
+    rate = 2 * size**3 / min(_fastest(product, 20) for product in products)
     uncounted = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_operations}
+    uncounted[torch.ops.mkldnn._linear_pointwise] = lambda rows, columns, *_, **__: 2 * prod(rows) * columns[0]
     for name, run in work.items():
         with FlopCounterMode(display=False, custom_mapping=uncounted) as counter:
             run()

@@ -1,8 +1,4 @@
-"""What comes before training: generating the data, and the command's own start."""
-
-import statistics
-import subprocess
-import sys
+"""What comes before training: generating the data."""
 
 from benchmarks.harness import clock
 from mdm.config.building import build_part
@@ -23,13 +19,3 @@ def generation(rounds: int) -> None:
         generate(task, "train", settings.seed, count, None)
         seconds = clock() - start
         print(f"  {preset}: {count:,} problems in {seconds:.1f} s, {count / seconds:,.0f} a second")
-
-
-def help_text(rounds: int) -> None:
-    """`mdm --help`."""
-    seconds = []
-    for _ in range(rounds):
-        start = clock()
-        subprocess.run([sys.executable, "-m", "mdm", "--help"], check=True, capture_output=True)
-        seconds.append(clock() - start)
-    print(f"  {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})")

@@ -140,8 +140,8 @@ def test_an_interrupted_audit_goes_on_and_ends_the_same(cli, tiny_run, monkeypat
     ("words", "message"),
     [
         ([], "Name a run"),
-        (["run", "--runs", 1], "Bad value for --runs"),
-        (["run", "--flag-by", "faithfulness"], "Bad value for --flag-by"),
+        (["run", "--runs", 1], "Bad value for runs"),
+        (["run", "--flag-by", "faithfulness"], "Bad value for flag_by"),
         (["run", "--optimizer.lr", 1], "belongs to training"),
         (["--model", "x"], "--model needs --data"),
         (["--model", "x", "--decoder", "oracle"], "--decoder is for a run"),

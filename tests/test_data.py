@@ -9,7 +9,7 @@ from mdm.tasks.addition import Addition
 from tiny import TINY, batches_of, layout_of
 
 from mdm.config.resolve import resolve
-from mdm.data import generation
+from mdm.data import splits
 from mdm.data.sets import ProblemSets
 from mdm.data.training_set import TrainingSet, rows_of
 from mdm.problem.keys import keys_of
@@ -41,9 +41,9 @@ def test_the_test_set_is_shared_between_seeds_and_the_training_set_is_not():
 
 
 def test_a_training_set_is_the_same_from_workers_and_from_one_process(monkeypatch):
-    shared = generation.generate(Addition(), "train", 0, 8500, None)
+    shared = splits.generate(Addition(), "train", 0, 8500, None)
     monkeypatch.setattr("mdm.system.workers._FEWEST_PARTS", 100)
-    assert generation.generate(Addition(), "train", 0, 8500, None) == shared
+    assert splits.generate(Addition(), "train", 0, 8500, None) == shared
     assert len(set(shared)) == 8500
 
 

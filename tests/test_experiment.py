@@ -218,7 +218,7 @@ def test_no_example_and_no_word_of_a_test_row_travels_unless_asked_for():
     content = b"".join(path.read_bytes() for path in shared).decode(errors="replace")
     assert "say confidential" not in content
     assert not set(tested) & set(re.findall(r"secret\d+", content))
-    with pytest.raises(mdm.UserError, match="needs --task.examples_file"):
+    with pytest.raises(mdm.UserError, match=r"needs --task.examples_file"):
         mdm.load_run("export")
     expected = run.solve(rows[0][0])
     assert mdm.load_run("export", overrides={"task.examples_file": "examples.csv"}).solve(rows[0][0]) == expected

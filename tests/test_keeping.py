@@ -146,7 +146,7 @@ def test_a_pretrained_models_vocabulary_is_known_by_its_content():
     ids = tokenizer["model"]["vocab"]
     ids["a"], ids["b"] = ids["b"], ids["a"]
     Path("bert/tokenizer.json").write_text(json.dumps(tokenizer))
-    with pytest.raises(mdm.UserError, match="the content of task.tokens was"):
+    with pytest.raises(mdm.UserError, match=r"the content of task.tokens was"):
         mdm.load_run(run.path)
 
 

@@ -84,7 +84,7 @@ def test_every_callback_that_lightning_ships_is_gone_through():
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_callback_that_cannot_work_is_refused_with_the_reason(name):
-    with pytest.raises(mdm.UserError, match="cannot work with .*: \\w"):
+    with pytest.raises(mdm.UserError, match=r"cannot work with .*: \\w"):
         trainer_with(REFUSED[name](), max_epochs=10).fit(*mdm.build(TINY))
 
 

@@ -129,7 +129,7 @@ def test_a_lora_run_stores_and_averages_only_its_adapters_and_notices_another_ba
 
     theirs.cls.predictions.bias.data += 1
     theirs.save_pretrained("bert")
-    with pytest.raises(mdm.UserError, match="the content of denoiser.model was"):
+    with pytest.raises(mdm.UserError, match=r"the content of denoiser.model was"):
         mdm.load_run(run.path)
 
 

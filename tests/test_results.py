@@ -1,36 +1,39 @@
-"""docs/results.md says what its committed files hold."""
+"""The README and docs/results.md say what the committed files hold."""
 
 import runpy
 
 import pytest
-from mdm.report.sources import read_sources
 from tiny import ROOT
 
-from mdm.config.identity import identity, with_every_option
+import mdm
+from mdm.config.identity import identity
 from mdm.config.resolve import validate
+from mdm.findings.sources import read_sources
 from mdm.study.design import jobs_of, load_study
 
 
-def test_the_tables_are_those_of_the_committed_results():
-    page = runpy.run_path(str(ROOT / "docs/results/tables.py"))["page"]()
-    assert page == (ROOT / "docs/results.md").read_text(encoding="utf-8")
-    assert page.count("| --- |") >= 5
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+def test_the_tables_are_those_of_the_committed_results(page):
+    rewritten = runpy.run_path(str(ROOT / "docs/results/tables.py"))["rewritten"](ROOT / page)
+    assert rewritten == (ROOT / page).read_text(encoding="utf-8")
+    claims = [each for each in mdm.compare(ROOT / "docs/results/digits32.json") if each.question == "published"]
+    assert f"| PUMA trails uniform masking | **{claims[0].verdict}** |" in rewritten
 
 
-@pytest.mark.parametrize(
-    ("name", "changes", "flags"),
-    [
-        ("small", {}, {}),
-        ("small_others", {}, {}),
-        ("demo", {"seeds": [0, 1, 2, 3, 4]}, {}),
-        ("fast", {}, {"trainer.fillers": "each"}),  # as its file of format 1 says; its layouts have none
-    ],
-)
-def test_the_committed_results_are_those_of_the_whole_shipped_study(name, changes, flags):
+@pytest.mark.parametrize("name", ["replication", "digits32", "rotary", "small_others", "verifier", "demo"])
+def test_the_committed_results_are_those_of_the_whole_shipped_study(name):
     def what_counts(settings):
-        return identity(with_every_option(settings), {}), settings.evaluation.decoders
+        keys = identity(settings, {})
+        return keys | {"init_from": bool(keys["init_from"])}, settings.evaluation.decoders
 
-    entries = read_sources([ROOT / f"docs/results/{name}.json"]).entries
+    study, entries = load_study(name), read_sources([ROOT / f"docs/results/{name}.json"]).entries
     stored = {(each.task, each.arm, each.seed): what_counts(validate(each.results["config"])) for each in entries}
-    jobs = jobs_of(load_study(name, **changes), flags)
-    assert stored == {(job.task, job.arm, job.settings.seed): what_counts(job.settings) for job in jobs}
+    assert stored == {(job.task, job.arm, job.settings.seed): what_counts(job.settings) for job in jobs_of(study, {})}
+    assert {each.learned for each in entries} == {study.learned}
+
+
+def test_a_study_of_the_last_release_sets_its_unlearned_run_apart():
+    found = mdm.compare(ROOT / "tests/fixtures/release-3/study.json")
+    (papl,) = (each for each in found if (each.question, each.subject) == ("arms", "papl"))
+    assert papl.runs == 14  # of 16: seed 1 solves 2% under PAPL
+    assert abs(papl.estimate) < 0.05

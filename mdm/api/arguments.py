@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from mdm.data.fitting import Rows, file_of
+from mdm.system import AnyDict, AnyMapping
 
-Overrides = Mapping[str, Any] | None  # config keys, dotted or nested
+Overrides = AnyMapping | None  # config keys, dotted or nested
 
 
 class UsersCode(TypedDict, total=False):
@@ -24,7 +25,7 @@ class UsersCode(TypedDict, total=False):
     allow_changes: bool
 
 
-def file_key(key: str, data: str | Path | Rows | None) -> dict[str, Any]:
+def file_key(key: str, data: str | Path | Rows | None) -> AnyDict:
     return {} if data is None else {key: data if isinstance(data, str | os.PathLike) else file_of(data)}
 
 

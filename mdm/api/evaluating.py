@@ -139,7 +139,8 @@ def export(
     Test problems that came from your own files go with it only if `include_test_set` is true, and the examples of
     few-shot prompts only if `include_examples` is. `overrides` can say where a base model has moved.
 
-    For a pretrained denoiser, the format `transformers` is that library's, with any LoRA merged, and `adapter` is the LoRA alone.
+    For a pretrained denoiser, the format `transformers` is that library's, with any LoRA merged. The format `adapter`
+    is the LoRA alone.
     """
     if format not in ("mdm", "transformers", "adapter"):
         raise unknown("format of an export:", format, ("mdm", "transformers", "adapter"))

@@ -1,13 +1,11 @@
 """`mdm.run_study`, `mdm.run_audit`, `mdm.compare` and `mdm.write_report`."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, Unpack
 
-from mdm.config.registry import with_users_code
+from mdm.config.registry import checked, with_users_code
 from mdm.config.resolve import checked_section, flatten
 from mdm.config.settings import DataSettings, TrainerSettings
 from mdm.findings.finding import Finding
@@ -16,7 +14,7 @@ from mdm.run.loading import load_experiment
 from mdm.run.results import folder_for
 from mdm.run.schemas import Weights
 from mdm.run.trained import Run
-from mdm.system import UserError, file_name
+from mdm.system import AnyMapping, UserError, file_name
 from mdm.system.cluster import device_named
 
 from .arguments import Overrides, UsersCode, file_key, listed
@@ -25,14 +23,14 @@ Folders = Run | str | Path | Sequence[Run | str | Path]
 
 
 def run_study(
-    config: str | Path | Mapping[str, Any],
+    config: str | Path | AnyMapping,
     *,
     out: str | Path | None = None,
     seeds: Sequence[int] | None = None,
     overrides: Overrides = None,
     jobs: int | None = None,
     gpus: Sequence[int] | None = None,
-    slurm: bool | Mapping[str, Any] = False,
+    slurm: bool | AnyMapping = False,
     **code: Unpack[UsersCode],
 ) -> Path:
     """Trains and evaluates tasks × arms × seeds, and returns the path of the report. docs/studies.md has the rest.
@@ -68,18 +66,19 @@ def run_audit(
 
     `options` are the flags of `mdm audit`, such as `limit=500`. docs/audit.md has the rest.
     """
-    from mdm.audit.options import options_from
+    from mdm.audit.options import Options
     from mdm.audit.procedure import audit_language_model, audit_run
     from mdm.report import page
 
     if (run is None) == (model is None):
         raise UserError("Name a run, or else a language model with --model NAME --data FILE.")
-    checked, keys, beside = options_from(options), flatten(overrides or {}), list[Path]()
+    chosen = checked(Options, options, "option of an audit")
+    keys, beside = flatten(overrides or {}), list[Path]()
     if run is not None:
         with with_users_code(plugins, trust_remote_code, allow_changes):
             loaded = load_experiment(run, checkpoint, weights, keys | file_key("data.test_file", data))
             folder = Path(out or folder_for(loaded.run_folder.path, loaded.choice, "audit"))
-            found = audit_run(loaded, decoder, checked, device_named(device, loaded.settings.trainer), folder)
+            found = audit_run(loaded, decoder, chosen, device_named(device, loaded.settings.trainer), folder)
         beside = list(folder_for(loaded.run_folder.path, loaded.choice).glob("results.json"))  # of the same problems
     else:
         reading = {key: keys.pop(f"data.{key}") for key in ("skip_invalid", "encoding") if f"data.{key}" in keys}
@@ -89,9 +88,8 @@ def run_audit(
         if data is None:
             raise UserError("--model needs --data, a file of problems with `question` and `answer`.")
         folder = Path(out or Path("runs", f"audit-{file_name(Path(str(model)).resolve().name.lower())}"))
-        chosen = device_named(device, TrainerSettings())
         problems = checked_section(DataSettings, {"test_file": str(data), **reading}, "data.")
-        found = audit_language_model(str(model), problems, checked, chosen, folder)
+        found = audit_language_model(str(model), problems, chosen, device_named(device, TrainerSettings()), folder)
     page.write_report([*beside, folder / "audit.json"], folder / "report.html")
     return found
 

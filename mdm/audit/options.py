@@ -2,11 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from mdm.config.numbers import WithLimits
 from mdm.config.settings import Share
-from mdm.system import AnyMapping, UserError, quote, unknown
 
 
 class Options(WithLimits):
@@ -34,14 +33,3 @@ class Options(WithLimits):
     """The longest step-by-step answer of --model."""
     seed: NonNegativeInt = 0
     """Of the sample, the independent runs, the noise and the bootstrap."""
-
-
-def options_from(given: AnyMapping) -> Options:
-    if strangers := given.keys() - Options.model_fields.keys():
-        raise unknown("option of an audit:", min(strangers), Options.model_fields)
-    try:
-        return Options(**given)
-    except ValidationError as error:
-        finding = error.errors()[0]
-        flag, should = str(finding["loc"][0]).replace("_", "-"), finding["msg"].replace("Input should", "it should")
-        raise UserError(f"Bad value for --{flag}: {should} (got {quote(str(finding['input']))}).") from None

@@ -1,7 +1,6 @@
 """An audit from start to end, for any subject: record, summarise, and write the folder."""
 
 import hashlib
-import json
 import shutil
 import time
 from contextlib import suppress
@@ -18,7 +17,7 @@ from mdm.problem.strata import ALL, NATURAL
 from mdm.run.audit_schemas import AUDIT_FORMAT, Audit, AuditedModel
 from mdm.run.experiment import Experiment
 from mdm.run.results import audit_output, keep_earlier
-from mdm.system import Output, UserError, inside, say, warn, write_atomically, write_json_lines
+from mdm.system import Output, UserError, inside, say, warn, write_json, write_json_lines
 from mdm.system.cluster import explaining_failures
 
 from . import summary
@@ -133,7 +132,7 @@ def audit(subject: Subject, chosen: AuditProblems, options: Options, batch_size:
         )
         reviewed = ({key: value for key, value in record.items() if key in for_review} for record in flagged)
         write_json_lines(new / "review.jsonl", reviewed, AUDIT_FORMAT)
-        write_atomically(new / "audit.json", f"{json.dumps(results, indent=1, allow_nan=False)}\n".encode())
+        write_json(new / "audit.json", results)
         keep_earlier(output, new, ("subject", "options", "problems"))
     shutil.rmtree(store)
     with suppress(OSError):  # it may hold the progress of an audit with other options

@@ -10,7 +10,8 @@ and its test problems if they were generated.
 
 import argparse
 from pathlib import Path
-from typing import Any
+
+from mdm.system import AnyDict
 
 from .arguments import add_run, picked, refuse_overrides
 
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--include-examples", action="store_true", help="add the examples of few-shot prompts")
 
 
-def run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+def run(arguments: argparse.Namespace, overrides: AnyDict) -> None:
     from mdm.api.evaluating import export
 
     refuse_overrides(arguments, overrides, "denoiser.model", "task.tokens")

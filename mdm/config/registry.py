@@ -27,6 +27,7 @@ from .code import code_digest, file_of
 from .numbers import WithLimits
 
 ClassT = TypeVar("ClassT", bound=type)
+ModelT = TypeVar("ModelT", bound=BaseModel)
 MAX_POSITIONS = 2**18
 _OF_EVERY_TASK = ("problem_column", "answer_column")  # options that a task has without declaring them
 
@@ -275,15 +276,19 @@ def explain(error: ValidationError, prefix: str = "") -> UserError:
     return UserError(f"Bad value for {key}: {message}{got}.")
 
 
-def _check(kind: str, name: str, given: AnyMapping) -> BaseModel:
-    options = defaults_of(kind, name)
-    for key in given:
-        if key not in options:
-            raise unknown(f"option of the {kind} {name}:", key, options)
+def checked(model: type[ModelT], given: AnyMapping, what: str, prefix: str = "") -> ModelT:
+    """Checks keys and values that a user gave. `what` says what such a key is, as in `key of a study`."""
+    known = [field.alias or name for name, field in model.model_fields.items()]
+    if strangers := given.keys() - known:
+        raise unknown(f"{what}:", min(map(str, strangers)), known)
     try:
-        return _options_of(lookup(kind, name)).model_validate(given)
+        return model.model_validate(given)
     except ValidationError as error:
-        raise explain(error, prefix=f"{kind}.") from None
+        raise explain(error, prefix) from None
+
+
+def _check(kind: str, name: str, given: AnyMapping) -> BaseModel:
+    return checked(_options_of(lookup(kind, name)), given, f"option of the {kind} {name}", f"{kind}.")
 
 
 def defaults_of(kind: str, name: str) -> AnyDict:

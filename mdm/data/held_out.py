@@ -138,7 +138,10 @@ class HeldOut:
         if not seen:
             return None
         outcome = "So there is no held-out score" if seen == size else "They are left out of every held-out score"
-        return f"{seen:,} of these {size:,} problems trained the model or chose its checkpoint. {outcome}; they are scored as `seen`."
+        return (
+            f"{seen:,} of these {size:,} problems trained the model or chose its checkpoint. {outcome}; they are "
+            "scored as `seen`."
+        )
 
     # A run's own copy
 

@@ -11,6 +11,7 @@ import pyarrow
 from pyarrow import ipc
 
 from mdm.problem.task import Problem
+from mdm.system import AnyDict
 from mdm.tables.reader import ProblemFile, Skipped
 
 from .cache import cached, plain
@@ -83,7 +84,7 @@ def _load(path: Path) -> ProblemFile:
         file = ipc.open_file(source)
         for index in range(file.num_record_batches):
             batch, metadata = file.get_batch_with_custom_metadata(index)
-            notes: dict[str, Any] = json.loads(metadata["notes"])
+            notes: AnyDict = json.loads(metadata["notes"])
             notes["skipped"] = [Skipped(*each) for each in notes["skipped"]]
             notes |= {name: np.array(batch[name]) for name in _NUMBERS}
             parts.append(ProblemFile([], **notes))

@@ -1,10 +1,9 @@
 """The `Decoder` interface: from a half-written answer, what to write next. `Decoder.decode` is the one loop."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -13,7 +12,7 @@ from torch import Tensor
 from mdm.config.settings import Share
 from mdm.denoiser.scores import gumbel, nucleus, rank_among_masked
 from mdm.problem.part import Part
-from mdm.system import UnfitDecoder, UserError
+from mdm.system import AnyMapping, UnfitDecoder, UserError
 
 from .history import History
 from .network import Network
@@ -88,7 +87,7 @@ class Decoder(Part):
         """
         return None
 
-    def fitted_to(self, masking: Mapping[str, Any]) -> Self:
+    def fitted_to(self, masking: AnyMapping) -> Self:
         """The decoder for a model that was trained under a masking with these options."""
         return self
 

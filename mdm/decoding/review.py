@@ -3,10 +3,9 @@
 A review hides groups of positions in turn, and asks the model what belongs there, given the rest of its answer.
 """
 
-from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
 import torch
 from pydantic import InstanceOf
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from mdm import Decoder, DecodingState, Network, UserError, log_probs_of
 from mdm.config.building import build_decoder
+from mdm.system import AnyMapping
 
 from .confidence import Confidence
 from .history import History
@@ -43,7 +43,7 @@ class Remedy(Confidence):
     def writer(self) -> Decoder:
         return self.base.writer if isinstance(self.base, Decoder) else self
 
-    def fitted_to(self, masking: Mapping[str, Any]) -> Self:
+    def fitted_to(self, masking: AnyMapping) -> Self:
         fitted = copy(self)
         if isinstance(self.base, Decoder):
             fitted.base = self.base.fitted_to(masking)

@@ -40,7 +40,7 @@ class Transformer(Denoiser):
         geometry: the strength of the layout's distance penalties; 0 turns them off.
         bias: give the linear layers of each block a bias, which starts at zero.
         mask_logit: in training, the softmax has a logit for the mask token too. It is never decoded.
-        quality_head: also give `quality`, the logit that the token at a position is right. The masking `prism` trains it.
+        quality_head: also give `quality`, the logit that a written token is right. The masking `prism` trains it.
     """
 
     def __init__(

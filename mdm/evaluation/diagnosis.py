@@ -63,11 +63,6 @@ class Diagnosis:
                 first.setdefault((hardness[index], not self.by_oracle[index]), index)
         return [first[kind] for kind in sorted(first)[:REPLAYS]] or [min(hardness, key=hardness.__getitem__)]
 
-    def hardest_solved(self, decoder: str, fewer_is_harder: bool) -> list[int]:
-        """One problem, if any is solved."""
-        solved = [index for index in self.held_out.unseen_ids if self.scores[decoder].solved[index]]
-        return sorted(solved, key=lambda i: self.held_out.problems[i].difficulty, reverse=not fewer_is_harder)[:1]
-
     def _summary(self, decoder: str, stratum: str, ids: list[int]) -> DiagnosisRow:
         scored = self.scores[decoder]
         pairs = Counter((self.by_oracle[i], scored.solved[i]) for i in ids)

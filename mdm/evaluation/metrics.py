@@ -12,13 +12,14 @@ class _Ratio(Metric):
     """A sum over a count, which is NaN while the count is 0."""
 
     full_state_update = False
+    summed = torch.long
     total: Tensor
     count: Tensor
 
-    def __init__(self, zero: Tensor, **options: Any) -> None:
+    def __init__(self, *shape: int, **options: Any) -> None:
         super().__init__(**options)
-        self.add_state("total", zero, dist_reduce_fx="sum")
-        self.add_state("count", zero.long().clone(), dist_reduce_fx="sum")
+        self.add_state("total", torch.zeros(shape, dtype=self.summed), dist_reduce_fx="sum")
+        self.add_state("count", torch.zeros(shape, dtype=torch.long), dist_reduce_fx="sum")
 
     def compute(self) -> Any:
         return self.total / self.count
@@ -30,7 +31,7 @@ class SolvedByStratum(_Ratio):
     higher_is_better = True
 
     def __init__(self, strata: Sequence[str], **options: Any) -> None:
-        super().__init__(torch.zeros(len(strata), dtype=torch.long), **options)
+        super().__init__(len(strata), **options)
         self.strata = list(strata)
 
     def update(self, solved: Tensor | Sequence[bool], strata: Sequence[str]) -> None:
@@ -49,9 +50,6 @@ class TokenAccuracy(_Ratio):
 
     higher_is_better = True
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(torch.tensor(0), **options)
-
     def update(self, written: Tensor | Sequence[int], reference: Tensor | Sequence[int]) -> None:
         """Takes the ids of the tokens that count, in the same shape."""
         right = torch.as_tensor(written) == torch.as_tensor(reference)
@@ -63,9 +61,7 @@ class MeanLoss(_Ratio):
     """The mean of the problems' losses. Unlike `torchmetrics.MeanMetric`, it hides no NaN."""
 
     higher_is_better = False
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(torch.tensor(0.0), **options)
+    summed = torch.float32
 
     def update(self, losses: Tensor | Sequence[float]) -> None:
         losses = torch.as_tensor(losses).to(self.total)

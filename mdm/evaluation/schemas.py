@@ -1,4 +1,4 @@
-"""The records that an evaluation makes. They are plain dictionaries, as in the files; docs/methods.md explains the keys."""
+"""The records that an evaluation makes, as plain dictionaries. docs/methods.md explains the keys."""
 
 from typing import Literal, NotRequired
 

@@ -8,7 +8,7 @@ single batch. Shapes are (batch, length).
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 from torch import Tensor
 
@@ -19,6 +19,7 @@ from mdm.problem.batch import Batch, Inputs
 from mdm.problem.noise import Noise
 from mdm.problem.part import Part
 from mdm.problem.task import Task
+from mdm.system import AnyDict
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,7 @@ class LastingMasking(Masking):
 
     def problems(self, like: Batch) -> Batch:
         """Those that the rows hold."""
-        held: dict[str, Any] = {name: self.rows[name] for name in like.tensors()}
+        held: AnyDict = {name: self.rows[name] for name in like.tensors()}
         return replace(like, **held)
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -54,7 +54,7 @@ class Deduce(LastingMasking):
         self.uses_verifier = task.has_several_answers
 
     def prepare(self, fresh: Batch, step: TrainingStep) -> TrainingState:
-        """Beside its problem, a row keeps the tokens still `alive`, its `last_sound` state, and whether it is `solved`."""
+        """Beside its problem, a row keeps the tokens still `alive`, its `last_sound` state, and if it is `solved`."""
         everything = candidates_of(fresh.inputs(fresh.maskable).tokens, fresh.mask_token)
         over = (step.noise.uniform("leave")[:, 0] < self.leave) | self.rows.get("solved", True)
         batch = self.renew(over, fresh, alive=everything, last_sound=everything)

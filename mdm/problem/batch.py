@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mdm.system import progress
+from mdm.system import AnyDict, progress
 from mdm.system.workers import on_all_cores
 
 from .layout import Layout
@@ -96,7 +95,7 @@ class Batch:
         return self._map(lambda _, own: own.to(device))
 
     def _map(self, change: Callable[[str, Tensor], Tensor]) -> Batch:
-        changed: dict[str, Any] = {name: change(name, own) for name, own in self.tensors().items()}
+        changed: AnyDict = {name: change(name, own) for name, own in self.tensors().items()}
         return replace(self, **changed)
 
 
@@ -117,7 +116,7 @@ def encode(layout: Layout, problems: Sequence[Problem | str]) -> Batch:
     def tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).expand(len(problems), *[-1] * (array.ndim - 1))
 
-    tensors: dict[str, Any] = {name: tensor(array) for name, array in arrays.items()}
+    tensors: AnyDict = {name: tensor(array) for name, array in arrays.items()}
     if not arrays["filler"].any():
         del tensors["filler"]
     return Batch(

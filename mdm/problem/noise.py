@@ -49,9 +49,12 @@ class Noise:
         return bits ^ _shift(bits, 31)
 
 
-@torch.compiler.assume_constant_result
 def _number_of(purpose: str) -> int:
     return zlib.crc32(purpose.encode())
+
+
+# This is `torch.compiler.assume_constant_result`, which would import the compiler, and double a command's start.
+vars(_number_of)["_dynamo_marked_constant"] = True
 
 
 def _shift(bits: Tensor, places: int) -> Tensor:

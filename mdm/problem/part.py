@@ -12,7 +12,10 @@ class Part(ABC):  # noqa: B024
 
     @classmethod
     def implied_settings(cls, options: AnyMapping) -> AnyMapping:
-        """Dotted config keys that go with a masking or a denoiser. They replace a preset's, but not those set beside it."""
+        """Dotted config keys that go with a masking or a denoiser.
+
+        They replace a preset's keys, but not those that the user sets along with this part.
+        """
         return {}
 
     @classmethod

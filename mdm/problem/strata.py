@@ -7,7 +7,8 @@ from itertools import pairwise
 from typing import Literal
 
 NATURAL, ALL = "natural", "all"  # the labels of the training distribution, and of a whole file
-# What a row of results covers: those two, a stratum, a group with no order, or one of `data.kinds`, which does not count in `all`.
+# What a row of results covers: those two, a stratum, a group with no order, or one of `data.kinds`, which
+# does not count in `all`.
 RowKind = Literal["natural", "all", "difficulty", "group", "category"]
 
 

@@ -249,7 +249,7 @@ class Task(Part):
 
     def columns_hint(self) -> str:
         """What to tell a user whose file has no column that `prompt_from` knows."""
-        return f"Call the problems' column one of: {', '.join(self.problem_columns)}; or name it with --task.problem_column"
+        return f"Call the problems' column one of: {', '.join(self.problem_columns)}; or pass --task.problem_column"
 
     def describe_columns(self, names: Sequence[str]) -> str | None:
         """For a task that chooses among a file's columns: what to tell the user of its choice."""

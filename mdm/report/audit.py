@@ -40,7 +40,7 @@ def _section(name: str, audit: Any, review: list[Any]) -> Section:
     return Section(
         kind="audit",
         title=f"Audit of {name}",
-        introduction=f"This {subject['kind']} has {subject['layers']} layer(s) and {subject['parameters']:,} parameters. "
+        introduction=f"This {subject['kind']} has {subject['layers']} layer(s) and {subject['parameters']:,} weights. "
         f"It solves {whole['solved'][0]:.1%} of {whole['n']:,} problems ({audit['problems']['source']}), and answered "
         f"each {audit['options']['runs']} more times.",
         findings=[*findings_of_audit(audit)],
@@ -67,7 +67,7 @@ def _to_review(audit: Any, review: list[Any]) -> Table:
         for line in review[:_MOST_TO_REVIEW]
     ]
     caption = (
-        f"The least trusted by {audit['options']['flag_by'].replace('_', ' ')} come first. review.jsonl has them in full. "
+        f"The least trusted by {audit['options']['flag_by'].replace('_', ' ')} come first. All are in review.jsonl. "
         f"Wrong: {audit['flagging']['wrong']:,} of {audit['flagging']['flagged']:,}."
     )
     return Table("review", "Which answers should a person check?", caption, rows)
@@ -82,7 +82,7 @@ def _detection(audit: Any) -> Table:
     ]
     caption = (
         "The AUROC is the chance that a signal ranks a right answer above a wrong one, so 0.5 is a guess. Agreement is "
-        "how often the repeated answers are the same. The intervals are too narrow if few answers are right, or few wrong."
+        "how often the repeated answers are the same. The intervals are too narrow if few are right, or few wrong."
     )
     return Table("detection", "Which signal gives wrong answers away?", caption, rows)
 
@@ -111,7 +111,7 @@ def _modes(audit: Any) -> Table:
     caption = (
         "In the implicit mode the model answers in one step, in the concise mode in a few, and in the explicit mode "
         "step by step. A run is given the right order in the last two. “Like implicit” is the share of problems whose "
-        "activations have the same profile over the layers. The last column is its control, which pairs different problems."
+        "activations have the same profile over the layers. The last column is its control, on different problems."
     )
     return Table("modes", "Does the model need its steps?", caption, rows)
 

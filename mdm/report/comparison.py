@@ -76,8 +76,8 @@ def _notes(c: Comparison) -> list[str]:
         for note in filter(None, [shortened, each["caveat"], *each["notes"]]):
             kind = re.sub(r"[\d,]+ of ", "", note)  # of notes that differ only in a count, one stands for all
             by_kind[kind] = note if by_kind.get(kind, note) == note else f"{note} (That count is one run's.)"
-    set_up = f"The preset is {results['preset']}. There are {results['test_set']['size']:,} test problems ({results['test_set']['source']})."
-    return [set_up, *by_kind.values()]
+    set_up = "The preset is {preset}. There are {test_set[size]:,} test problems ({test_set[source]})."
+    return [set_up.format(**results), *by_kind.values()]
 
 
 def _descriptions(c: Comparison) -> dict[str, str]:

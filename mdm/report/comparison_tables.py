@@ -67,8 +67,8 @@ def failures(c: Comparison) -> Table:
                 own[fact] = f"{value} ({times / counted.total():.0%})"
                 meanings[fact] = c.results["descriptions"]["error_facts"].get(fact, "")
     caption = (
-        f"The wrong answers to {c.problems(c.hardest)}, over all seeds. The first wrong token is early if it was written "
-        "before something that it depends on, and sure if the model gave it a probability of 0.9 or more."
+        f"The wrong answers to {c.problems(c.hardest)}, over all seeds. The first wrong token is early if it was "
+        "written before something that it depends on, and sure if the model gave it a probability of 0.9 or more."
     )
     caption += " The further columns give the commonest value of a fact." * bool(meanings)
     caption += "".join(f" “{fact}”: {meaning}" for fact, meaning in meanings.items() if meaning)

@@ -12,6 +12,7 @@ from mdm.findings.comparison import comparisons
 from mdm.findings.finding import in_points
 from mdm.findings.sources import Sources, read_sources
 from mdm.system import Output, UserError, file_name, say, write_atomically
+from mdm.system.workers import on_all_cores
 
 from .audit import audit_sections
 from .comparison import comparison_section, snapshots_section
@@ -40,6 +41,9 @@ def report_output(out: Path) -> Output:
 def write_page(sources: Sources, out: Path, sections: Sequence[Section] = ()) -> list[Section]:
     sections = [*sections] or [*audit_sections(sources.audits), *map(comparison_section, comparisons(sources.entries))]
     folder = out.with_name(f"{out.stem}-files")
+    figures = [part for section in sections for part in section.parts if isinstance(part, Figure)]
+    for index, images in enumerate(on_all_cores(lambda index: figures[index].images, range(len(figures)))):
+        vars(figures[index])["images"] = images  # a worker's cache is not this process's
 
     def files_of(section: Section, part: Figure | Table) -> dict[str, bytes]:
         """Their names and captions name the task, so that a paper can hold those of several."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from mdm.findings.finding import Finding
+from mdm.system import AnyMapping
 
 from .figure import Figure
 from .table import Table
@@ -20,7 +21,7 @@ class Section:
     findings: Sequence[Finding] = ()
     warnings: Sequence[str] = ()  # what a reader of the findings must know
     parts: Sequence[Figure | Table] = ()
-    replays: Sequence[Mapping[str, Any]] = ()
+    replays: Sequence[AnyMapping] = ()
     notes: Sequence[str] = ()
     descriptions: Mapping[str, str] = field(default_factory=dict)  # of its arms and decoders
 

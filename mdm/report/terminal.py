@@ -11,6 +11,7 @@ from rich.text import Text
 
 from mdm.evaluation.schemas import ResultRow
 from mdm.run.schemas import Results
+from mdm.system import AnyDict
 
 from .table import Percent, Table
 
@@ -84,7 +85,7 @@ def findings_text(sections: Sequence["Section"]) -> Group:
 
 
 def _by_stratum(title: str, rows: Sequence[ResultRow]) -> Unwrapped:
-    lines: dict[str, dict[str, Any]] = {}
+    lines: dict[str, AnyDict] = {}
     for row in rows:
         line = lines.setdefault(row["stratum"], {"stratum": row["stratum"], "n": f"{row['n']:,}"})
         line[row["decoder"]] = Percent(row["solved"], row["ci_low"], row["ci_high"])

@@ -13,19 +13,19 @@ from mdm.config.identity import shareable_config
 from mdm.config.registry import description_of
 from mdm.data.held_out import HeldOut
 from mdm.decoding.base import Decoder
-from mdm.evaluation.diagnosis import REPLAYS, Diagnosis
+from mdm.evaluation.diagnosis import Diagnosis
 from mdm.evaluation.evaluator import Evaluator, Scores
 from mdm.evaluation.methods import Method
 from mdm.evaluation.replays import replays
 from mdm.evaluation.sampling import add_sampled_measures, elbo_of
 from mdm.evaluation.schemas import ORACLE
-from mdm.system import AnyDict, say, warn
+from mdm.system import AnyDict, say, warn, write_json, write_json_lines
 from mdm.system.cluster import Cluster, explaining_failures
 
 from .experiment import Experiment
 from .loading import at_snapshot
 from .provenance import plugins_among
-from .results import evaluation_output, keep_earlier, write_results
+from .results import evaluation_output, keep_earlier
 from .schemas import RESULTS_FORMAT, Results
 
 # An evaluation that differs in one of these from the one that replaces it is kept.
@@ -147,7 +147,9 @@ def assess(
             output = evaluation_output(out)
             predictions = (line for each in scores.values() for line in each.predictions())
             with output.replacing() as new:
-                write_results(new, results, predictions=predictions, failures=diagnosis.failures(), replays=shown)
+                for name, lines in ("predictions", predictions), ("failures", diagnosis.failures()), ("replays", shown):
+                    write_json_lines(new / f"{name}.jsonl", lines, RESULTS_FORMAT)
+                write_json(new / "results.json", results)
                 if add_report is not None:
                     add_report(new)
                 keep_earlier(output, new, _TELLING_KEYS)
@@ -167,12 +169,9 @@ def _diagnose(
     by_oracle = scores.get(ORACLE) or evaluator.score(model.denoiser, held_out, oracle)
     diagnosis = Diagnosis(held_out, scores, by_oracle.solved)
     subject = next((method for method in methods if method.role == "solver_free"), methods[0])
-    fewer_is_harder = model.layout.task.fewer_is_harder
-    chosen = diagnosis.worth_replaying(subject.label, fewer_is_harder)
+    chosen = diagnosis.worth_replaying(subject.label, model.layout.task.fewer_is_harder)
     # Beside it go the decoders with moves of their own, such as those that check or revise.
     own_moves = [m for m in methods if m.role == "solver_free" and _takes_back(m.decoder)]
-    if subject in own_moves:  # how it comes to a right answer is worth seeing too
-        chosen = list(dict.fromkeys([*diagnosis.hardest_solved(subject.label, fewer_is_harder), *chosen]))[:REPLAYS]
     compared = list({method.label: method for method in [subject, *own_moves[:2], oracle]}.values())
     return diagnosis, replays(evaluator, model.denoiser, held_out, chosen, compared)
 

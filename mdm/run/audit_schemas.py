@@ -1,8 +1,10 @@
 """What audit.json and problems.jsonl hold. docs/audit.md defines the measures."""
 
-from typing import Any, Literal, NotRequired
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
+
+from mdm.system import AnyDict
 
 from .schemas import SkippedProblem
 
@@ -116,7 +118,7 @@ class Audit(TypedDict):
 
     format: int
     subject: AuditedModel
-    options: dict[str, Any]
+    options: AnyDict
     problems: AuditedProblems
     notes: list[str]
     strata: dict[str, StratumSummary]

@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,11 @@ from mdm.problem.strata import ALL, kinds_of_rows
 from mdm.system import (
     MANIFEST,
     AnyDict,
-    AnyMapping,
     Output,
     check_format,
     inside,
     read_json,
     say,
-    write_atomically,
-    write_json_lines,
     writing,
 )
 
@@ -63,15 +60,6 @@ def keep_earlier(output: Output, new: Path, compared: Sequence[str]) -> None:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file, copy)
     say(f"What {folder} held before is kept in {kept}")
-
-
-def write_results(folder: Path, results: Results, **files: Iterable[AnyMapping]) -> None:
-    """Each further argument becomes NAME.jsonl. results.json comes last: it marks the evaluation as finished."""
-    for name, lines in files.items():
-        write_json_lines(folder / f"{name}.jsonl", lines, RESULTS_FORMAT)
-    write_atomically(
-        folder / "results.json", f"{json.dumps(results, indent=2, default=float, allow_nan=False)}\n".encode()
-    )
 
 
 def read_results(folder: Path) -> Results:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -20,6 +20,8 @@ from mdm.system import AnyDict, warn
 from .experiment import Experiment
 from .results import read_results
 from .schemas import Results
+
+Texts = TypeVar("Texts", str, list[str])
 
 
 class Run:
@@ -45,15 +47,7 @@ class Run:
     def as_experiment(self) -> Experiment:
         return self._model
 
-    @overload
-    def solve(self, problem: str, *, decoder: str | Decoder | None = None, seed: int | None = None) -> str: ...
-    @overload
-    def solve(
-        self, problem: list[str] | tuple[str, ...], *, decoder: str | Decoder | None = None, seed: int | None = None
-    ) -> list[str]: ...
-    def solve(
-        self, problem: str | Sequence[str], *, decoder: str | Decoder | None = None, seed: int | None = None
-    ) -> Any:
+    def solve(self, problem: Texts, *, decoder: str | Decoder | None = None, seed: int | None = None) -> Texts:
         """The model's answer, or a list of them for a list of problems. The other arguments are those of `decode`."""
         texts = [problem] if isinstance(problem, str) else list(problem)
         answers = [solution.answer for solution in self._solutions(texts, decoder, seed, {}, "nothing")]

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PrivateAttr, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PrivateAttr, field_validator
 
 from mdm.config import registry
 from mdm.config.resolve import flatten, presets, read_yaml, resolve
@@ -90,13 +90,7 @@ def load_study(config: str | Path | AnyMapping, **changes: Any) -> Study:
         if not path.is_file():
             raise UserError(f"{unknown('study', str(config), studies())} There is no file of that name either.")
         given = read_yaml(path)
-    values = {"name": path.stem} | given | changes
-    if strangers := values.keys() - Study.model_fields.keys():
-        raise unknown("key of a study:", min(map(str, strangers)), Study.model_fields)
-    try:
-        study = Study.model_validate(values)
-    except ValidationError as error:
-        raise UserError(f"{path}: {registry.explain(error)}") from None
+    study = registry.checked(Study, {"name": path.stem} | given | changes, "key of a study", f"{path}: ")
 
     def found(named: Any) -> dict[str, str]:
         beside = path.parent / str(named)  # a file is looked for beside the study's first

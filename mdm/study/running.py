@@ -3,7 +3,6 @@
 The runs are the only state: what is finished is skipped, and the rest is started or resumed.
 """
 
-import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -32,15 +31,13 @@ from mdm.system import (
     quote,
     say,
     warn,
-    write_atomically,
+    write_json,
 )
 from mdm.system.cluster import hardware
 
 from .design import Job, Study, jobs_of, load_study, naming
 from .folder import StudyFolder
 from .launch import Command, gpus_to_use, local_slots, run_locally, run_on_slurm
-
-_BAR = 1000  # the steps of the progress bar
 
 
 @dataclass(frozen=True)
@@ -120,7 +117,7 @@ def _launch(
 
     def show_progress() -> None:
         shares = [1 if command in ended else _share_trained(folder.run(job), job) for command, job in commands.items()]
-        update(round(_BAR * fmean(shares)), f"{len(ended)} of {len(commands)} runs done")
+        update(fmean(shares), f"{len(ended)} of {len(commands)} runs done")
 
     if machines.slurm:
         asks_for_gpus = "gpu" in str(study.slurm).lower()  # as `gpus_per_node`, `gres` and their like do
@@ -128,12 +125,12 @@ def _launch(
             warn("The study's `slurm` section asks for no GPU, such as `gpus_per_node: 1`, so its jobs will get none.")
         endings = run_on_slurm(list(commands), folder.path.absolute() / "slurm", study.slurm, machines.at_once)
     else:
-        kind, devices = max((hardware(job.settings.trainer) for job in jobs), key=_demand)
+        kind, devices = max(hardware(job.settings.trainer) for job in jobs)  # `cpu` sorts before `cuda` and `mps`
         gpus = gpus_to_use(machines.gpus, torch.cuda.device_count()) if kind == "cuda" else None
         at_once = machines.at_once or (study.runs_per_gpu if kind == "mps" else None)
         slots = local_slots(gpus, devices, at_once, study.runs_per_gpu)
         endings = run_locally(list(commands), slots, show_progress)
-    with closing(endings), progress("Study", _BAR, every=10) as update:
+    with closing(endings), progress("Study", 1, every=10) as update:
         for done, (command, status) in enumerate(endings, 1):
             job = commands[command]
             ended.add(command)
@@ -167,11 +164,6 @@ def _check(job: Job, slurm: bool) -> None:
             raise UserError("A study gives each run one node. Leave trainer.num_nodes at 1.")
 
 
-def _demand(hardware: tuple[str, int]) -> tuple[bool, int]:
-    kind, devices = hardware
-    return kind != "cpu", devices
-
-
 def _cause(log: Path, status: int) -> str:
     if status < 0:
         return f"It was ended by signal {-status}."
@@ -196,4 +188,4 @@ def _write_summary(study: Study, folder: StudyFolder, finished: Sequence[Job], f
         "runs": runs,
     }
     with folder.summary.replacing() as staging:
-        write_atomically(staging / STUDY_FILE, f"{json.dumps(summary, separators=(',', ':'))}\n".encode())
+        write_json(staging / STUDY_FILE, summary, indent=None)

@@ -26,6 +26,7 @@ from .storage import (
     is_intact_zip,
     read_json,
     write_atomically,
+    write_json,
     write_json_lines,
     writing,
 )

@@ -69,7 +69,7 @@ def progress(title: str, total: int | None, *, show: bool = True, every: float =
     task = bar.add_task(title, total=total, note="")
     last_line = time.monotonic()
 
-    def update(done: int, note: str = "") -> None:
+    def update(done: float, note: str = "") -> None:
         nonlocal last_line
         bar.update(task, completed=done, note=note)
         if show and bar.disable and time.monotonic() - last_line > every:

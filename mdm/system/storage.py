@@ -121,7 +121,7 @@ class Output:
                 raise self._refusal(path)
         outdated = set(map(self._name_of, old))
         kept = {name: digest for name, digest in self._manifest().items() if name not in outdated}
-        write_atomically(staging / MANIFEST, json.dumps(kept | new, indent=1).encode())
+        write_json(staging / MANIFEST, kept | new)
 
         for path in old:  # nothing from here on needs room on the disk
             path.unlink()
@@ -180,6 +180,10 @@ def read_json(path: Path, *, by_line: bool = False) -> Any:
         content = path.read_bytes()
         return [json.loads(line) for line in content.splitlines() if line.strip()] if by_line else json.loads(content)
     raise UserError(f"{path} is damaged or cut off. Run the command that wrote it again.")
+
+
+def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    write_atomically(path, f"{json.dumps(value, indent=indent, default=float, allow_nan=False)}\n".encode())
 
 
 def write_json_lines(path: Path, lines: Iterable[Mapping[str, Any]], format_number: int) -> None:

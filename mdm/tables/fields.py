@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -63,26 +64,14 @@ def fields_of(task: Task, record: AnyMapping, encoding: str | None = None) -> di
         return InvalidProblem("a value is nested too deeply")
 
 
-def refusing_undecoded(fields: Fields) -> Mapping[str, str]:
+def refusing_undecoded(fields: Fields) -> Fields:
     """The same fields, but one with bytes that did not decode raises `InvalidProblem` when it is read."""
     return fields if all(map(is_decoded, fields.values())) else _PartlyDecoded(fields)
 
 
-class _PartlyDecoded(Mapping[str, str]):
-    def __init__(self, fields: Fields) -> None:
-        self.fields = fields
-
+class _PartlyDecoded(UserDict[str, str]):
     def __getitem__(self, name: str) -> str:
-        return require_decoded(self.fields[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.fields
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.fields)
-
-    def __len__(self) -> int:
-        return len(self.fields)
+        return require_decoded(self.data[name])
 
 
 def _as_lines(value: Any) -> str:

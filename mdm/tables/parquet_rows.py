@@ -1,6 +1,6 @@
 """Rows in Parquet. A few bytes of it can stand for gigabytes, so its size is worked out before it is unpacked."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow
@@ -16,9 +16,7 @@ _BATCH = 256  # rows
 _BYTES_A_VALUE = 32  # about what Python takes for the smallest
 
 
-def parquet_rows(
-    task: Task, content: bytes, path: Path, encoding: str | None, on_progress: Callable[[float], None]
-) -> Iterator[Row]:
+def parquet_rows(task: Task, content: bytes, path: Path, encoding: str | None) -> Iterator[Row]:
     """A row's line is its number, from 1."""
     try:
         _check_size(content, path)
@@ -26,7 +24,6 @@ def parquet_rows(
         for batch in file.iter_batches(_BATCH, use_threads=False):
             for record in batch.to_pylist():
                 yield Row(number := number + 1, fields_of(task, record, encoding))
-            on_progress(number / file.metadata.num_rows)
     except MemoryError:
         raise UserError(f"{path} unpacks beyond the limit of this machine's memory. Split it.") from None
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:

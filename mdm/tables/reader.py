@@ -22,7 +22,6 @@ from .fields import Row, refusing_undecoded
 from .rows import read_rows
 
 _RATING_COLUMNS = ("rating", "difficulty")
-_BAR = 1000  # the steps of the progress bar
 _PART = 1000  # rows
 _MOST_NOTES = 5  # each row of a JSON file may have other columns
 _ENOUGH_FAULTS = 50  # to tell whether the rows are at fault, or the file
@@ -156,8 +155,8 @@ class _RowSolver:
 
 def _parts(solver: _RowSolver, path: Path, encoding: str | None) -> Iterator[ProblemFile]:
     account, read = _ColumnAccount(path, solver.task), 0
-    with progress(f"Reading {path.name}", _BAR) as update:
-        rows = read_rows(solver.task, path, encoding, lambda share: update(int(share * _BAR)))
+    with progress(f"Reading {path.name}", 1) as update:
+        rows = read_rows(solver.task, path, encoding, update)
         chunks = chain([list(islice(rows, _PART))], iter(lambda: list(islice(rows, _PART)), []))
         for part, doubts in on_all_cores(solver, chunks):
             read += len(part.problems)

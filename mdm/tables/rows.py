@@ -26,7 +26,7 @@ def read_rows(task: Task, path: Path, encoding: str | None, on_progress: Callabl
         if stream.peek(4).startswith(b"PAR1"):
             from .parquet_rows import parquet_rows  # it imports Arrow
 
-            yield from parquet_rows(task, stream.read(), path, encoding, on_progress)
+            yield from parquet_rows(task, stream.read(), path, encoding)
         elif stream.peek(4).startswith(_WORKBOOKS):
             raise UserError(f"{path} is a zip archive or a workbook. {_SAVE_AS}")
         else:

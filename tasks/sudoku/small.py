@@ -6,11 +6,9 @@ from itertools import permutations, product
 import numpy as np
 from numpy.random import Generator
 
-CELLS = np.arange(16)
-ROW, COLUMN = CELLS // 4, CELLS % 4
-BOX = ROW // 2 * 2 + COLUMN // 2
-UNITS = np.array([CELLS[group == index] for group in (ROW, COLUMN, BOX) for index in range(4)])  # (12, 4)
-PEERS = np.array([np.setdiff1d(UNITS[[ROW[c], 4 + COLUMN[c], 8 + BOX[c]]], c) for c in CELLS])  # (16, 7)
+from .solver import geometry
+
+CELLS, ROW, COLUMN, BOX, UNITS, PEERS = geometry(2)
 
 _LINES = [lines for lines in permutations(range(4)) if lines[0] // 2 == lines[1] // 2]  # each band stays whole
 _GRIDS = [4 * np.array(rows)[:, None] + columns for rows, columns in product(_LINES, repeat=2)]

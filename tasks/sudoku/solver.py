@@ -8,11 +8,17 @@ import numpy as np
 
 from ..compiled import compiled
 
-CELLS = np.arange(81)
-ROW, COLUMN = CELLS // 9, CELLS % 9
-BOX = ROW // 3 * 3 + COLUMN // 3
-UNITS = np.array([CELLS[group == index] for group in (ROW, COLUMN, BOX) for index in range(9)])  # (27, 9)
-PEERS = np.array([np.setdiff1d(UNITS[[ROW[c], 9 + COLUMN[c], 18 + BOX[c]]], c) for c in CELLS])  # (81, 20)
+
+def geometry(box: int) -> tuple[np.ndarray, ...]:
+    """For boxes of that width: the cells; each one's row, column and box; the cells of each unit; each cell's peers."""
+    side, cells = box**2, np.arange(box**4)
+    row, column = divmod(cells, side)
+    groups = row, column, row // box * box + column // box
+    units = np.array([cells[group == index] for group in groups for index in range(side)])
+    return cells, *groups, units, np.array([np.setdiff1d(units[(units == cell).any(axis=1)], cell) for cell in cells])
+
+
+CELLS, ROW, COLUMN, BOX, UNITS, PEERS = geometry(3)
 ALL = 0b111111111
 SIZE = np.array([mask.bit_count() for mask in range(ALL + 1)])
 DIGIT = np.array([mask.bit_length() for mask in range(ALL + 1)])  # of a mask with one candidate

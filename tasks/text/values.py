@@ -10,7 +10,7 @@ _NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 
 
 def last_match(pattern: str, reply: str) -> str | None:
-    """The group of the pattern's last match. It never cuts a number, and after a brace it takes all that that encloses."""
+    """The group of the pattern's last match. It never cuts a number, nor stops inside a pair of braces."""
     for text in (reply, re.sub(r"\\?\$(?=[-\d])", "", reply)):  # a pattern for numbers does not expect `$18`
         spans = (match.span(match.re.groups) for match in re.finditer(pattern, text))
         for start, end in reversed([span for span in spans if span[0] < span[1]]):
