@@ -15,19 +15,21 @@ name: verifier
 seeds: [4000, 4001, 4002, 4003, 4004, 4005, 4006, 4007, 4008, 4009]
 arms:
   start:
+    data.batch_size: 32
     evaluation.decoders: [confidence, oracle, repair, checked, remask, info_gain, remdm, p2, mgdm]
-  control: {init_from: {arm: start}, trainer.max_steps: 300, data.batch_size: 224}
+  control: {init_from: {arm: start}, trainer.max_steps: 300}  # it alone has its task's large batch
   self_taught: &practice
     masking: self_taught
     init_from: {arm: start}
     trainer.max_steps: 300
-    data: {keep: [1, 1, 0, 0], extra: [0, 2000, 0, 0]}
+    data: {batch_size: 32, keep: [1, 1, 0, 0], extra: [0, 2000, 0, 0]}
   grpo: {<<: *practice, masking: grpo}
   taught: {<<: *practice, masking: uniform}
   prism:
     masking: prism
     init_from: {arm: start}
     trainer.max_steps: 300
+    data.batch_size: 32
     evaluation.decoders: [prism, confidence, oracle]
 tasks:
   sums:
@@ -36,12 +38,12 @@ tasks:
     denoiser: {layers: 3}
     masking_options: {prism: {temperature: 3, filled: 8}}  # or else it would hardly meet a mistake
     trainer: {max_steps: 600, val_check_interval: 300}
-    data: {strata: [0, 3, 8, 28], keep: [1, 0, 0, 0]}
+    data: {batch_size: 1024, strata: [0, 3, 8, 28], keep: [1, 0, 0, 0]}
   programs:
     config: program
     preset_steps: 300
     trainer: {max_steps: 300, val_check_interval: 150}
-    data: {train_size: 20000, strata: [0, 3, 8, 12], keep: [1, 0, 0, 0]}
+    data: {batch_size: 448, train_size: 20000, strata: [0, 3, 8, 12], keep: [1, 0, 0, 0]}
 overrides:
   data: {validation_size: 50, test_size: 100, stratum_size: 100}
   trainer.precision: 32-true
