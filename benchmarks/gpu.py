@@ -71,7 +71,13 @@ def _commands(work: Path, rehearse: bool) -> dict[str, list[str]]:
     return {
         "paper/addition": study + (_REHEARSAL.split() if rehearse else ["--gpus", "0", "--trainer.precision", "tf32"]),
         "tests": [*tests, "not compiled"],
-        "benchmark": ["benchmarks", "--rounds", "1", "--only", *(["help"] if rehearse else ["training", "decoding"])],
+        "benchmark": [
+            "benchmarks",
+            "--rounds",
+            "1",
+            "--only",
+            *(["attention"] if rehearse else ["training", "decoding"]),
+        ],
         "compiled tests": [*tests, "compiled"],
     }
 

@@ -26,7 +26,7 @@ from tiny import (
 import mdm
 from mdm.config import registry
 from mdm.config.resolve import resolve
-from mdm.decoding.blind import LeftToRight
+from mdm.decoding.left_to_right import LeftToRight
 from mdm.evaluation.evaluator import Attempt
 from mdm.evaluation.sampling import majority_is_right, negative_elbos, pass_at
 from mdm.run.starting import build_experiment

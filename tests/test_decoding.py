@@ -10,10 +10,10 @@ from tiny import batch_of, noise_for
 import mdm
 from mdm import Decoder, Move, UserError
 from mdm.config.building import build_decoder
-from mdm.decoding.blind import Random
 from mdm.decoding.checked import Checked
 from mdm.decoding.confidence import Confidence
 from mdm.decoding.oracle import Oracle
+from mdm.decoding.random import Random
 from mdm.decoding.remask import Remask
 from mdm.decoding.repair import Repair
 from mdm.denoiser.scores import SCORES

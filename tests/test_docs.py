@@ -16,7 +16,7 @@ import mdm.testing
 from mdm.config import registry
 
 SHORT = "--trainer.max_steps 2 --data.train_size 50 --data.validation_size 2 --data.test_size 2 --data.stratum_size 1"
-FURTHER_FLAGS = {"train": [*SHORT.split(), "--evaluation.report=false"], "study": ["--dry-run"]}
+FURTHER_FLAGS = {"train": [*SHORT.split(), "--data.extra=null", "--evaluation.report=false"], "study": ["--dry-run"]}
 PAGES = ["README.md", *(f"docs/{name}.md" for name in ("tutorial", "your-file", "revision", "recipes", "extending"))]
 
 
@@ -44,7 +44,7 @@ def test_every_command_runs(cli, page):
 
 def test_the_python_of_the_readme_runs(capsys):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
-    short = {"trainer.max_steps": 2, "data": {"train_size": 50, "test_size": 2, "stratum_size": 1}}
+    short = {"trainer.max_steps": 2, "data.train_size": 50, "data.test_size": 2, "data.stratum_size": 1}
     exec(code.replace("overrides={", f"overrides={short} | {{"), {})
     assert "confidence" in capsys.readouterr().out
 

@@ -61,7 +61,7 @@ WORKING = {
     ),
     "LearningRateMonitor": (lambda: callbacks.LearningRateMonitor("step"), lambda *_: "lr-Optimizer/pg1" in logged()),
     "ThroughputMonitor": (
-        lambda: callbacks.ThroughputMonitor(lambda batch: len(batch.fresh)),
+        lambda: callbacks.ThroughputMonitor(lambda batch: 4),
         lambda *_: "samples" in logged(),
     ),
     "DeviceStatsMonitor": (callbacks.DeviceStatsMonitor, lambda *_: "cpu_percent" in logged()),
@@ -84,7 +84,7 @@ def test_every_callback_that_lightning_ships_is_gone_through():
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_callback_that_cannot_work_is_refused_with_the_reason(name):
-    with pytest.raises(mdm.UserError, match=r"cannot work with .*: \\w"):
+    with pytest.raises(mdm.UserError, match=r"cannot work with .*: \w"):
         trainer_with(REFUSED[name](), max_epochs=10).fit(*mdm.build(TINY))
 
 

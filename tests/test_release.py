@@ -4,6 +4,7 @@ Nothing in the fixtures may be regenerated or edited. They are the promise that 
 """
 
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -136,3 +137,19 @@ def test_a_new_seed_joins_the_arm_of_a_released_run():
     new = mdm.train(FIRST / "puma/config.yaml", overrides={"seed": 1})
     (compared,) = comparisons(read_sources([FIRST / "puma/eval", new.path]).entries)
     assert [entry.seed for entry in compared.arms["puma"]] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(f"masking.{each}" for each in ("uniform.Uniform", "papl.PAPL", "puma.PUMA", "oracle.OraclePrefix")),
+        *(f"masking.{each}" for each in ("mgdm.MGDM", "rollout.Rollout", "deduce.Deduce", "next_token.NextToken")),
+        *(f"decoding.{name}.{name.title()}" for name in ("confidence", "oracle", "random", "repair", "remask")),
+        *(f"decoding.{each}" for each in ("left_to_right.LeftToRight", "checked.Checked", "revise.Revise")),
+        *(f"decoding.published.{name}" for name in ("EntropyBound", "ReMDM", "P2", "EasyFirst")),
+        *(f"denoiser.{name}.{name.title()}" for name in ("transformer", "looped", "candidates", "causal")),
+        *("decoding.deduce.Deduce", "denoiser.pretrained.Pretrained"),
+    ],
+)
+def test_a_part_keeps_the_import_path_that_the_release_documents(path):
+    assert isinstance(pkgutil.resolve_name(f"mdm.{path}"), type)

@@ -35,8 +35,7 @@ def code_digest(cls: type, *, with_built_in: bool, spell: Callable[[ast.AST], st
 
     mdm's own classes count only `with_built_in`, so that an upgrade does not make a trained run stale.
     """
-    classes = [base for base in cls.__mro__ if base is cls or not _is_library(base)]
-    classes = [base for base in classes if not _is_built_in(base)]
+    classes = [base for base in cls.__mro__ if (base is cls or not _is_library(base)) and not _is_built_in(base)]
     classes += [base for base in cls.__mro__ if with_built_in and _is_built_in(base)]
     files = {file: base.__module__ for base in classes if (file := file_of(base))}
     if not classes or not all(map(file_of, classes)):

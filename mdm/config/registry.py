@@ -70,9 +70,9 @@ BUILT_IN = {
     "decoder": {
         "confidence": "mdm.decoding.confidence:Confidence",
         "oracle": "mdm.decoding.oracle:Oracle",
-        "random": "mdm.decoding.blind:Random",
+        "random": "mdm.decoding.random:Random",
         "remask": "mdm.decoding.remask:Remask",
-        "left_to_right": "mdm.decoding.blind:LeftToRight",
+        "left_to_right": "mdm.decoding.left_to_right:LeftToRight",
         "checked": "mdm.decoding.checked:Checked",
         "repair": "mdm.decoding.repair:Repair",
         "revise": "mdm.decoding.revise:Revise",

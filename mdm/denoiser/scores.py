@@ -25,10 +25,6 @@ def rounded_probability(logits: Tensor) -> Tensor:
     return logits.softmax(dim=-1).amax(dim=-1)
 
 
-def top_logit(logits: Tensor) -> Tensor:
-    return logits.amax(dim=-1)
-
-
 def margin(logits: Tensor) -> Tensor:
     """-log(1 - (p₁ - p₂)) for the two highest probabilities."""
     rivals = _rivals(logits)
@@ -45,7 +41,7 @@ def certainty(logits: Tensor) -> Tensor:
 
 SCORES = {
     "probability": log_odds,
-    "logit": top_logit,
+    "logit": lambda logits: logits.amax(dim=-1),
     "margin": margin,
     "entropy": certainty,
     "rounded_probability": rounded_probability,

@@ -91,6 +91,11 @@ class Batch:
         """Each row so many times in a row."""
         return self._map(lambda _, own: own.repeat_interleave(count, dim=0))
 
+    def cut_at(self, end: int) -> Batch:
+        """The columns before `end`."""
+        cut = self._map(lambda _, own: own[:, :end] if own.ndim > 1 else own)
+        return replace(cut, window=slice(self.window.start, end))
+
     def to(self, device: torch.device) -> Batch:
         return self._map(lambda _, own: own.to(device))
 

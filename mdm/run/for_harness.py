@@ -52,8 +52,7 @@ class Harnessed(LM):
             )
         batch = encode(layout, [problem]).to(device).select(slice(None))
         if is_as_it_is:  # it never learned the fillers, so the sequence ends with the continuation
-            spare = batch.maskable.cumsum(dim=-1) > len(layout.task.units(problem))
-            batch = replace(batch, maskable=batch.maskable & ~spare, padding=spare, may_have_padding=True)
+            batch = batch.cut_at(batch.window.start + len(layout.task.units(problem)))
         noise = problem_noise(layout.task, [context], model.settings.data.test_seed, device)
         rows = 1 if batch.maskable.sum() == 1 else min(self.draws, model.settings.evaluation.batch_size)
         draws = 1 if batch.maskable.sum() == 1 else -(-self.draws // rows)

@@ -90,7 +90,7 @@ def load_study(config: str | Path | AnyMapping, **changes: Any) -> Study:
         if not path.is_file():
             raise UserError(f"{unknown('study', str(config), studies())} There is no file of that name either.")
         given = read_yaml(path)
-    study = registry.checked(Study, {"name": path.stem} | given | changes, "key of a study", f"{path}: ")
+    study = registry.checked(Study, {"name": path.stem} | given | changes, "key of a study")
 
     def found(named: Any) -> dict[str, str]:
         beside = path.parent / str(named)  # a file is looked for beside the study's first

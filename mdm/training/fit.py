@@ -46,7 +46,7 @@ class FitState:
         self.rows = rows_of(sets.data.batch_size, trainer.accumulate_grad_batches, self.cluster)
         self.settings = experiment.settings.model_copy(deep=True, update={"data": sets.data, "seed": sets.seed})
         self.settings.trainer.max_steps = trainer.max_steps
-        self.autocast = trainer_rules.autocast_type(trainer)
+        self.autocast = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(trainer.precision)
         self.compiled: Any = cache(torch.compile) if self.settings.trainer.compile else lambda function: function
         experiment.settings = self.settings
         experiment.seen |= sets.seen_in_training

@@ -99,10 +99,6 @@ def seed_dropout(seed: int, device: torch.device) -> None:
         torch.get_device_module(device).manual_seed(seed)
 
 
-def autocast_type(trainer: Trainer) -> torch.dtype | None:
-    return {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(trainer.precision)
-
-
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """Undoes the Trainer's precision for all but the weights. Rounded logits tie, and would fake an order."""

@@ -1,8 +1,7 @@
-"""The two orders that ignore what the model predicts."""
+"""The order that uniform masking trains for."""
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from mdm import Decoder, DecodingState
@@ -18,15 +17,3 @@ class Random(Decoder):
 
     def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
         return state.noise.uniform("order", state.masked.shape[1])
-
-
-@dataclass(kw_only=True)
-class LeftToRight(Decoder):
-    """Commits the first masked position."""
-
-    description = "A decoder that fills the blanks from left to right."
-
-    reads_only_masked = True
-
-    def priority(self, state: DecodingState, logits: Tensor) -> Tensor:
-        return -torch.arange(logits.shape[1], device=logits.device).float().expand_as(state.masked)
