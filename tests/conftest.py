@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from mdm.cli import main
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Each training collects garbage, which is slow if it must walk through all the imported libraries."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,6 @@
 """Real processes for tests. They are forked from a server that has done the slow imports once."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -93,6 +94,7 @@ def fill_the_disk():
 
 
 def _run(words, environment, folder, log, fault):
+    gc.freeze()  # as in conftest.py
     os.environ.update(environment)
     os.chdir(folder)
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
