@@ -52,7 +52,7 @@ def decoders(rounds: int) -> None:
 
 def commands(rounds: int) -> None:
     """Each command from its start to its end, beside the imports that it needs."""
-    demo = Path(__file__).parent.parent / "docs/results/demo.json"
+    demo = Path(__file__).parent.parent / "tests/fixtures/release-3/demo.json"
     lines = [
         "--help",
         "generate addition --count 10",

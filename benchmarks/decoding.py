@@ -22,7 +22,7 @@ from mdm.system.workers import keep_freed_memory
 
 
 def against_baseline(rounds: int) -> None:
-    """Confidence decoding of one batch of paper/addition, with the same untrained weights on both sides."""
+    """Confidence decoding of 64 sums of paper/addition, with the same untrained weights on both sides."""
     rivals = {name: partial(_time_decoding, name == "mdm") for name in ("baseline", "mdm")}
     timings = in_turn(rivals, rounds)
     print_shares(timings, rivals)
@@ -49,7 +49,7 @@ def growth(rounds: int) -> None:
 def _time_decoding(ours: bool) -> Trial:
     plan = build_experiment(resolve(["paper/addition"], {}))
     task, settings = plan.layout.task, plan.settings
-    problems = list(islice(draw(task, 0, "test"), settings.evaluation.batch_size))
+    problems = list(islice(draw(task, 0, "test"), 64))
     if ours:
         keep_freed_memory()
         decoder = build_decoder("confidence", settings.evaluation.decoder_options)

@@ -55,7 +55,7 @@ def test_a_run_generates_with_the_decoder_that_is_named():
 
 def test_a_real_model_answers_multiple_choice_by_likelihood(distilbert):
     rows = [
-        {"text": "the capital of france is", "options": ["green tea", "paris."], "right": 1},
+        {"text": "the capital of france is", "options": ["berlin", "paris"], "right": 1},
         {"text": "cats like to drink", "options": ["milk.", "opera house"], "right": 0},
     ]
     keys = {
@@ -73,7 +73,7 @@ def test_the_likelihood_is_the_bound_that_lladas_estimator_has_as_its_mean(disti
 
     model = transformers.AutoModelForMaskedLM.from_pretrained(distilbert).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(distilbert)
-    ids, exact = torch.tensor(tokenizer("she plays the violin very well")["input_ids"][:-1]), 0
+    ids, exact = torch.tensor(tokenizer("she plays the violin very well")["input_ids"]), 0
     for count in (1, 2, 3):
         masks = list(map(list, combinations(range(4, 7), count)))
         for masked in masks:

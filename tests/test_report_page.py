@@ -75,7 +75,7 @@ def test_users_text_stays_text(opened):
 
 
 def test_the_demos_page_opens_with_its_findings_and_prints_to_twelve_pages(opened):
-    demo = ROOT / "docs/results/demo.json"
+    demo = ROOT / "tests/fixtures/release-3/demo.json"
     path, findings = mdm.write_report(demo), mdm.compare(demo)
     for width, height in ((390, 844), (1280, 900)):
         page = opened(path, viewport={"width": width, "height": height})

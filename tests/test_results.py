@@ -20,7 +20,7 @@ def test_the_tables_are_those_of_the_committed_results(page):
     assert f"| PUMA trails uniform masking | **{claims[0].verdict}** |" in rewritten
 
 
-@pytest.mark.parametrize("name", ["replication", "digits32", "rotary", "small_others", "verifier", "demo"])
+@pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("docs/results/*.json"))])
 def test_the_committed_results_are_those_of_the_whole_shipped_study(name):
     def what_counts(settings):
         keys = identity(settings, {})

@@ -1,4 +1,4 @@
-# The set-up of "The Confidence Shortcut" for addition, at a size for one CPU core. docs/results.md has the study.
+# The set-up of "The Confidence Shortcut" for addition, at a size for one CPU core. studies/replication uses it.
 preset: small/addition
 task: {name: addition, digits: 12, paper_tests: true, leading_zeros: false}
 layout: paper

@@ -1,4 +1,4 @@
-# The set-up of "The Confidence Shortcut" for mazes, at a size for one CPU core. docs/results.md has the study.
+# The set-up of "The Confidence Shortcut" for mazes, at a size for one CPU core. studies/small_others uses it.
 preset: small/maze
 task: {name: maze, size: 5, paper_tests: true}
 layout: paper

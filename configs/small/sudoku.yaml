@@ -1,4 +1,4 @@
-# The set-up of "The Confidence Shortcut" for Sudoku, at a size for one CPU core. docs/results.md has the study.
+# The set-up of "The Confidence Shortcut" for Sudoku, at a size for one CPU core. studies/small_others uses it.
 preset: small/sudoku
 task: {name: sudoku, size: 9}
 layout: paper

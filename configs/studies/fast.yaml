@@ -1,4 +1,4 @@
-# The confidence-shortcut study on the fast presets, shortened for two CPU cores. docs/results.md has its results.
+# The confidence-shortcut study on the fast presets, shortened for two CPU cores.
 name: fast
 seeds: [0, 1, 2]
 arms:

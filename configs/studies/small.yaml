@@ -1,4 +1,4 @@
-# The paper's finding on a laptop. docs/results.md has the plan, which was fixed before these seeds ran, and the results.
+# Four maskings on sums of 12 digits, in the paper's layout. studies/replication tests three of them on more seeds.
 name: small
 seeds: [0, 1, 2, 3, 4, 5, 6, 7]
 arms:

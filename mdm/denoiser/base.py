@@ -33,6 +33,7 @@ class Denoiser(nn.Module, Part):
     expects_candidates = False  # true if its masking `shows_candidates`, so it has never been without them
     is_sharded = False  # true while each of its calls is a collective of several processes
     reads_device = False  # true if a pass waits for values from the device, which `trainer.replay` forbids
+    expects_end = False  # true if, like BERT, it was pretrained only on texts that close with an end token
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         denoiser = super().__new__(cls)

@@ -69,6 +69,7 @@ class Pretrained(Denoiser):
         config, tokenizer = load_config(model, revision), tokenizer_of(model, revision)
         kind = config.model_type.lower() if convention == "auto" else convention
         self.convention, self.checkpointing = kind if kind in OWN_CODE else "masked_lm", checkpointing
+        self.expects_end = kind not in OWN_CODE
         stored_as = getattr(torch, dtype, None) if lora_rank or frozen else torch.float32
         self.network = load_network(model, revision, self.convention, stored_as)
         self._take_ids(model, config, tokenizer, first_token is not False)

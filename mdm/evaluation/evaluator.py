@@ -174,7 +174,7 @@ class Scores:
             return None
         return (
             f"The decoder {self.decoder} ran out of its budget of passes on {stopped:,} of {len(self.attempts):,} "
-            "problems, whose answers were scored as they stood. Raise its `budget`, or for a plug-in its `pass_budget`."
+            "problems, whose answers were scored as they stood. Its `budget`, `rounds` or `pass_budget` sets the limit."
         )
 
     def predictions(self) -> Iterator[AnyDict]:

@@ -93,8 +93,8 @@ class Batch:
 
     def cut_at(self, end: int) -> Batch:
         """The columns before `end`."""
-        cut = self._map(lambda _, own: own[:, :end] if own.ndim > 1 else own)
-        return replace(cut, window=slice(self.window.start, end))
+        narrowed = replace(self, window=slice(self.window.start, end))
+        return narrowed._map(lambda _, own: own[:, :end] if own.ndim > 1 else own)
 
     def to(self, device: torch.device) -> Batch:
         return self._map(lambda _, own: own.to(device))

@@ -23,7 +23,9 @@ from .trained import Run
 class Harnessed(LM):
     def __init__(self, run: Run, decoder: str | Decoder | None, draws: int) -> None:
         super().__init__()
-        self.run, self.decoder, self.draws = run, decoder, draws
+        self.run = run
+        self.decoder = decoder
+        self.draws = draws
 
     def generate_until(self, requests: Sequence[Any]) -> list[str]:
         replies = self.run.solve([request.args[0] for request in requests], decoder=self.decoder)
@@ -42,20 +44,24 @@ class Harnessed(LM):
 
     def _scored(self, context: str, continuation: str) -> tuple[float, bool]:
         model = self.run.as_experiment()
-        layout, device, is_as_it_is = model.layout, device_of(model.denoiser), is_frozen(model.settings.denoiser)
+        task = model.layout.task
+        device = device_of(model.denoiser)
+        is_as_it_is = is_frozen(model.settings.denoiser)
         if is_as_it_is:  # a word's token begins with the space before it
-            problem = Problem(context.rstrip(), context[len(context.rstrip()) :] + continuation, 0)
+            problem = Problem(context.rstrip(), context.removeprefix(context.rstrip()) + continuation, 0)
         else:  # the harness puts a space between the two, which the model's own rows did not have
             problem = replace(
-                layout.task.solve(context) if layout.task.can("solve") else Problem(context, "", 0),
+                task.solve(context) if task.can("solve") else Problem(context, "", 0),
                 answer=continuation.removeprefix(" "),
             )
-        batch = encode(layout, [problem]).to(device).select(slice(None))
+        batch = encode(model.layout, [problem]).to(device).select(slice(None))
         if is_as_it_is:  # it never learned the fillers, so the sequence ends with the continuation
-            batch = batch.cut_at(batch.window.start + len(layout.task.units(problem)))
-        noise = problem_noise(layout.task, [context], model.settings.data.test_seed, device)
-        rows = 1 if batch.maskable.sum() == 1 else min(self.draws, model.settings.evaluation.batch_size)
-        draws = 1 if batch.maskable.sum() == 1 else -(-self.draws // rows)
-        nats = negative_elbos(model.denoiser, batch.repeated(rows), noise.repeated(rows), draws).mean()
+            end = batch.window.start + len(task.units(problem))
+            batch = batch.cut_at(end + model.denoiser.expects_end)
+            batch.maskable[:, end:] = False
+        noise = problem_noise(task, [context], model.settings.data.test_seed, device)
+        draws = 1 if batch.maskable.sum() == 1 else self.draws
+        rows = min(draws, model.settings.evaluation.batch_size)
+        nats = negative_elbos(model.denoiser, batch.repeated(rows), noise.repeated(rows), -(-draws // rows)).mean()
         writer = model.methods.one("left_to_right").decoder if model.denoiser.is_causal else Confidence()
         return -float(nats), decode(model.denoiser, batch, noise, writer)[0].tokens.equal(batch.tokens)
