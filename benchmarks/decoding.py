@@ -50,8 +50,8 @@ def _time_decoding(ours: bool) -> Trial:
     plan = build_experiment(resolve(["paper/addition"], {}))
     task, settings = plan.layout.task, plan.settings
     problems = list(islice(draw(task, 0, "test"), 64))
+    keep_freed_memory()  # for the baseline too, which would otherwise be slower than the paper's code
     if ours:
-        keep_freed_memory()
         decoder = build_decoder("confidence", settings.evaluation.decoder_options)
         denoiser = plan.denoiser.to(DEVICE).eval()
         solve(denoiser, plan.layout, problems[:2], decoder)  # so that the libraries' start-up is not timed

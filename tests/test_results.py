@@ -16,8 +16,8 @@ from mdm.study.design import jobs_of, load_study
 def test_the_tables_are_those_of_the_committed_results(page):
     rewritten = runpy.run_path(str(ROOT / "docs/results/tables.py"))["rewritten"](ROOT / page)
     assert rewritten == (ROOT / page).read_text(encoding="utf-8")
-    claims = [each for each in mdm.compare(ROOT / "docs/results/digits32.json") if each.question == "published"]
-    assert f"| PUMA trails uniform masking | **{claims[0].verdict}** |" in rewritten
+    first = mdm.compare(ROOT / "docs/results/verifier.json")[0]
+    assert f"| sums | Does the model take the shortcut? | **{first.verdict}** |" in rewritten
 
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("docs/results/*.json"))])
