@@ -48,7 +48,7 @@ def decoders(study: str) -> Iterator[list[str]]:
     """On the first arm's hardest problems: each decoder's score, its cost, and whether it helps."""
     verdicts = {(x.task, x.subject): x.verdict for x in mdm.compare(HERE / f"{study}.json") if x.question == "remedy"}
     tasks = compared(study)
-    yield ["Decoder", *(head for c in tasks for head in (c.label.capitalize(), "Passes", "Helps"))]
+    yield ["Decoder", *(head for c in tasks for head in (f"{c.label.capitalize()} solved", "Passes", "Helps"))]
     arm = next(iter(tasks[0].arms))
     for decoder in tasks[0].arms[arm][0].results["decoders"]:
         row = [f"`{decoder}`"]
