@@ -1,5 +1,6 @@
 """A run from Python: steps, given tokens, probabilities, own decoders, modules in memory, and snapshots."""
 
+import json
 import runpy
 from pathlib import Path
 
@@ -85,6 +86,15 @@ def test_all_checkpoints_give_a_curve_of_test_accuracy(cli, tiny_run):
     assert "How does the score change in training?" in text_of_page(run.path / "snapshots/report.html")
     assert "step 20" in cli("evaluate", run.path, "--checkpoint", "all", "--evaluation.report", "false")[1]
     assert "snapshot_interval" in cli("evaluate", tiny_run, "--checkpoint", "all")[2]
+
+
+def test_scored_snapshots_are_printed_and_read_back_by_step(cli):
+    flags = ["--trainer.snapshot_interval", 10, "--evaluation.snapshots", 1, "--out", "run"]
+    Path("tiny.yaml").write_text(json.dumps(TINY))
+    status, shown, _ = cli("train", "--config", "tiny.yaml", *flags)
+    assert status == 0
+    assert "step 20" in shown
+    assert sorted(mdm.load_run("run").results()["snapshots"]) == [20, 24]
 
 
 def test_the_example_decodes_a_hard_sum_and_draws_its_plot(capsys):

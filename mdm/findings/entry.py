@@ -54,7 +54,7 @@ class Entry:
         }
         earlier = defaultdict(list)
         for step, snapshot in self.results.get("snapshots", {}).items():
-            for row in snapshot if int(step) != self.results["step"] else ():
+            for row in snapshot if step != self.results["step"] else ():
                 earlier[row["decoder"], row["stratum"]].append(row["solved"])
         for key, own in rows.items():
             own["solved"] = fmean([own["last"], *earlier[key]])

@@ -84,6 +84,8 @@ def upgraded_results(stored: AnyDict) -> AnyDict:
         "changes": [],
         "cut_short": steps < stored["config"]["trainer"]["max_steps"],
     } | stored
+    if "snapshots" in stored:  # JSON's keys are text
+        stored["snapshots"] = {int(step): rows for step, rows in stored["snapshots"].items()}
     if "seen" in stored:
         return stored
     config = without_paths(validate(stored["config"]).model_dump(mode="json"))
