@@ -1,6 +1,6 @@
 """`make gpu`: paper/addition under three maskings, the GPU tests, and the benchmark. It needs no network.
 
-It works in stages of under nine minutes, and stops after 25 in all. Run it again to go on: finished stages are
+It works in stages of about eight minutes, and stops after 24 in all. Run it again to go on: finished stages are
 skipped, and training resumes. After each stage it writes what it has found to one file.
 """
 

@@ -192,7 +192,8 @@ def test_onednns_product_is_the_plain_one_forwards_and_backwards(monkeypatch, sh
     monkeypatch.setattr(products, "LEAST_WORK", 0)
     torch.manual_seed(0)
     plain = torch.nn.Linear(24, 10, bias).requires_grad_(not frozen)
-    fast, found = products.with_fast_products(deepcopy(plain)), []
+    fast, found = deepcopy(plain), []
+    products.use_fast_products(fast)
     inputs, gradient = torch.randn(*shape[:-1], 48), torch.randn(*shape[:-1], 10)
     for layer in (plain, fast):
         outputs = layer(inputs.requires_grad_()[..., ::2])

@@ -263,7 +263,7 @@ def describe_layout(layout: Layout) -> str:
     return next(own, name_of("layout", type(layout)))
 
 
-def explain(error: ValidationError, prefix: str = "") -> UserError:
+def explain(error: ValidationError, prefix: str) -> UserError:
     """The first of pydantic's findings, in terms of the key that the user wrote."""
     finding = error.errors()[0]
     key = prefix + ".".join(str(part) for part in finding["loc"] if str(part).replace("_", "").isalnum())

@@ -168,7 +168,7 @@ class Pretrained(Denoiser):
         return self._of_layout(self._call(ids, seen, (positions + self._offset).clamp(min=0)))
 
     def _of_layout(self, logits: Tensor) -> Tensor:
-        return logits.index_select(-1, self.ids[:-1]).float().masked_fill_(self.repeated, -1e4)
+        return logits[..., self.ids[:-1]].float().masked_fill_(self.repeated, -1e4)
 
     def _call(self, ids: Tensor, seen: Tensor, columns: Tensor | None) -> Tensor:
         """The model's own logits in each row's `columns`. Its head runs only there, and in float32: bf16 would tie."""

@@ -4,26 +4,22 @@ The default is MKL, which uses no AVX-512 on AMD's processors, and is slow there
 kind of CPU and by shapes, and never by a timing, so that a resumed run rounds as it did before.
 """
 
-import math
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
-
 _IS_AMD = torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 # oneDNN takes the products of up to so many rows.
-MOST_ROWS = 0 if not _IS_AMD else math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 32
+MOST_ROWS = 0 if not _IS_AMD else torch.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 32
 LEAST_WORK = 2**23  # multiplications; below it, calling oneDNN costs more than it saves
 
 
-def with_fast_products(network: ModuleT) -> ModuleT:
+def use_fast_products(network: nn.Module) -> None:
     """Sends the network's plain linear layers through `linear`. Their weights and names stay."""
     for layer in network.modules():
         if MOST_ROWS and type(layer) is nn.Linear:
             layer.__class__ = Linear
-    return network
 
 
 class Linear(nn.Linear):

@@ -23,7 +23,7 @@ from mdm.data.source import source_of
 from mdm.data.splits import stream
 from mdm.decoding.base import Decoder
 from mdm.denoiser.base import Denoiser
-from mdm.denoiser.products import with_fast_products
+from mdm.denoiser.products import use_fast_products
 from mdm.evaluation.methods import Methods
 from mdm.masking.base import Masking
 from mdm.problem.layout import Layout
@@ -63,7 +63,8 @@ class Experiment:
             with torch.random.fork_rng(devices=[]), explaining_failures("--denoiser.width or --denoiser.layers"):
                 torch.default_generator.manual_seed(int(stream(settings.seed, "weights").integers(2**32)))
                 denoiser = build_part("denoiser", settings.denoiser, layout.specification)
-        return cls(settings, layout, with_fast_products(denoiser))
+        use_fast_products(denoiser)
+        return cls(settings, layout, denoiser)
 
     def train_under(self, masking: Masking) -> None:
         """Takes the masking, if it fits the task and the denoiser."""

@@ -19,7 +19,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import torch
-import torch.distributed as distributed
+from torch import distributed
 
 from .errors import RunFailure, UserError
 from .workers import end_with_parent

@@ -46,7 +46,7 @@ def loading(name: str, kind: str, *, about_own_code: str = "runs only with --tru
         raise UserError(f"Cannot load {quote(name, 200)} as a {kind}: {cause}") from None
 
 
-def tokenizer_of(name: str, revision: str | None = None) -> Any:
+def tokenizer_of(name: str, revision: str | None) -> Any:
     """A Hugging Face tokenizer, by its name or its folder. Raises `UserError` if it cannot be loaded."""
     with loading(name, "tokenizer") as transformers:
         return transformers.AutoTokenizer.from_pretrained(

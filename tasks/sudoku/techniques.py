@@ -14,7 +14,7 @@ _PAIRS_AND_TRIPLES = np.array([mask for mask in range(512) if mask.bit_count() i
 
 
 @compiled
-def technique_levels(grid: np.ndarray, solution: np.ndarray, forcing: int = 9) -> np.ndarray:
+def technique_levels(grid: np.ndarray, solution: np.ndarray, forcing: int) -> np.ndarray:
     board = board_from(grid)
     candidates = board[CANDIDATES]
     levels = np.zeros(81, np.int64)
@@ -144,7 +144,7 @@ def _xy_wing(candidates: np.ndarray) -> bool:
 
 
 @compiled
-def _forcing(board: np.ndarray, most_candidates: int = 9) -> bool:
+def _forcing(board: np.ndarray, most_candidates: int) -> bool:
     """Removes the first candidate from which singles alone lead to a contradiction."""
     for cell in range(81):
         for digit in range(9):
