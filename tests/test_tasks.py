@@ -105,7 +105,7 @@ def test_each_sudoku_technique_finds_something_and_never_removes_the_true_digit(
     for problem in sample(Sudoku(), 200):
         board = solver.board_from(solver.to_grid(problem.prompt))
         solver.propagate(board, 0)
-        successes += getattr(techniques, name)(board if name == "_forcing" else board[solver.CANDIDATES])
+        successes += getattr(techniques, name)(*((board, 9) if name == "_forcing" else (board[solver.CANDIDATES],)))
         true_digit_is_left = board[solver.CANDIDATES] >> (solver.to_grid(problem.answer) - 1) & 1
         assert (true_digit_is_left | (board[solver.DIGITS] > 0)).all()
     assert successes
