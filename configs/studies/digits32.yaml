@@ -8,7 +8,7 @@
 #   the oracle restores PUMA, PAPL trails uniform, and PAPL still trails under the oracle; and in most of PUMA's
 #   failures the first wrong digit is early, sure, off by one and at the top of the chain. "No" rules out 5 points.
 name: digits32
-seeds: [2000, 2001, 2002, 2003, 2004, 2005, 2006, 2007, 2008, 2009]
+seeds: [2000, 2001, 2002, 2003, 2004, 2005, 2006, 2007]
 learned: 0.95
 arms:
   start:  # on sums with many zeros, which show the model where each column's digits stand
