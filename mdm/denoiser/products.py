@@ -40,6 +40,12 @@ def _product(rows: Tensor, columns: Tensor, bias: Tensor | None = None) -> Tenso
     return torch.ops.mkldnn._linear_pointwise(rows, columns, bias, "none", [], "")
 
 
+def _transposed(matrix: Tensor) -> Tensor:
+    """`matrix.T.contiguous()`, several times as fast: a shuffle of one pixel's channels is the same, and vectorised."""
+    pixel = matrix.reshape(1, 1, 1, -1).movedim(-1, 1)
+    return nn.functional.channel_shuffle(pixel, len(matrix)).view(-1, len(matrix))
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -51,6 +57,6 @@ class _Product(torch.autograd.Function):
         (rows, weight), needs = context.saved_tensors, context.needs_input_grad
         return (
             _product(gradient, weight.T) if needs[0] else None,
-            _product(gradient.T, rows.T) if needs[1] else None,
+            _product(_transposed(gradient), rows.T) if needs[1] else None,
             gradient.sum(dim=0) if needs[2] else None,
         )
