@@ -135,6 +135,16 @@ def test_a_study_says_what_counts_as_learned():
     assert shortcut(write_study({"base": runs}, learned=0.95)).runs == 5
 
 
+def test_a_study_keeps_its_verdicts_beside_another():
+    Path("other").mkdir()
+    first = write_study({"base": arm(confidence=LOW), "better": arm(confidence=HIGH)})
+    other = write_study({"base": arm(confidence=HIGH), "third": arm(confidence=LOW)}, "other")
+    other.write_text(json.dumps(json.loads(other.read_text()) | {"name": "other"}))
+    together = mdm.compare([first, other])
+    assert [each.sentence for each in together] == [each.sentence for each in mdm.compare(first) + mdm.compare(other)]
+    assert {each.task for each in together} == {"sums", "sums in other"}
+
+
 def test_a_run_that_was_cut_short_is_in_no_mean(cli, without_figures):
     runs = arm(confidence=[0.4, 0.4, 0.0])
     runs[2]["cut_short"] = True

@@ -95,6 +95,8 @@ def test_scored_snapshots_are_printed_and_read_back_by_step(cli):
     assert status == 0
     assert "step 20" in shown
     assert sorted(mdm.load_run("run").results()["snapshots"]) == [20, 24]
+    mdm.evaluate("run", checkpoint="all")
+    assert "snapshots" not in json.loads(Path("run/snapshots/step-24/results.json").read_text())  # no trailing mean
 
 
 def test_the_example_decodes_a_hard_sum_and_draws_its_plot(capsys):

@@ -237,6 +237,17 @@ def test_an_arm_starts_from_the_run_of_its_seed_in_another_arm(cli):
     assert_same_weights("out/runs/sums/puma/seed3", by_hand.path)
     assert [run.get("starts_from") for run in json.loads(Path("out/study.json").read_text())["runs"]] == [None, "start"]
 
+    again = ("study", "--config", study_file(arms=arms, seeds=[3]), "--out", "out", "--evaluation.decoders", "random")
+    assert cli(*again)[0] == 0  # a new evaluation of the start is no new start
+    assert cli(*again, "--dry-run")[1].count("finished") == 2
+    arms = {
+        "other": {"trainer.max_steps": 4, "task.zeros": 0.5},
+        "puma": arms["puma"] | {"init_from": {"arm": "other"}},
+    }
+    status, _, message = cli("study", "--config", study_file(arms=arms, seeds=[3]), "--out", "out")
+    assert status != 0
+    assert "the content of init_from was" in message
+
 
 def test_a_time_limit_in_any_of_slurms_forms_becomes_minutes():
     Path("mine.yaml").write_text("tasks: [addition]\narms: {a: }\nslurm: {time: 12:00:00}")

@@ -7,6 +7,7 @@
 #   comparisons together. Each claim of the paper takes the same interval, in its own direction: PUMA trails uniform,
 #   the oracle restores PUMA, PAPL trails uniform, and PAPL still trails under the oracle; and in most of PUMA's
 #   failures the first wrong digit is early, sure, off by one and at the top of the chain. "No" rules out 5 points.
+#   A comparison in which fewer than eight seeds count takes Student's t instead, as every study's does.
 name: digits32
 seeds: [2000, 2001, 2002, 2003, 2004, 2005, 2006, 2007]
 learned: 0.95

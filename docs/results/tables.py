@@ -30,7 +30,7 @@ def findings(study: str, questions: str, subjects: str = "") -> Iterator[list[st
     for each in mdm.compare(HERE / f"{study}.json"):
         if re.fullmatch(questions, each.question) and re.search(subjects, each.subject):
             asks = each.subject[0].upper() + each.subject[1:] if each.question == "published" else each.asks
-            yield [each.task] * has_tasks + [asks, f"**{each.verdict}**", in_points(each)]
+            yield [each.task] * has_tasks + [asks, f"**{each.verdict}**", in_points(each) if each.runs else ""]
 
 
 def arms(study: str, *decoders: str) -> Iterator[list[str]]:

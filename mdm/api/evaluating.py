@@ -59,6 +59,8 @@ def evaluate(
     keys = {**(overrides or {}), **file_key("data.test_file", data)}
     if decoders is not None and isinstance(chosen, list) and all(isinstance(each, str) for each in chosen):
         keys["evaluation.decoders"] = chosen
+    if checkpoint == "all":
+        keys["evaluation.snapshots"] = 0  # each checkpoint stands for itself
     with with_users_code(**code):
         model = load_experiment(run, "last" if checkpoint == "all" else checkpoint, weights, keys)
     methods, cluster = model.methods.for_test(chosen or model.decoders), Cluster.start(model.settings.trainer)

@@ -22,7 +22,7 @@ _POINTS = 60  # the most that a curve keeps
 
 @dataclass
 class Sources:
-    name: str | None = None  # of the study, if there is one
+    studies: list[str] = field(default_factory=list)  # their names
     entries: list[Entry] = field(default_factory=list)
     failed: list[FailedRun] = field(default_factory=list)
     audits: list[tuple[Audit, list[Any]]] = field(default_factory=list)  # each with its answers to review
@@ -70,12 +70,13 @@ def _add(sources: Sources, file: Path) -> None:
     check_format(stored, STUDY_FORMAT, file)
     if "runs" in stored:
         study = checked(StudySummary, stored, file, _with_upgraded_results)
-        sources.name = study["name"]
+        sources.studies.append(name := study["name"])
         sources.failed += _each(str, _without_folders, study["failed"])
         for run in study["runs"]:
             labels = _each(
                 str, _without_folders, {key: run.get(key) for key in ("task", "arm", "sweep", "starts_from")}
             )
+            labels["task"] += f" in {name}" * (name != sources.studies[0])  # so each study keeps its own verdicts
             folder = file.parent / run["run"] / "eval"
             sources.entries.append(Entry(run["results"], run["curves"], folder, learned=study.get("learned"), **labels))
     elif "rows" in stored:

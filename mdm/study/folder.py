@@ -12,6 +12,7 @@ from mdm.config.building import decoder_plugins
 from mdm.config.identity import dotted_keys
 from mdm.config.resolve import to_yaml, validate
 from mdm.config.settings import Mark, Settings, keys_marked
+from mdm.data.cache import remembered_digest
 from mdm.findings.sources import STUDY_FILE
 from mdm.report.page import report_output
 from mdm.run.checkpoint import load_checkpoint
@@ -46,8 +47,11 @@ class StudyFolder:
             return "begun"
         stored = load_checkpoint(run.checkpoint("last"), is_checked=True)
         began, contents = settings_of(stored, run.path), stored["mdm"]["record"]["contents"]
-        before, now = (began, contents), (job.settings, model_contents(job.settings))
-        changes = compare(run.path, before, now)
+        now = model_contents(job.settings)
+        if job.start:
+            start = self.run(job.start).checkpoint("best")
+            now["init_from"] = remembered_digest(start)[:16] if start.exists() else "gone"
+        changes = compare(run.path, (began, contents), (job.settings, now))
         if stored["global_step"] < job.settings.trainer.max_steps:
             return "begun"
         try:
