@@ -57,6 +57,19 @@ def test_replies_are_judged_as_their_file_says(request, name):
             ["#### 18.00", "#### $18", "#### \\$18.", "#### 3\n#### 18"],
             ["#### 180", "#### 1.8", "18 "],
         ),
+        (GSM8K, "[39.0]", ["#### 39", "#### 17\nNo, wait.\n#### $39"], ["#### 39/5", "#### 39\n#### $17"]),
+        ({"answer_pattern": r"at (\d+)"}, "at 3:30", ["So at 3:30."], ["at 4:30", "at 3:45"]),
+        ({"answer_pattern": r"answer is \(?([A-D])"}, "(B)", ["The answer is (B)."], ["The answer is (C)."]),
+        ({"answer_pattern": r"answer is (.*)"}, "yes", ["So the answer is yes."], ["So the answer is no."]),
+        ({"answer_pattern": r"<a>(.*?)</a>"}, "<a>cat</a>", ["<a> cat </a>"], ["<a>c at</a>"]),
+        ({"scoring": "math"}, r"\$18.90", [r"\boxed{\$18.90}", r"\boxed{18.9}"], [r"\boxed{18}"]),
+        ({"scoring": "math"}, "ab + 2", [r"\boxed{ab + 2}"], [r"\boxed{2}"]),
+        (
+            GSM8K | {"shots": 2, "examples": [["Question: a", "#### 1"], ["Question: b", "#### 2"]]},
+            "#### 9",
+            ["One step.\n\nAnother.\n\n#### 9", "#### 9\nQuestion: c\n#### 1"],
+            ["#### 1\nQuestion: c\n#### 9"],
+        ),
         (GSM8K, "39.0", ["So.\n#### 39"], ["#### 390"]),
         ({"answer_pattern": r"#### (\d+)"}, "#### 1,000", ["#### 1000"], ["#### 1,999", "#### 1", "#### 1000.5"]),
         ({"answer_pattern": r"= (\d+)"}, "x = 0110", ["y = 0110"], ["y = 110"]),
@@ -118,6 +131,28 @@ def test_a_column_of_an_unknown_kind_is_refused_with_flags_that_work(inspect):
     )
     assert inspect("text", rows, "--task.prompt_template", r"{question}\n{table}")[1] == [("a\nt", "b"), ("c\nu", "d")]
     assert inspect("text", rows, "--task.ignore_columns", "table")[1] == [("a", "b"), ("c", "d")]
+
+
+@pytest.mark.parametrize(
+    "table",
+    ["q,options,key\nOdd?,3 4,A\nEven?,5 6,B\n", "q,w1,w2,w3,key\nOdd?,3,4,6,A\nEven?,5,6,7,B\n"],
+)
+def test_naming_the_problems_column_does_not_drop_its_options(inspect, table):
+    flags = ["--task.problem_column", "q", "--task.answer_column", "key"]
+    status, _, err = inspect("text", table, *flags)
+    assert (status, "--task.prompt_template" in err) == (2, True)
+    assert inspect("text", table, *flags, "--task.ignore_columns", "*")[1] == [("Odd?", "A"), ("Even?", "B")]
+
+
+def test_a_spaced_maze_with_a_gap_in_its_top_wall_is_not_solved_through_a_wall(inspect):
+    rows = ["#S###", "#   #", "### #", "#   #", "#E###"]
+    spaced, plain = ("\n".join(gap.join(row) for row in rows) + "\n" for gap in (" ", ""))
+    assert inspect("maze", spaced)[1] == inspect("maze", plain)[1] != []
+
+
+def test_countdown_reads_the_named_column_and_not_the_usual_one(inspect):
+    rows = jsonl({"nums": [2, 3, 4, 9], "target": 18, "mine": "5,6,7"})
+    assert inspect("countdown", rows, "--task.problem_column", "mine")[1][0][0] == "5,6,7,18"
 
 
 def test_chat_turns_reach_the_model_as_its_own_template_writes_them():

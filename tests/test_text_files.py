@@ -93,6 +93,10 @@ REFUSALS = {
     "a pointer of Git LFS": ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n", "Git LFS"),
     "two prompts": ("question,prompt,answer\na,b,c", "could be the prompt"),
     "a column that tells rows apart": ("story_part,question,answer\nx,Who?,a\ny,Who?,b", "may be part of the problem"),
+    "a source that is the input": ("instruction,source,target\nSay,a,b\nWrite,c,d", "--task.ignore_columns source"),
+    "a target that is given": ("input,target,output\n1 2,3,yes\n2 2,5,no", "--task.ignore_columns target"),
+    "further answers": ("question,answer,answer2,answer3\na,b,c,d\ne,f,g,h", "--task.ignore_columns answer2 answer3"),
+    "stored by column": (json.dumps({"question": {"0": "a", "1": "b"}, "answer": {"0": "x", "1": "y"}}), "by column"),
     "two lists of rows": (json.dumps({"train": TASKS, "test": TASKS}), "Give each a file"),
 }
 

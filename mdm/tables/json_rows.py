@@ -49,8 +49,11 @@ def document_rows(task: Task, start: str, rest: Iterator[str], path: Path) -> It
         first, end = _DECODER.raw_decode(start, start.index("{"))
     except (ValueError, RecursionError):  # it is damaged, or it goes on beyond the block
         return _wrapped_rows(task, scanner) if is_indented or len(first_line) > MAX_LINE_LENGTH else None
-    if _SEPARATORS.fullmatch(start, end) and _wraps_rows(task, first):
-        return _wrapped_rows(task, scanner)
+    if _SEPARATORS.fullmatch(start, end):
+        if first and all(isinstance(each, dict) and "".join(each).isdecimal() for each in first.values()):
+            raise UserError(f"{path} is stored by column, as pandas does by default. Save it with orient='records'.")
+        if _wraps_rows(task, first):
+            return _wrapped_rows(task, scanner)
     return _top_level_rows(task, scanner) if "\n" in start[:end].lstrip() else None
 
 

@@ -16,7 +16,21 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt
 
-from mdm import Axis, Cell, Drawing, Fields, Frame, InvalidProblem, Layout, Problem, Stratum, Task, UserError, quote
+from mdm import (
+    Axis,
+    Cell,
+    Drawing,
+    Fields,
+    Frame,
+    InvalidProblem,
+    Layout,
+    Problem,
+    Stratum,
+    Task,
+    UserError,
+    column_name,
+    quote,
+)
 
 from ..paper_layout import PaperLayout
 from .expressions import is_expression_for
@@ -187,9 +201,10 @@ class Countdown(Task):
             totals = weights.cumsum()
             if totals[-1]:
                 target = totals.searchsorted(draws[0] * totals[-1], side="right")
-                is_random = self.chains == "random"
-                chain = self._random_chain(numbers, self.min_target + target, ways[target], rng) if is_random else None
-                problem = _problem(numbers.tolist(), ways[target], chains[target] if chain is None else chain)
+                chain = chains[target]
+                if self.chains == "random":
+                    chain = self._random_chain(numbers, self.min_target + target, ways[target], rng)
+                problem = _problem(numbers.tolist(), ways[target], chain)
                 if not (self.avoid_public_tests and checksum(self.canonical(problem.prompt)) in _public_tests()):
                     return problem
         raise UserError("The numbers never reach a target in range. Lower --task.min_target.")
@@ -277,7 +292,8 @@ class Countdown(Task):
 
     def prompt_from(self, fields: Fields) -> str | None:
         """The target has a column of its own, stands in place of an answer, or is the last number of the problem."""
-        numbers = next((fields[name] for name in ("nums", "numbers", "puzzles") if name in fields), None)
+        allowed = [column_name(self.problem_column)] if self.problem_column else fields
+        numbers = next((fields.get(name) for name in ("nums", "numbers", "puzzles") if name in allowed), None)
         whole = super().prompt_from(fields)
         bare = (fields[name] for name in self.answer_columns if fields.get(name, "").strip().isdecimal())
         target = fields["target"] if "target" in fields else next(bare, None)

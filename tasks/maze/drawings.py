@@ -78,10 +78,10 @@ def _within_limits(lines: Iterable[Line]) -> Iterator[Line]:
 
 
 def _without_gaps(rows: list[str]) -> list[str]:
-    """Some files put a space between every two cells. Those have dots for open cells, or a whole wall at the top."""
+    """Some files put a space between every two cells. Those have dots for open cells, or a wall of three cells."""
     cells = dedent("\n".join(rows)).split("\n")
     has_gaps = not any(row[1::2].strip() for row in cells)
-    return [row[::2] for row in cells] if has_gaps and re.search(r"\.|\A#( #){2,} *\n", "\n".join(cells)) else rows
+    return [row[::2] for row in cells] if has_gaps and re.search(r"\.|# # #", "\n".join(cells)) else rows
 
 
 def _is_title(text: str) -> bool:

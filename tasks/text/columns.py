@@ -24,6 +24,7 @@ _PARTS = (
 )
 PROMPTS = ("prompt", *_PARTS, "text", "source")
 ANSWERS = ("answer", "solution", "output", "target", "completion", "response", "label")
+_REPLIES = {*ANSWERS} - {"target", "label"}  # those two may also be given with a problem
 # The kinds of column that are known to be no part of a problem.
 _BOOKKEEPING = re.compile(
     r"|(?!.*grid)\w*(id|idx|index)|no|unnamed\d+|split|(data)?(source|set)(dataset)?|src|origin|url|licen[cs]e|year"
@@ -36,6 +37,8 @@ _SUBJECTS = re.compile(
 _OPTION = re.compile(
     r"(?:choice|option|opt|op|ending|answer|sol)?([a-j])|(?:choice|option|opt|op|ending|answer|sol)(\d\d?)"
 )
+# In a line of names: a list of options, or three columns that are told apart by a last letter or digit.
+_SOME_OPTIONS = re.compile(r"options|choices|endings|\b(\w*)\w \1\w \1\w\b")
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 
 
@@ -60,10 +63,6 @@ class Template:
         if not columns:
             raise ValueError("Input should name a column, as in {question}")
         return cls(tuple(literals), tuple(columns))
-
-    @classmethod
-    def of_column(cls, column: str) -> Self:
-        return cls(("", ""), (column,))
 
     def fill(self, values: Sequence[str]) -> str:
         return "".join(literal + value for literal, value in zip(self.literals, [*values, ""], strict=True))
@@ -117,16 +116,19 @@ class Columns:
         return [name for name in names if name not in used]
 
     def doubtful(self, names: Sequence[str]) -> dict[str, str | None]:
-        """See `Task.doubtful_columns`. With the prompt's columns named, the user has accounted for the others."""
-        ignored = (*ANSWERS, *map(column_name, self.ignored))
-        left = [name for name in self.left_out(names) if not (name in ignored or _BOOKKEEPING.fullmatch(name))]
+        """See `Task.doubtful_columns`. A template accounts for the others, and one named column for all but options."""
+        ignored = _REPLIES.union(map(column_name, self.ignored))
+        inputs = ("source", "src") if {"target", "tgt"} & {*names} else ()  # and not where the problem came from
+        left = [n for n in self.left_out(names) if n not in ignored and (n in inputs or not _BOOKKEEPING.fullmatch(n))]
         unknown = [name for name in left if not (_SUBJECTS.fullmatch(name) or "*" in self.ignored)]
         template = r"\n".join(f"{{{name}}}" for name in (*self.among(names)[0], *unknown))
         remedy = (
             f"may be part of the problem. To use it, pass --task.prompt_template '{template}'; to leave it out, "
             f"--task.ignore_columns {' '.join(unknown)}; and if it is the answer, --task.answer_column"
         )
-        return {} if self.prompt else {name: remedy if name in unknown else None for name in left}
+        if self.prompt and (any(self.prompt.literals) or not _SOME_OPTIONS.search(" ".join(unknown))):
+            return {}
+        return {name: remedy if name in unknown else None for name in left}
 
     def prompt_of(self, fields: Fields) -> str | None:
         """A chat that is more than one turn of the user's stays a JSON list of messages, if it `keeps_roles`."""
@@ -179,7 +181,8 @@ def _choose(choice: Columns, names: tuple[str, ...]) -> tuple[Sequence[str], Seq
     taken = _fields_behind(names, [*choice.named, *choice.others, *choice.ignored]) - set(CHATS)
     prompt, answer = _usual_columns([name for name in names if name not in taken])
     options = [name for name in names if name not in taken and _OPTION.fullmatch(name)]
-    if prompt and len(options) > 1 and "*" not in choice.ignored:
+    # Options begin with the first. `answer2` and `answer3` beside `answer` are more likely further answers.
+    if prompt and len(options) > 1 and min(options)[-1] in "a01" and "*" not in choice.ignored:
         prompt = [*prompt, *options]
     return choice.prompt.columns if choice.prompt else prompt, choice.answer.columns if choice.answer else answer
 
@@ -289,7 +292,8 @@ def messages_in(text: str) -> list[dict[str, str]]:
     for role, content in (("role", "content"), ("from", "value")):  # OpenAI's keys, and ShareGPT's
         if all(isinstance(each, dict) and {role, content} <= each.keys() for each in items):
             return [
-                {"role": _ROLES.get(str(each[role]), each[role]), "content": _content(each[content])} for each in items
+                {"role": _ROLES.get(name := str(each[role]).lower(), name), "content": _content(each[content])}
+                for each in items
             ]
     return []
 

@@ -29,7 +29,7 @@ from .layout import RotaryTextLayout, TextLayout
 from .options import MAX_TOKENS, TextOptions
 from .prompts import SEPARATOR, tokens_before_answer
 from .tokenizers import HuggingFace, Words
-from .values import ignoring_spacing, last_match, mathematics_in, plain_number, without_spacing
+from .values import ignoring_spacing, last_match, mathematics_in, plain_value, without_spacing
 
 
 @dataclass(kw_only=True)
@@ -193,10 +193,8 @@ class Text(TextOptions):
         found = last_match(pattern, text) if pattern else text
         if found is None and not (is_reference and len(text.split()) == 1):
             return None
-        if self.scoring == "exact":
-            return plain_number(found or text)
-        words = re.search(r"[$#]|\\boxed|\\[(\[]|(?<![\\\w{])[^\W\d]{2,}[\s.:,]", found or text)
-        return mathematics_in(found or text, is_bare=not words)
+        value_of = plain_value if self.scoring == "exact" else mathematics_in
+        return value_of(found or text)
 
     @cached_property
     def _changes_spacing(self) -> bool:
@@ -208,7 +206,9 @@ class Text(TextOptions):
         if self.stop is not None or not self._shown or self.prompt_style == "chat":
             return self.stop or ()
         prompts, answers = zip(*self._shown, strict=True)
-        stops = ("\n\n", "\n\n" + commonprefix(prompts))  # noqa: RUF071
+        opening = commonprefix(prompts)  # noqa: RUF071
+        label = self.answer_pattern and re.match(r"\w+:", opening)  # after `Question:`, replies may have paragraphs
+        stops = [f"\n{label[0]}"] if label else ["\n\n", f"\n\n{opening}"]
         return [stop for stop in stops if not any(stop in answer for answer in answers)]
 
     # Files
@@ -306,7 +306,7 @@ class Text(TextOptions):
     def _cutter(self) -> Tokenizer:
         """It has no vocabulary, which is not known until the file has been cut."""
         plain = {"characters": Tokenizer, "words": Words}.get(self.tokens)
-        return plain(()) if plain else HuggingFace((), self.tokens, self.revision)
+        return plain(()) if plain else HuggingFace(self.tokens, self.revision)
 
     def _check(self, tokens: Sequence[str], part: str, room: int) -> None:
         if len(tokens) > room:
@@ -339,7 +339,9 @@ class Text(TextOptions):
 def _template(column_flag: str, column: str | None, template_flag: str, template: str | None) -> Template | None:
     if column and template:
         raise UserError(f"--task.{column_flag} and --task.{template_flag} set the same thing. Leave one out.")
-    return Template.parse(template) if template else Template.of_column(column) if column else None
+    if column:
+        return Template(literals=("", ""), columns=(column,))
+    return Template.parse(template) if template else None
 
 
 def _header_names(template: Template | None) -> list[str]:

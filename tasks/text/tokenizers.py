@@ -1,7 +1,7 @@
 """The ways to cut a user's text into tokens, beside characters."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -32,8 +32,8 @@ class Words(Tokenizer):
 class HuggingFace(Tokenizer):
     """The tokens of a Hugging Face tokenizer. Its special ones are never read out of the text."""
 
-    def __init__(self, vocabulary: Iterable[str], name: str, revision: str | None = None) -> None:
-        super().__init__(vocabulary)
+    def __init__(self, name: str, revision: str | None) -> None:
+        super().__init__(())  # its vocabulary comes later
         self.name, self.revision = name, revision
 
     @cached_property

@@ -7,26 +7,29 @@ from itertools import accumulate
 from typing import Any
 
 _NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+_PROSE = re.compile(r"(?<!\\)\$|#|\*\*\d+\*\*|\\boxed|\\[(\[]|(?<![\\\w{])[^\W\d]{2,}[\s.:,](?![-+=] )")
 
 
 def last_match(pattern: str, reply: str) -> str | None:
     """The group of the pattern's last match. It never cuts a number, nor stops inside a pair of braces."""
-    for text in (reply, re.sub(r"\\?\$(?=[-\d])", "", reply)):  # a pattern for numbers does not expect `$18`
-        spans = (match.span(match.re.groups) for match in re.finditer(pattern, text))
-        for start, end in reversed([span for span in spans if span[0] < span[1]]):
-            for number in _NUMBER.finditer(text):
-                start = number.start() if number.start() < start < number.end() else start
-                end = number.end() if number.start() < end < number.end() else end
-            if text[:start].endswith("{"):
-                depths = enumerate(accumulate((symbol == "{") - (symbol == "}") for symbol in text[start:]), start)
-                end = next((place for place, depth in depths if depth < 0), end)
-            return text[start:end]
+    without_dollars = re.sub(r"\\?\$(?=[-\d])", "", reply)  # a pattern for numbers does not expect `$18`
+    text = max(reply, without_dollars, key=lambda each: len(re.findall(pattern, each)))
+    spans = (match.span(match.re.groups) for match in re.finditer(pattern, text))
+    for start, end in reversed([span for span in spans if span[0] < span[1]]):
+        for number in re.finditer(rf"{_NUMBER.pattern}(?:[/:]{_NUMBER.pattern})*", text):  # `3/4` and `3:30` too
+            start = number.start() if number.start() < start < number.end() else start
+            end = number.end() if number.start() < end < number.end() else end
+        if text[:start].endswith("{"):
+            depths = enumerate(accumulate((symbol == "{") - (symbol == "}") for symbol in text[start:]), start)
+            end = next((place for place, depth in depths if depth < 0), end)
+        return text[start:end]
     return None
 
 
-def plain_number(text: str) -> str:
-    """`$1,250.00` is `1250`. Any other text stays as it is."""
-    found = re.fullmatch(rf"\s*(-?)\\?\$?({_NUMBER.pattern})[.,]?\s*", text)
+def plain_value(text: str) -> str:
+    """`$1,250.00` is `1250`, and `(B).` is `B`. Other text loses only a closing full stop and the spaces round it."""
+    text = re.sub(r"^[(\[]([\w.-]+)[)\]]$", r"\1", text.strip().removesuffix("."))
+    found = re.fullmatch(rf"(-?)\\?\$?({_NUMBER.pattern}),?", text)
     return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", found[1] + found[2].replace(",", "")) if found else text
 
 
@@ -59,9 +62,9 @@ class Mathematics:
 
 
 @lru_cache(maxsize=4096)
-def mathematics_in(text: str, *, is_bare: bool) -> Mathematics | None:
-    """`is_bare` text is one formula, without any words or dollar signs round it."""
+def mathematics_in(text: str) -> Mathematics | None:
+    """Text without any words or marks round a formula is itself one."""
     from math_verify import parse  # it takes a second to import
 
-    forms = parse(f"${text}$" if is_bare else text)
+    forms = parse(text if _PROSE.search(text) else f"${text}$")
     return Mathematics(forms) if forms else None
