@@ -53,8 +53,9 @@ class ReasoningGym(Text):
             return Text.options_from_data(self, read) if self.shots > len(self.examples or ()) else {}
         entries = [self._entry(index) for index in range(_SAMPLE)]
         questions = [entry["question"] for entry in entries]
-        opening = re.sub(r"\S*\Z", "", _shared_start(questions))  # whole words, so that tokens are not cut
-        closing = re.sub(r"\A\S*", "", _shared_start([q[len(opening) :][::-1] for q in questions])[::-1])
+        # Whole words, so that tokens are not cut.
+        opening = re.sub(r"\S*\Z", "", commonprefix(questions))  # noqa: RUF071
+        closing = re.sub(r"\A\S*", "", commonprefix([q[len(opening) :][::-1] for q in questions])[::-1])  # noqa: RUF071
         found: dict[str, Any] = {
             "opening": opening,
             "closing": closing,
@@ -155,10 +156,6 @@ def _in_fixed_order(dataset: Any) -> Any:
     if monomials := getattr(dataset, "_get_monomials", None):
         dataset._get_monomials = lambda rng: sorted(monomials(rng), key=str)
     return dataset
-
-
-def _shared_start(texts: list[str]) -> str:
-    return commonprefix(texts)  # noqa: RUF071
 
 
 def _difficulty_key(entries: list[Mapping[str, Any]]) -> str | None:

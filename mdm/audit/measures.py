@@ -30,7 +30,7 @@ def stability(pairs: Iterable[tuple[Recording, Recording]], centre: np.ndarray |
         shared = first.present & second.present
         if first.path != second.path:
             a, b = ((run.vectors if centre is None else run.vectors - centre)[:, shared] for run in (first, second))
-            cosines = [cosine(ours, theirs) for ours, theirs in zip(a, b, strict=True)]
+            cosines = list(map(cosine, a, b))
             if None not in cosines:
                 c = np.array(cosines)
                 values.append(c.mean() * (1 - min(c.var(), 1)))

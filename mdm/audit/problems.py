@@ -26,9 +26,6 @@ class AuditProblems:
     seen_ids: Sequence[int]  # the model was trained on these, so they are summed up apart
     validation: Sequence[Problem]
 
-    def accepts(self, problem: Problem, answer: str) -> bool:
-        return self.held_out.accepts(self.task, problem, answer)
-
 
 def first_problems(
     task: Task, held_out: HeldOut, order: Sequence[int], options: Options, validation: Sequence[Problem] = ()

@@ -5,6 +5,7 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -63,7 +64,8 @@ def audit(subject: Subject, chosen: AuditProblems, options: Options, batch_size:
     doing = "Resuming the audit of" if store.exists() else "Auditing"
     say(f"{doing} {subject.description['name']}: {len(problems):,} problems")
 
-    recorder, notes = Recorder(subject, chosen.accepts, options, batch_size, store), list(held_out.notes)
+    recorder = Recorder(subject, partial(held_out.accepts, chosen.task), options, batch_size, store)
+    notes = list(held_out.notes)
     with explaining_failures("--batch-size"):
         calibration = recorder.calibrate(chosen.validation)
         records, samples = recorder.record(problems, calibration)

@@ -152,7 +152,6 @@ class Recorder:
             "calibrated": measured(calibrated=True),
             "norms": graded.norms.tolist(),
             "updates": graded.updates.tolist(),
-            "modes": {},
         }
 
     def _brief(self, problem: Problem, run: Recording) -> AnyDict:

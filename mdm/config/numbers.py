@@ -29,7 +29,8 @@ class WithLimits(BaseModel):
     @classmethod
     def _read_text(cls, value: Any, info: ValidationInfo) -> Any:
         annotation = cls.model_fields[info.field_name or ""].annotation
-        if isinstance(value, str) and value.startswith(("[", "{")) and _may_be_nested(annotation):
+        is_plain_text = _kinds(annotation) - {NoneType} == {str}  # a template may be `{a}`, and a pattern `[0-9]`
+        if isinstance(value, str) and value.startswith(("[", "{")) and not is_plain_text:
             with suppress(yaml.YAMLError):  # the type's own message follows
                 value = yaml.safe_load(value)
         elif isinstance(value, str | int | float) and is_list(annotation):
@@ -48,11 +49,6 @@ class WithLimits(BaseModel):
 def is_list(annotation: Any) -> bool:
     """Whether it takes nothing but a list, or null."""
     return _kinds(annotation) - {NoneType} <= {list, tuple, set, frozenset, Sequence}
-
-
-def _may_be_nested(annotation: Any) -> bool:
-    """False for plain text, so that a template may be `{a}` and a pattern `[0-9]`."""
-    return _kinds(annotation) - {NoneType} != {str}
 
 
 def _kinds(annotation: Any) -> set[Any]:

@@ -110,9 +110,6 @@ class HeldOut:
     def accepts(self, task: Task, problem: Problem, answer: str) -> bool:
         return any(task.verify(reference, answer) for reference in self.references(problem))
 
-    def is_right(self, task: Task, index: int, answer: str) -> bool:
-        return self.accepts(task, self.problems[index], answer)
-
     # Which problems are held out
 
     def marked(self, task: Task, seen: SeenProblems) -> HeldOut:

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ class CachedProblems(Sequence[Problem]):
         return self.take(rows) if isinstance(index, slice) else self.take(rows[None])[0]
 
     def __iter__(self) -> Iterator[Problem]:
-        for start, stop in zip(self.starts, self.starts[1:], strict=False):
+        for start, stop in pairwise(self.starts):
             yield from self[start:stop]
 
     def take(self, rows: np.ndarray) -> list[Problem]:

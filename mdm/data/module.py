@@ -47,7 +47,8 @@ class TaskDataModule(LightningDataModule):
         if isinstance(layout, str):
             found = options_from(task, checked_section(DataSettings, data, "data."))
             task = replace(task, **found) if found else task  # type: ignore[type-var]
-        self.layout = registry.build_layout(layout, task) if isinstance(layout, str) else layout
+            layout = registry.build_layout(layout, task)
+        self.layout = layout
         described = registry.describe("task", task)
         keys = {"task": described, "seed": seed, "data": data, "evaluation": {"batch_size": evaluation_batch_size}}
         settings = validate(keys)

@@ -309,11 +309,11 @@ class ProblemSets:
         cached_at = None
         if path.is_file() and _LARGE_FILE <= path.stat().st_size <= MAX_FILE_SIZE:
             cached_at = self._cache_path("file", ".arrow", remembered_digest(path), options)
-        if cached_at is None:
-            return read_problems(self.task, path, layout=self.layout, **options)
-        from .large_files import kept_file  # it imports Arrow
+        if cached_at is not None:
+            from .large_files import kept_file  # it imports Arrow
 
-        return read_problems(self.task, path, layout=self.layout, keep=partial(kept_file, cached_at), **options)
+            options["keep"] = partial(kept_file, cached_at)
+        return read_problems(self.task, path, layout=self.layout, **options)
 
     def _cache_path(self, kind: str, suffix: str, *identity: Any) -> Path | None:
         """For what depends on the layout too."""

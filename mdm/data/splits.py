@@ -5,7 +5,7 @@ made of parts with streams of their own, so it is the same on any number of core
 """
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Literal
 
@@ -57,15 +57,11 @@ def draw(
             seen.add(key)
         return True
 
-    return _fitting(lambda: task.construct(rng, stratum) if stratum else iter([task.generate(rng)]), fits)
-
-
-def _fitting(candidates: Callable[[], Iterator[Problem]], fits: Callable[[Problem], bool]) -> Iterator[Problem]:
-    """The first candidate that fits, from one fresh attempt after another."""
     misses = 0
-    while misses < _PATIENCE:
+    while misses < _PATIENCE:  # each fresh attempt gives its first candidate that fits
         misses += 1
-        if isinstance(attempt := candidates(), Problem | None):
+        attempt = task.construct(rng, stratum) if stratum else [task.generate(rng)]
+        if isinstance(attempt, Problem | None):
             raise UserError("A task's `construct` should yield its problems, and not return one.")
         for problem in attempt:
             if fits(problem):

@@ -5,7 +5,7 @@
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -83,7 +83,7 @@ def attempt(
         ]
         written = layout.tokenizer.ids_of(solution.tokens[position] for position in scored)
         reference = layout.tokenizer.ids_of(slots[position][0] for position in scored)
-        solved = held_out.is_right(task, index, solution.answer)
+        solved = held_out.accepts(task, problem, solution.answer)
         cost, examination = (solution.passes, solution.out_of_budget), solution.examine(solved) if examine else None
         attempts.append(Attempt(index, solution.answer, solved, bool(exact), written, reference, *cost, examination))
     return attempts
@@ -128,12 +128,6 @@ class Scores:
     decoder: str
     held_out: HeldOut
     attempts: Sequence[Attempt]
-
-    @classmethod
-    def gathered(cls, decoder: str, held_out: HeldOut, own: Iterable[Attempt], cluster: Cluster) -> "Scores":
-        """Every process must call this with its own attempts, and each gets them all."""
-        attempts = [each for theirs in cluster.gather(list(own)) for each in theirs]
-        return cls(decoder, held_out, sorted(attempts, key=lambda each: each.id))
 
     @cached_property
     def solved(self) -> list[bool]:
@@ -236,6 +230,7 @@ class Evaluator:
     def score(
         self, denoiser: Denoiser, held_out: HeldOut, method: Method, *, examine: bool = False, sample: int = 0
     ) -> Scores:
+        """Every process must call this. Each decodes its share, and gets the scores of all."""
         attempts: list[Attempt] = []
         with progress(f"Decoding by {method.label}", len(held_out.problems)) as update:
             calls = count(1)
@@ -247,4 +242,5 @@ class Evaluator:
                 attempts += attempt(
                     denoiser, batch, method, scores_fillers=self.scores_fillers, examine=examine, on_call=show_call
                 )
-        return Scores.gathered(method.label, held_out, attempts, self.cluster)
+        of_all_processes = [each for theirs in self.cluster.gather(attempts) for each in theirs]
+        return Scores(method.label, held_out, sorted(of_all_processes, key=lambda each: each.id))

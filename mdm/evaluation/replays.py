@@ -25,7 +25,7 @@ def replays(
     decodings = []
     for method in methods:
         solutions = solve(denoiser, layout, problems, method.decoder, seed=evaluator.seed, detail="everything")
-        verdicts = (held_out.is_right(layout.task, i, each.answer) for i, each in zip(ids, solutions, strict=True))
+        verdicts = (held_out.accepts(layout.task, p, each.answer) for p, each in zip(problems, solutions, strict=True))
         decodings.append([_decoding(method.label, *pair) for pair in zip(solutions, verdicts, strict=True)])
     return [
         {

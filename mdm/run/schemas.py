@@ -139,6 +139,4 @@ def checked(schema: type[Schema], stored: Any, path: Path, upgrade: Callable[[An
     return stored
 
 
-@cache
-def _adapter(schema: type) -> TypeAdapter[Any]:
-    return TypeAdapter(schema)
+_adapter = cache(TypeAdapter)

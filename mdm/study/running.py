@@ -108,7 +108,7 @@ def _launch(
     commands = {}
     for job in jobs:
         if job.start is None or folder.state(job.start) == "finished":
-            commands[folder.command(job, tuple(plugins))] = job
+            commands[folder.command(job, plugins)] = job
         else:
             yield job, f"The run of {quote(job.start.arm)} that it starts from has failed."
     if not commands:

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
@@ -105,15 +105,10 @@ def _any_of(kind: type, callbacks: Sequence[Callback]) -> bool:
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """Hides Lightning's banners, and its advice that does not apply here."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), ExitStack() as afterwards:
         for advice in _ADVICE:
             warnings.filterwarnings("ignore", message=f".*{advice}")
-        for logger in loggers:
+        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            afterwards.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.WARNING)
-        try:
-            yield
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
+        yield

@@ -60,13 +60,8 @@ class ShardedStrategy(ModelParallelStrategy):
     save_checkpoint = Strategy.save_checkpoint
     load_checkpoint = Strategy.load_checkpoint
 
-    @property
-    def restore_checkpoint_after_setup(self) -> bool:
-        return False
-
-    @property
-    def lightning_restore_optimizer(self) -> bool:
-        return True
+    restore_checkpoint_after_setup = False
+    lightning_restore_optimizer = True
 
     def lightning_module_state_dict(self) -> AnyDict:
         return self._whole(Strategy.lightning_module_state_dict(self))

@@ -176,7 +176,9 @@ class Maze(Task):
         drawn = tidy(prompt)
         if is_walled(inner := without_margin(drawn)) and _moves(inner):
             drawn = inner
-        problem = self._rated(_solved(_characters(drawn.replace(PATH, OPEN))))
+        problem = _solved(_characters(drawn.replace(PATH, OPEN)))
+        if self.loops:
+            problem = replace(problem, difficulty=problem.answer.count(PATH) + 1)
         if PATH in drawn and not self.verify(problem, drawn):
             raise InvalidProblem("the drawn path is not a shortest route from S to E")
         return replace(problem, answer=drawn) if PATH in drawn else problem
@@ -266,9 +268,6 @@ class Maze(Task):
         characters = np.where(carve(self.size, straight, rng), ord(OPEN), ord(WALL)).astype(np.uint8)
         characters[1, 1], characters[-2, -2] = ord("S"), ord("E")
         return _solved(characters)
-
-    def _rated(self, problem: Problem) -> Problem:
-        return replace(problem, difficulty=problem.answer.count(PATH) + 1) if self.loops else problem
 
 
 def _characters(maze: str) -> np.ndarray:
