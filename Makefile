@@ -19,8 +19,9 @@ install: .venv/.installed
 demo: .venv/.product
 	$(BIN)/mdm study --config studies/demo
 
+# Its three arms run at once, so that neither of two cores is left idle.
 paper: .venv/.product
-	$(BIN)/mdm study --config studies/small_once
+	$(BIN)/mdm study --config studies/small_once --jobs 3
 
 # It installs nothing, so it needs no network. Without .venv it takes the Python that mdm is installed in.
 gpu:

@@ -1,4 +1,4 @@
-# `make paper`: one seed of studies/digits32, with shorter arms. One seed decides nothing.
+# `make paper`: one seed of studies/digits32. One seed decides nothing.
 name: paper
 seeds: [0]
 learned: 0.95
