@@ -1,4 +1,4 @@
-"""Rewrites the tables that the README and docs/results.md take from the studies' files.
+"""Rewrites the tables and the figure that the README and docs/results.md take from the studies' files.
 
 A table follows a line such as `<!-- findings verifier shortcut -->`. It names a function of this file, a study, and
 that function's further arguments. Every verdict is that of `mdm.compare`.
@@ -13,6 +13,7 @@ import mdm
 from mdm.findings.comparison import Comparison, comparisons
 from mdm.findings.finding import in_points
 from mdm.findings.sources import read_sources
+from mdm.report.comparison_figures import curves
 
 HERE = Path(__file__).parent
 PAGES = [HERE.parent.parent / "README.md", HERE.parent / "results.md"]
@@ -71,3 +72,4 @@ def rewritten(page: Path) -> str:
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(rewritten(page), encoding="utf-8")
+    (HERE / "digits32-curves.svg").write_bytes(curves(compared("digits32")[0]).images[0])
