@@ -72,4 +72,5 @@ def rewritten(page: Path) -> str:
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(rewritten(page), encoding="utf-8")
-    (HERE / "digits32-curves.svg").write_bytes(curves(compared("digits32")[0]).images[0])
+    if figure := curves(compared("digits32")[0]):
+        (HERE / "digits32-curves.svg").write_bytes(figure.images[0])
