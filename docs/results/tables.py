@@ -35,12 +35,12 @@ def findings(study: str, questions: str, subjects: str = "") -> Iterator[list[st
 
 
 def arms(study: str, *decoders: str) -> Iterator[list[str]]:
-    """Each arm's runs that count, and the share of the hardest problems that they solve."""
+    """Each arm's runs that count, and what they solve. The natural problems are those of the first decoder."""
     has_tasks = len(compared(study)) > 1
-    yield ["Task"] * has_tasks + ["Arm", "Runs that count", *(f"`{each}`" for each in decoders)]
+    yield ["Task"] * has_tasks + ["Arm", "Runs that count", "Natural", *(f"Hardest, `{each}`" for each in decoders)]
     for c in compared(study):
         for arm in c.arms:
-            shares = (c.solved(arm, each, c.hardest) for each in decoders)
+            shares = [c.solved(arm, decoders[0], c.usual), *(c.solved(arm, each, c.hardest) for each in decoders)]
             cells = [f"{share.value:.1%}" if share else "" for share in shares]
             yield [c.label] * has_tasks + [f"`{arm}`", f"{len(c.counted(arm))} of {len(c.arms[arm])}", *cells]
 
