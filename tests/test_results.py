@@ -8,6 +8,7 @@ from tiny import ROOT
 import mdm
 from mdm.config.identity import identity
 from mdm.config.resolve import validate
+from mdm.findings.finding import in_points
 from mdm.findings.sources import read_sources
 from mdm.study.design import jobs_of, load_study
 
@@ -16,8 +17,9 @@ from mdm.study.design import jobs_of, load_study
 def test_the_tables_are_those_of_the_committed_results(page):
     rewritten = runpy.run_path(str(ROOT / "docs/results/tables.py"))["rewritten"](ROOT / page)
     assert rewritten == (ROOT / page).read_text(encoding="utf-8")
-    first = mdm.compare(ROOT / "docs/results/verifier.json")[0]
-    assert f"| sums | Does the model take the shortcut? | **{first.verdict}** |" in rewritten
+    for study in ("replication", "digits32"):
+        (claim,) = (x for x in mdm.compare(ROOT / f"docs/results/{study}.json") if "PUMA trails" in x.subject)
+        assert f"| **{claim.verdict}**, {in_points(claim)} |" in rewritten
 
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("docs/results/*.json"))])
