@@ -8,7 +8,6 @@ from tiny import ROOT
 import mdm
 from mdm.config.identity import identity
 from mdm.config.resolve import validate
-from mdm.findings.finding import in_points
 from mdm.findings.sources import read_sources
 from mdm.study.design import jobs_of, load_study
 
@@ -19,7 +18,7 @@ def test_the_tables_are_those_of_the_committed_results(page):
     assert rewritten == (ROOT / page).read_text(encoding="utf-8")
     for study in ("replication", "digits32"):
         (claim,) = (x for x in mdm.compare(ROOT / f"docs/results/{study}.json") if "PUMA trails" in x.subject)
-        assert f"| **{claim.verdict}**, {in_points(claim)} |" in rewritten
+        assert f"| **{claim.verdict}**, {100 * claim.estimate:+.1f} [{100 * claim.low:.1f}, " in rewritten
 
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("docs/results/*.json"))])

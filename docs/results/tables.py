@@ -38,8 +38,10 @@ def findings(studies: str, questions: str, subjects: str = "") -> Iterator[list[
         for each in findings_of(c):
             if re.fullmatch(questions, each.question) and re.search(subjects, each.subject):
                 asks = each.subject[0].upper() + each.subject[1:] if each.question == "published" else each.asks
-                rows[asks][heading] = f"**{each.verdict}**" + (f", {in_points(each)}" if each.runs else "")
-    yield ["The paper's claim" if questions == "published" else "Question", *compared(studies)]
+                rows[asks][heading] = f"**{each.verdict}**" + (
+                    f", {in_points(each)}".replace(" points", "") if each.runs else ""
+                )
+    yield ["Claim" if questions == "published" else "Question", *compared(studies)]
     for asks, cells in rows.items():
         yield [asks, *(cells.get(heading, "") for heading in compared(studies))]
 
