@@ -141,8 +141,8 @@ def _finding(
     closing = " One seed decides nothing." * (len(means) == 1)
     if by_oracle and c.results["caveat"]:  # the task says that its oracle is no evidence
         outcome, closing = replace(outcome, verdict="undecided", seeds_needed=None), f" {c.results['caveat']}"
-    if outcome.seeds_needed:
-        closing += f" About {outcome.seeds_needed:,} seeds would decide it."
+    if outcome.seeds_needed:  # one seed cannot show how much seeds differ
+        closing += f" About {outcome.seeds_needed:,} seeds would decide it{', if they agree' * (len(means) == 1)}."
     evidence = "No run counts."
     if means:
         first, second = (fmean(share.value for share in side) for side in zip(*means, strict=True))
