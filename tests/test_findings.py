@@ -63,6 +63,7 @@ def test_one_seed_decides_nothing_however_many_runs_it_has():
     findings = mdm.compare(write_study(study))
     assert [each.verdict for each in findings] == ["undecided"] * 3
     assert all("One seed decides nothing." in each.sentence for each in findings)
+    assert all("on 1 seed, too few for an interval." in each.sentence for each in findings)
     assert all(each.sentence.endswith("seeds would decide it, if they agree.") for each in findings)
     assert findings[1].estimate == pytest.approx(-0.9)
 

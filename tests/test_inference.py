@@ -10,7 +10,7 @@ from scipy import stats
 
 from mdm.findings.comparison import Comparison
 from mdm.findings.entry import Entry
-from mdm.findings.inference import Share, mean_share, paired_test
+from mdm.findings.inference import HALF, Share, mean_share, paired_test
 from mdm.findings.questions import findings_of
 
 STUDIES, PROBLEMS = 300, 100
@@ -90,3 +90,12 @@ def test_seeds_that_agree_are_no_more_certain_than_one_test_set():
     assert mean_share([Share(1.0, 50)] * 5).low == pytest.approx(
         stats.binomtest(50, 50).proportion_ci(method="wilson").low
     )
+
+
+@pytest.mark.parametrize("values", [(1, 1, 0.9, 0.6), (0, 0, 0.1, 0.4), (1, 0, 1, 0), (1, 1, 1, 1, 1, 0, 0, 0.9)])
+def test_an_interval_holds_only_differences_that_are_possible(values):
+    against_half = paired_test([(Share(value, 20), HALF) for value in values], 0.05)
+    assert max(-against_half.low, against_half.high) == 0.5
+    against_none = paired_test([(Share(value, 20), Share(0, 20)) for value in values], 0.05)
+    assert -1 <= against_none.low < against_none.high <= 1
+    assert against_none.high > 0.4

@@ -37,6 +37,9 @@ class Share(NamedTuple):
         return smoothed * (1 - smoothed) / self.n
 
 
+HALF = Share(0.5, math.inf)  # the bar for a claim about most cases. No share differs from it by more than 0.5.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     """What a test found. The estimate and its interval are differences of shares, so 0.05 is five points."""
@@ -67,7 +70,8 @@ def paired_test(pairs: Sequence[tuple[Share, Share]], alpha: float, sides: int =
         return Outcome(estimate=estimate, seeds_needed=needed)
 
     reach = _reach(spread, seeds, alpha)
-    low, high, test = max(estimate - reach, -1), min(estimate + reach, 1), "Student's t"
+    limit = 0.5 if HALF in pairs[0] else 1
+    low, high, test = max(estimate - reach, -limit), min(estimate + reach, limit), "Student's t"
     if seeds >= _SEEDS_FOR_RANKS and (outside := _ranks_outside(seeds, alpha)) >= 0:
         means = sorted(round((a + b) / 2, 9) for a, b in combinations_with_replacement(differences, 2))
         ends = [means[outside], means[-1 - outside]]

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib import resources
 from itertools import product
-from math import inf
 from statistics import fmean
 from typing import Any
 
@@ -16,7 +15,7 @@ from mdm.evaluation.schemas import ORACLE
 from .comparison import Comparison, differences
 from .entry import Entry
 from .finding import Finding, Question, in_points
-from .inference import ALPHA, Share, paired_test
+from .inference import ALPHA, HALF, Share, paired_test
 
 _ALPHA_BELOW_HARDEST = 0.02  # shared by the easier strata. Only one side of each interval gives a "yes".
 _CLAIMS = yaml.safe_load(resources.files(__package__).joinpath("claims.yaml").read_bytes())
@@ -111,12 +110,15 @@ def _in_most_failures(c: Comparison, cell: tuple[str, str], path: Sequence[str])
         if failures := found.get("trajectory_failures", 0) + found.get("representation_failures", 0):
             for key in path:
                 found = found.get(key, {})
-            yield (entry, Share((found or 0) / failures, failures)), (entry, Share(0.5, inf))
+            yield (entry, Share((found or 0) / failures, failures)), (entry, HALF)
 
 
 def _shares(entries: Sequence[Entry], decoder: str, stratum: str) -> dict[Entry, Share]:
-    rows = ((entry, entry.rows.get((decoder, stratum))) for entry in entries if not entry.apart)
-    return {entry: Share(row["solved"], row["n"]) for entry, row in rows if row}
+    return {
+        entry: Share(row["solved"], row["n"])
+        for entry in entries
+        if not entry.apart and (row := entry.rows.get((decoder, stratum)))
+    }
 
 
 def _finding(
@@ -145,10 +147,11 @@ def _finding(
         closing += f" About {outcome.seeds_needed:,} seeds would decide it{', if they agree' * (len(means) == 1)}."
     evidence = "No run counts."
     if means:
-        first, second = (fmean(share.value for share in side) for side in zip(*means, strict=True))
+        first, second = map(_mean, zip(*means, strict=True))
         evidence = (
-            f"Of the {sides[0]}, {sides[1]} {first:.1%} and {sides[2]} {second:.1%}: {in_points(outcome)}, "
-            f"on {len(means)} seed{'s' * (len(means) > 1)}.{closing}"
+            f"Of the {sides[0]}, {sides[1]} {first.value:.1%} and {sides[2]} {second.value:.1%}: "
+            f"{in_points(outcome)}, on {len(means)} seed{'s' * (len(means) > 1)}"
+            f"{', too few for an interval' * (outcome.low is None)}.{closing}"
         )
     return Finding(
         question=question, task=c.label, subject=subject, runs=len(runs), asks=asks, evidence=evidence, **vars(outcome)
