@@ -20,7 +20,8 @@ def test_wandb_gets_config_curves_and_tables_under_one_id_across_a_resume():
 
     run_id = checkpoint_of("run")["record"]["run_id"]
     stretches = sorted(Path("run/wandb").glob("offline-run-*"))
-    assert {stretch.name.rsplit("-", 1)[1] for stretch in stretches} == {run_id}
+    # A name is offline-run-TIME-ID, with a further -1 if both began in the same second.
+    assert [stretch.name.split("-")[3] for stretch in stretches] == [run_id, run_id]
     log = (stretches[-1] / f"run-{run_id}.wandb").read_bytes()
     assert all(key in log for key in (b"masking_options", b"train/loss", b"val/hardest/oracle", b"test/oracle/natural"))
     (table,) = stretches[-1].rglob("*.table.json")
